@@ -1,0 +1,3 @@
+"""Slipway: from a Hugging Face repo to a checked KServe InferenceService, or back to nothing."""
+
+__version__ = "0.1.0"

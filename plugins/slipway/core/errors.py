@@ -1,0 +1,118 @@
+"""Failure codes, whose fault each is, and the exception that carries them."""
+
+from enum import StrEnum
+from typing import Self
+
+from pydantic import ValidationError
+
+from slipway.core.frozen import Frozen
+from slipway.core.text import printable, shorten
+
+
+class Owner(StrEnum):
+    SUBMITTER = "submitter"
+    PLATFORM = "platform"
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self is Owner.SUBMITTER else 3
+
+
+class Code(StrEnum):
+    INVALID_SUBMISSION = "invalid_submission"
+    DUPLICATE_SUBMISSION = "duplicate_submission"
+    QUOTA_EXCEEDED = "quota_exceeded"
+    REPO_NOT_FOUND = "repo_not_found"
+    REPO_GATED = "repo_gated"
+    UNSUPPORTED_WEIGHTS = "unsupported_weights"
+    UNSUPPORTED_ARCHITECTURE = "unsupported_architecture"
+    INCOMPLETE_REPO = "incomplete_repo"
+    INCONSISTENT_REPO = "inconsistent_repo"
+    TOO_LARGE = "too_large"
+    BAD_WEIGHTS = "bad_weights"
+    MODEL_CRASHED = "model_crashed"
+    BAD_REPLIES = "bad_replies"
+    TOO_SLOW = "too_slow"
+
+    CLUSTER_NOT_READY = "cluster_not_ready"
+    NO_CAPACITY = "no_capacity"
+    IMAGE_UNAVAILABLE = "image_unavailable"
+    HUB_UNAVAILABLE = "hub_unavailable"
+    STORAGE_UNAVAILABLE = "storage_unavailable"
+    CANCELLED = "cancelled"
+    INTERNAL_ERROR = "internal_error"
+
+    @property
+    def owner(self) -> Owner:
+        return Owner.PLATFORM if self in _PASSING | _LASTING else Owner.SUBMITTER
+
+
+# The platform's faults: those that may be gone in a minute, and those that will not.
+_PASSING = {Code.CLUSTER_NOT_READY, Code.HUB_UNAVAILABLE, Code.STORAGE_UNAVAILABLE, Code.INTERNAL_ERROR}
+_LASTING = {Code.NO_CAPACITY, Code.IMAGE_UNAVAILABLE, Code.CANCELLED}
+
+_LAST_WORDS = "slipway-failure: "
+# Kubernetes keeps the last 2,048 bytes of a failed container's log as its termination message.
+_MOST_LAST_WORDS = 1900
+
+
+class Failure(Frozen):
+    code: Code
+    owner: Owner
+    stage: str
+    message: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.code} (the {self.owner}'s fault) at {self.stage}: {self.message} {self.remedy}")
+
+    def as_last_words(self) -> str:
+        """The line with which a pod's program ends its log, for `from_last_words` to find."""
+        failure = self
+        while len((line := _LAST_WORDS + failure.model_dump_json()).encode()) > _MOST_LAST_WORDS:
+            longest = max(("message", "remedy"), key=lambda name: len(getattr(failure, name)))
+            text = getattr(failure, longest)
+            failure = failure.model_copy(update={longest: shorten(text, len(text) * 3 // 4)})
+        return line
+
+    @classmethod
+    def from_last_words(cls, log: str) -> Self | None:
+        for line in reversed(log.split("\n")):
+            if line.startswith(_LAST_WORDS):
+                try:
+                    return cls.model_validate_json(line.removeprefix(_LAST_WORDS))
+                except ValidationError:
+                    return None
+        return None
+
+
+class SlipwayError(Exception):
+    """Every expected error: what was found (`message`), what to do (`remedy`), and a stable `code`."""
+
+    def __init__(
+        self, code: Code, message: str, remedy: str, *, field: str | None = None, permanent: bool = False
+    ) -> None:
+        super().__init__(f"{message} {remedy}")
+        self.code = code
+        self.message = message
+        self.remedy = remedy
+        self.field = field
+        self.retryable = code in _PASSING and not permanent
+
+    def at(self, stage: str) -> Failure:
+        return Failure(
+            code=self.code, owner=self.code.owner, stage=stage, message=printable(self.message), remedy=self.remedy
+        )
+
+    @staticmethod
+    def of(cause: BaseException | Failure) -> "SlipwayError":
+        """Give any cause a code. What nobody foresaw is the platform's fault."""
+        if isinstance(cause, SlipwayError):
+            return cause
+        if isinstance(cause, Failure):
+            return SlipwayError(cause.code, cause.message, cause.remedy)
+        return SlipwayError(
+            Code.INTERNAL_ERROR,
+            shorten(f"Unexpected {type(cause).__name__}: {cause}", 600),
+            "Retry. If it happens again, give the platform team the log.",
+        )

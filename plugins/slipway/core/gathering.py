@@ -1,0 +1,150 @@
+"""Brings the many ways of writing a submission into the one shape that the model validates."""
+
+import difflib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from slipway.core.findings import Finding
+from slipway.core.formatter import DEFAULT_PRESET, PRESETS, Formatter, preset
+from slipway.core.frozen import Frozen
+from slipway.core.generation import GenerationParams
+from slipway.core.records import read_literal
+from slipway.core.repo_names import read_repo_name
+from slipway.core.screening import screen
+from slipway.core.submission import Submission
+from slipway.core.templates import PLACEHOLDERS
+from slipway.core.text import printable, quote, shorten
+
+_OLD_RECORD_KEYS = {"status", "timestamp"}
+_TOP_LEVEL_KEYS = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields]
+
+
+def _blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+class Gathering:
+    """Holds the gathered `fields`, and the `errors` and `warnings` that came up on the way."""
+
+    def __init__(self, conf: Mapping[Any, Any], is_folder: Callable[[str], bool]) -> None:
+        self.errors: list[Finding] = []
+        self.warnings: list[Finding] = []
+        self._top = self._known({k: v for k, v in conf.items() if k not in _OLD_RECORD_KEYS}, _TOP_LEVEL_KEYS, "")
+        self.fields: dict[str, Any] = {
+            name: str(value).strip() if type(value) in (str, int) and name != "max_latency_s" else value
+            for name, value in self._top.items()
+            if name in Submission.model_fields
+        }
+        self.fields["generation_params"] = self._generation_params()
+        self.fields["formatter"] = self._formatter("formatter")
+        if self.fields.pop("reward_formatter", None):
+            self.fields["reward_formatter"] = self._formatter("reward_formatter")
+        if isinstance(profile := self.fields.get("profile"), str):
+            self.fields["profile"] = profile.lower()
+        for kind in ("model", "reward"):
+            self._name_repo(kind, is_folder)
+
+    def _refuse(self, field: str, message: str) -> None:
+        self.errors.append(Finding.invalid(field, message))
+
+    def _known(self, given: Mapping[Any, Any], keys: Collection[str], path: str) -> dict[str, Any]:
+        """The keys that exist and say something."""
+        known = {}
+        for key, value in given.items():
+            if key not in keys:
+                name = printable(shorten(str(key), 60))
+                nearest = difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0.5)
+                advice = f"Did you mean {nearest[0]}?" if nearest else "Remove it."
+                self._refuse(path + name, f"There is no such field. {advice}")
+            elif key in PLACEHOLDERS:
+                # At the top level "" is a form's untouched box. Inside a formatter it is an empty template.
+                if value is not None and (path or value != ""):
+                    known[key] = value
+            elif key == "stopping_words":
+                if (words := self._stop_words(value)) is not None:
+                    known[key] = words
+            elif not _blank(value):
+                known[key] = value
+        return known
+
+    def _unwrapped(self, field: str, value: object) -> object:
+        """A form's text box gives an object or a list as text."""
+        if not isinstance(value, str) or not isinstance(read := read_literal(value), dict | list):
+            return value
+        if problem := screen(read):
+            self._refuse(field, problem.message)
+            return None
+        return read
+
+    def _stop_words(self, value: object) -> object:
+        field = "generation_params.stopping_words"
+        value = self._unwrapped(field, value)
+        if isinstance(value, str):
+            if value.lstrip().startswith(('["', "['")):
+                self._refuse(field, f'{quote(value)} is not a whole list. Write it as JSON: ["\\n", "User:"].')
+            return [value] if value else None
+        if isinstance(value, list) and any(word in ("", None) for word in value):
+            message = "An empty stop word would end every reply at once, so it is left out."
+            self.warnings.append(Finding(code="empty_stop_word", field=field, message=message))
+            return [word for word in value if word not in ("", None)] or None
+        return value
+
+    def _object(self, field: str, value: object, model: type[Frozen]) -> dict[str, Any]:
+        if value is None or isinstance(value, dict):
+            return self._known(value or {}, model.model_fields, f"{field}.")
+        self._refuse(field, f"Expected an object, but found {quote(value)}.")
+        return {}
+
+    def _with_top_level(self, field: str, nested: dict[str, Any], model: type[Frozen]) -> dict[str, Any]:
+        flat = {name: value for name, value in self._top.items() if name in model.model_fields}
+        for name in sorted(flat.keys() & nested.keys()):
+            if not _same(model, name, flat[name], nested[name]):
+                self._refuse(
+                    f"{field}.{name}",
+                    f"Given as {quote(nested[name])} here and as {quote(flat[name])} at the top level. Keep one.",
+                )
+        return flat | nested
+
+    def _generation_params(self) -> dict[str, Any]:
+        field = "generation_params"
+        nested = self._object(field, self._unwrapped(field, self._top.get(field)), GenerationParams)
+        return self._with_top_level(field, nested, GenerationParams)
+
+    def _formatter(self, field: str) -> dict[str, Any]:
+        value, name = self._unwrapped(field, self._top.get(field)), DEFAULT_PRESET
+        if isinstance(value, str):
+            if value.strip().lower() in PRESETS:
+                name = value.strip().lower()
+            else:
+                self._refuse(field, f"{quote(value)} is not a preset. Use one of {', '.join(PRESETS)}, or templates.")
+            value = None
+        nested = self._object(field, value, Formatter)
+        given = self._with_top_level(field, nested, Formatter) if field == "formatter" else nested
+        if nested.keys() & PLACEHOLDERS.keys() and (missing := [key for key in PLACEHOLDERS if key not in given]):
+            message = f'{", ".join(missing)}: not given, so taken from {name}. Write "" for an empty template.'
+            self.warnings.append(Finding(code="missing_template", field=field, message=message))
+        return preset(name).model_dump() | given
+
+    def _name_repo(self, kind: str, is_folder: Callable[[str], bool]) -> None:
+        field, revision_field = f"{kind}_repo", f"{kind}_revision"
+        typed = self.fields.get(field)
+        if not isinstance(typed, str) or is_folder(typed):
+            return
+        try:
+            self.fields[field], revision = read_repo_name(typed)
+        except ValueError as error:
+            self._refuse(field, str(error))
+            return
+        if revision and self.fields.setdefault(revision_field, revision) != revision:
+            self._refuse(revision_field, f"The URL in {field} names another revision, {quote(revision)}. Keep one.")
+
+
+def _same(model: type[Frozen], name: str, one: object, other: object) -> bool:
+    """Compare as the field's type, for which "0.9" and 0.9 are one value."""
+    adapter: TypeAdapter[object] = TypeAdapter(model.model_fields[name].annotation)
+    try:
+        return adapter.validate_python(one) == adapter.validate_python(other)
+    except ValidationError:
+        return one == other

@@ -1,0 +1,116 @@
+"""Judges a submission offline, and reports every error at once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError, computed_field
+
+from slipway.core.errors import SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.frozen import Frozen
+from slipway.core.gathering import Gathering
+from slipway.core.generation import GenerationParams
+from slipway.core.records import read_record
+from slipway.core.screening import screen
+from slipway.core.slips import find_slips
+from slipway.core.submission import Policy, Submission
+from slipway.core.text import quote
+
+_MOST_ERRORS = 50
+
+
+class Validation(Frozen):
+    submission: Submission | None = None
+    errors: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+
+def _no_folders(_: str) -> bool:
+    return False
+
+
+def unwrap_conf(record: object) -> object:
+    """Take the submission out of a request body for Airflow's REST API, if that is what this is."""
+    if isinstance(record, dict) and "model_repo" not in record and isinstance(record.get("conf"), dict):
+        return record["conf"]
+    return record
+
+
+def validate_file(data: bytes, policy: Policy, *, is_folder: Callable[[str], bool] = _no_folders) -> Validation:
+    try:
+        record = read_record(data)
+    except SlipwayError as error:
+        return Validation(errors=(Finding.of(error),))
+    return validate(record, policy, is_folder=is_folder)
+
+
+def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool] = _no_folders) -> Validation:
+    """The submission comes back without the platform's defaults, which are pinned when it is admitted."""
+    if problem := screen(record):
+        return Validation(errors=(problem,))
+    conf = unwrap_conf(record)
+    if not isinstance(conf, dict):
+        message = 'A submission is an object, such as {"model_repo": "owner/name"}. Check that this is the right file.'
+        return Validation(errors=(Finding.invalid(None, message),))
+    gathered = Gathering(conf, is_folder)
+    errors = [*gathered.errors, *_over_the_limits(gathered.fields, policy)]
+    warnings = [*gathered.warnings, *find_slips(gathered.fields)]
+    submission = None
+    try:
+        submission = Submission.model_validate(gathered.fields)
+    except ValidationError as error:
+        errors += map(_finding, error.errors())
+    if submission and submission.reward_formatter and not (submission.reward_repo or policy.default_reward_repo):
+        message = "There is no reward_repo, so this is not used. Name one, or remove this."
+        warnings.append(Finding(code="unused_field", field="reward_formatter", message=message))
+    return Validation(
+        submission=None if errors else submission, errors=tuple(errors[:_MOST_ERRORS]), warnings=tuple(warnings)
+    )
+
+
+def amended(submission: Submission, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The conf of a submission's next version: no id, and `changes` (written like any conf) laid over it."""
+    conf = submission.model_dump(mode="json", exclude={"submission_id"})
+    if submission.model_name == submission.submission_id:
+        del conf["model_name"]
+    for kind in ("model", "reward"):
+        if f"{kind}_repo" in changes:
+            del conf[f"{kind}_revision"]
+    for group in ("generation_params", "formatter", "reward_formatter"):
+        if conf[group] and group != "reward_formatter":
+            conf[group] = {name: value for name, value in conf[group].items() if name not in changes}
+        change = changes.get(group, {})
+        conf[group] = (conf[group] or {}) | change if isinstance(change, dict) else change
+    return conf | {name: value for name, value in changes.items() if not isinstance(conf.get(name), dict)}
+
+
+def _over_the_limits(fields: Mapping[str, Any], policy: Policy) -> Iterator[Finding]:
+    params = GenerationParams().model_dump() | fields["generation_params"]
+    for field, value, limit in (
+        ("generation_params.max_input_tokens", params["max_input_tokens"], policy.max_input_tokens),
+        ("generation_params.max_output_tokens", params["max_output_tokens"], policy.max_output_tokens),
+        ("generation_params.best_of", params["best_of"], policy.max_best_of),
+        ("max_latency_s", fields.get("max_latency_s"), policy.max_latency_s),
+    ):
+        try:
+            if float(value) > limit:  # type: ignore[arg-type]
+                yield Finding.invalid(field, f"{quote(value)} is over the platform's limit. Use at most {limit:g}.")
+        except OverflowError:
+            yield Finding.invalid(field, f"This is over the platform's limit. Use at most {limit:g}.")
+        except (TypeError, ValueError):
+            continue  # The model reports what is no number.
+
+
+def _finding(error: Mapping[str, Any]) -> Finding:
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
+    if error["type"] == "missing":
+        return Finding.invalid(field, "This field is required. Give the Hugging Face repo, as owner/name.")
+    if error["type"] == "value_error":
+        return Finding.invalid(field, str(error["ctx"]["error"]))
+    expected = error["msg"].replace("valid tuple", "list").replace("Tuple", "The list").replace(" after validation", "")
+    return Finding.invalid(field, f"{expected}. Found {quote(error['input'])}.")

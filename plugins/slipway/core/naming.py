@@ -1,0 +1,43 @@
+"""Submission ids, and the names of their services."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from itertools import count
+
+MAX_ID_CHARS = 32
+
+
+def repo_slug(repo: str) -> str:
+    return re.sub(r"[^a-z0-9]", "-", repo.lower())
+
+
+def submission_id(repo: str, version: int) -> str:
+    slug, suffix = repo_slug(repo), f"_v{version}"
+    if len(slug + suffix) > MAX_ID_CHARS:
+        suffix = f"_{int(_digest(repo), 16) % 100_000}{suffix}"
+    return slug[: MAX_ID_CHARS - len(suffix)] + suffix
+
+
+def version_of(submission_id: str) -> int:
+    found = re.search(r"_v(\d{1,8})$", submission_id)
+    return int(found[1]) if found else 0
+
+
+def service_names(submission_id: str, namespace: str) -> Iterator[str]:
+    """Names that KServe can serve, the plainest first. The caller takes the first that is free."""
+    # KServe checks no length, but the host names that it derives fail past these.
+    room = min(48, 52 - len(namespace))
+    name = re.sub(r"[^a-z0-9]+", "-", submission_id.lower()).strip("-")
+    # KServe appends these words to a name, and later finds its components by them.
+    name = name.replace("-predictor", "-pred").replace("-default", "-dflt")
+    if not name[:1].isalpha():
+        name = f"m-{name}".rstrip("-")
+    if len(name) <= room:
+        yield name
+    for attempt in count():
+        yield f"{name[: room - 7].rstrip('-')}-{_digest(f'{submission_id}/{attempt}')[:6]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,34 @@
+"""What preflight pins for a submission: the builds that it needs, and their dimensions."""
+
+from typing import Literal
+
+from slipway.core.frozen import Frozen
+from slipway.core.submission import Profile, Submission
+
+Kind = Literal["model", "reward"]
+
+
+class BuildPlan(Frozen):
+    kind: Kind
+    repo: str
+    commit: str
+    profile: Profile
+    source_bytes: int
+    stored_bytes: int
+    parameters: int
+    gpu_bytes: int
+    """The weights once served, where floats have 16 bits."""
+    scratch_bytes: int = 0
+    """The largest pickled file, which cannot be streamed."""
+    cache_bytes_per_token: int = 0
+    max_parallel: int = 1
+    """The largest power of two that the model's heads and groups can be split by."""
+
+
+class Plan(Frozen):
+    submission: Submission
+    """As it is served: the input limit may be lower than was asked for."""
+    builds: tuple[BuildPlan, ...]
+
+    def build(self, kind: Kind) -> BuildPlan:
+        return next(build for build in self.builds if build.kind == kind)

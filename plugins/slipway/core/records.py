@@ -1,0 +1,124 @@
+"""Reads a submission file as people have it: JSON, YAML, or a record copied from the old submission page."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import yaml
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.screening import MAX_BYTES, TOO_BIG, TOO_DEEP
+
+_PAGE_FIELD = re.compile(r"\s*([a-z][a-z0-9_]*)\s*:\s*(.*?)\s*")
+_PAGE_MARK = re.compile(r"^\s*(generation_params|formatter)\s*:\s*\{'", re.MULTILINE)
+
+
+def read_record(data: bytes) -> object:
+    if len(data) > MAX_BYTES:
+        raise _unreadable(TOO_BIG, "")
+    text = re.sub(r"\r+\n?", "\n", _decode(data)).strip("\ufeff\x1a")
+    if not text.strip():
+        raise _unreadable("The file is empty.", "A submission needs at least a model_repo.")
+    try:
+        return _parse(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise _unreadable(f"The file is not valid JSON at {where}: {error.msg}.") from None
+    except yaml.YAMLError as error:
+        # Only the position: PyYAML's message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        remedy = "Correct it. In YAML, indent with spaces and put templates in double quotes."
+        raise _unreadable(f"The file is neither JSON nor valid YAML{where}.", remedy) from None
+    except RecursionError:
+        raise _unreadable(TOO_DEEP, "") from None
+    except ValueError:
+        raise _unreadable("The file holds a value that cannot be read, such as an endless number.") from None
+
+
+def read_literal(text: str) -> object:
+    """Read JSON, or the Python notation of the old page. Anything else stays the text that it was."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        if "'" not in text:
+            return text
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def _decode(data: bytes) -> str:
+    encoding = json.detect_encoding(data)
+    # Windows editors save "ANSI", which is next to never valid UTF-8 by accident.
+    for attempt in (encoding, "cp1252") if encoding == "utf-8" else (encoding,):
+        try:
+            return data.decode(attempt)
+        except UnicodeDecodeError:
+            continue
+    raise _unreadable("The file is not text.", "Save it as UTF-8.")
+
+
+def _parse(text: str) -> object:
+    if re.match(r'\s*(\[|\{\s*")', text):
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    if re.match(r"\s*\{\s*'", text) and isinstance(literal := read_literal(text), dict):
+        return literal
+    if _PAGE_MARK.search(text) and (record := _read_page(text)):
+        return record
+    return yaml.load(text, _TextLoader)
+
+
+def _read_page(text: str) -> dict[Any, Any] | None:
+    """YAML would read this too, but would take the page's '\\n' for a backslash and an n."""
+    lines = [_PAGE_FIELD.fullmatch(line) for line in map(str.strip, text.split("\n")) if line]
+    # The page's title stands before the fields, and its buttons after them.
+    places = [place for place, line in enumerate(lines) if line]
+    pairs: list[tuple[str, object]] = []
+    for line in lines[places[0] : places[-1] + 1] if places else []:
+        if line is None or not line[2]:
+            return None
+        value = read_literal(line[2]) if line[2][0] in "{['\"" else line[2]
+        if line[2].startswith("{") and not isinstance(value, dict):
+            return None
+        pairs.append((line[1], None if value == "None" else value))
+    return _without_repeats(pairs)
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    record: dict[Any, Any] = {}
+    for key, value in pairs:
+        if key in record and record[key] != value:
+            name = key if re.fullmatch(r"[a-z_]{1,24}", str(key)) else "A key"
+            raise _unreadable(f"{name} is given twice, with different values.", "Keep one.")
+        record[key] = value
+    return record
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text, for the model to convert: YAML would make the revision 1.10 a 1.1, and `no` false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        scalars = [(k.value, v.value) for k, v in node.value if isinstance(k.value, str) and k.value != "<<"]
+        _without_repeats(scalars)
+        return super().construct_mapping(node, deep)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        # Merges of merges double at each level.
+        if len(node.value) > 1024:
+            raise _unreadable(TOO_BIG, "")
+
+
+def _unreadable(message: str, remedy: str = "Correct it and try again.") -> SlipwayError:
+    return SlipwayError(Code.INVALID_SUBMISSION, message, remedy)

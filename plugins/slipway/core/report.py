@@ -1,0 +1,110 @@
+"""The report: everything that a submitter or a portal is told."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from slipway.core.errors import Code, Failure
+from slipway.core.findings import Finding
+from slipway.core.frozen import Frozen
+from slipway.core.plan import Kind
+from slipway.core.submission import Profile, Submission
+
+DEPLOY_DAG = "deploy_submission"
+TEARDOWN_DAG = "teardown_submission"
+SWEEP_DAG = "sweep_submissions"
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    DEPLOYED = "deployed"
+    FAILED = "failed"
+    INACTIVE = "inactive"
+    TORNDOWN = "torndown"
+
+
+class Action(StrEnum):
+    RETRY = "retry"
+    RESUBMIT = "resubmit"
+    REDEPLOY = "redeploy"
+    DEACTIVATE = "deactivate"
+    TEARDOWN = "teardown"
+
+
+class Service(Frozen):
+    name: str
+    url: str
+
+
+class Build(Frozen):
+    kind: Kind
+    repo: str
+    commit: str
+    profile: Profile
+    uri: str
+    reused: bool
+    source_bytes: int | None = None
+    stored_bytes: int | None = None
+
+
+class Stage(Frozen):
+    name: str
+    seconds: float
+    started_at: datetime | None = None
+    running: bool = False
+
+
+class Stress(Frozen):
+    requests: int
+    failed: int
+    percentiles: dict[str, float]
+    mean_s: float
+    limit_s: float
+    percentile: int
+    """The one that is held to the limit."""
+    passed: bool
+    latencies_s: tuple[float, ...]
+    sample_replies: tuple[str, ...]
+
+
+class Change(Frozen):
+    status: Status
+    at: datetime
+    by: str
+
+
+class Report(Frozen):
+    submission_id: str | None
+    run_id: str | None
+    status: Status
+    submission: Submission | None = None
+    service: Service | None = None
+    builds: tuple[Build, ...] = ()
+    stages: tuple[Stage, ...] = ()
+    stress: Stress | None = None
+    failure: Failure | None = None
+    warnings: tuple[Finding, ...] = ()
+    history: tuple[Change, ...] = ()
+
+
+class Summary(Frozen):
+    """A row in the list of submissions."""
+
+    submission_id: str
+    status: Status
+    model_repo: str
+    model_name: str
+    developer_uid: str | None
+    failure_code: Code | None
+    created_at: datetime
+
+
+class Page(Frozen):
+    submissions: tuple[Summary, ...]
+    next_cursor: int | None
+
+
+class Started(Frozen):
+    """The Airflow run that carries out a request."""
+
+    dag_id: str
+    run_id: str

@@ -1,0 +1,53 @@
+"""The first look at untrusted input: is it within bounds, and free of credentials?"""
+
+import re
+
+from slipway.core.findings import Finding
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 8
+MAX_ITEMS = 256
+_MAX_VALUES = 4096
+
+_TOKEN = re.compile(r"(hf|api_org)_[A-Za-z0-9]{30,}|https?://[^\s/:@]{1,100}:[^\s/@]{1,200}@")
+_SECRET_KEY = re.compile(r"(^|[_-])(token|password|secret|api_?key|authorization)$", re.IGNORECASE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+TOO_BIG = f"A submission may have at most {MAX_BYTES // 1024} KiB. Check that this is the right file."
+TOO_DEEP = f"The submission is nested more than {MAX_DEPTH} levels deep. Check that this is the right file."
+_REVOKE = (
+    "The submission holds a credential. Revoke it now, since Airflow keeps a run's conf, and submit without it: "
+    "private repos are read with the platform's own Hub account."
+)
+
+
+def screen(value: object) -> Finding | None:
+    """Find a reason to look no further. The finding quotes nothing, since anything might be the secret."""
+    pending: list[tuple[object, int]] = [(value, 0)]
+    characters = values = 0
+    while pending:
+        item, depth = pending.pop()
+        values += 1
+        characters += len(item) if isinstance(item, str) else 0
+        if characters > MAX_BYTES or values > _MAX_VALUES:
+            return Finding.invalid(None, TOO_BIG)
+        if problem := _problem_with(item, depth):
+            return Finding.invalid(None, problem)
+        if isinstance(item, dict | list | tuple):
+            children = [*item, *item.values()] if isinstance(item, dict) else item
+            pending.extend((child, depth + 1) for child in children)
+    return None
+
+
+def _problem_with(item: object, depth: int) -> str | None:
+    if depth > MAX_DEPTH:
+        return TOO_DEEP
+    if isinstance(item, dict | list | tuple) and len(item) > MAX_ITEMS:
+        return f"The submission holds a list or object of more than {MAX_ITEMS} items. Shorten it."
+    if isinstance(item, dict) and any(_SECRET_KEY.search(str(key)) and given for key, given in item.items()):
+        return _REVOKE
+    if isinstance(item, str) and _TOKEN.search(item):
+        return _REVOKE
+    if isinstance(item, str) and _SURROGATE.search(item):
+        return "The submission holds half of a UTF-16 surrogate pair, which is not text. Retype that character."
+    return None

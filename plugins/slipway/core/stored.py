@@ -1,0 +1,86 @@
+"""The two formats kept in S3: a build's manifest, and the spec that a predictor serves."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.formatter import Formatter
+from slipway.core.frozen import Frozen
+from slipway.core.generation import GenerationParams
+from slipway.core.submission import Profile, Submission
+
+BUILD_FORMAT = 1
+SPEC_FORMAT = 1
+MANIFEST_NAME = "manifest.json"
+SPEC_NAME = "spec.json"
+
+
+class _Stamp(Frozen):
+    format_version: int
+
+
+class _Versioned(_Stamp):
+    newest: ClassVar[int]
+
+    @classmethod
+    def read(cls, data: bytes) -> Self:
+        if (found := _Stamp.model_validate_json(data).format_version) > cls.newest:
+            raise SlipwayError(
+                Code.INTERNAL_ERROR,
+                f"This {cls.__name__.lower()} has format {found}, and this Slipway reads up to {cls.newest}.",
+                "Upgrade Slipway's images and its Airflow package to the same version.",
+                permanent=True,
+            )
+        return cls.model_validate_json(data)
+
+
+class StoredFile(Frozen):
+    name: str = Field(pattern=r"^\w[\w.-]*$")
+    size: int
+    sha256: str
+
+
+class Manifest(_Versioned):
+    """Written last: a build without one does not exist."""
+
+    newest = BUILD_FORMAT
+
+    format_version: int = BUILD_FORMAT
+    repo: str
+    commit: str
+    profile: Profile
+    source_bytes: int
+    files: tuple[StoredFile, ...]
+    layer_errors: dict[str, float] = Field(description="Each layer's |quantized - original| / |original|.")
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class Spec(_Versioned):
+    """All of a submitter's text that a predictor needs. It travels here so that none enters a manifest."""
+
+    newest = SPEC_FORMAT
+
+    format_version: int = SPEC_FORMAT
+    service: str
+    aliases: tuple[str, ...] = ()
+    model_uri: str
+    reward_uri: str | None = None
+    formatter: Formatter
+    reward_formatter: Formatter | None = None
+    generation_params: GenerationParams
+
+    @classmethod
+    def of(cls, submission: Submission, service: str, uris: dict[str, str], aliases: tuple[str, ...] = ()) -> Self:
+        return cls(
+            service=service,
+            aliases=aliases,
+            model_uri=uris["model"],
+            reward_uri=uris.get("reward"),
+            formatter=submission.formatter,
+            reward_formatter=submission.reward_formatter,
+            generation_params=submission.generation_params,
+        )

@@ -1,0 +1,103 @@
+"""A submission, and the platform's policy on it."""
+
+import re
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field
+
+from slipway.core.formatter import Formatter, preset
+from slipway.core.frozen import Frozen
+from slipway.core.generation import GenerationParams, Number
+from slipway.core.text import printable, quote
+
+
+class Profile(StrEnum):
+    W8A16 = "w8a16"
+    W8A8 = "w8a8"
+    FP8 = "fp8"
+    W4A16 = "w4a16"
+    NONE = "none"
+
+
+def _check_id(value: str) -> str:
+    # An id is a Kubernetes label's value, and a segment of S3 keys and URLs.
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", value):
+        raise ValueError(
+            f"{quote(value)} is not an id. Use up to 63 letters, digits, '-', '_' and '.', "
+            "with a letter or digit at each end, or leave it out to have one allotted."
+        )
+    return value
+
+
+def _check_revision(value: str) -> str:
+    if not re.fullmatch(r"\w[\w./+@-]{0,199}", value) or ".." in value:
+        raise ValueError(f"{quote(value)} is not a revision. Give a branch, a tag or a commit.")
+    return value
+
+
+def _check_name(value: str) -> str:
+    if printable(value) != value or "\n" in value:
+        raise ValueError(f"{quote(value)} holds a control character. Use one line of plain text.")
+    return value
+
+
+SubmissionId = Annotated[str, AfterValidator(_check_id)]
+Revision = Annotated[str, AfterValidator(_check_revision)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_check_name)]
+
+
+class Policy(Frozen):
+    """The limits and defaults that the platform sets."""
+
+    max_input_tokens: int = Field(8192, ge=1, description="The most that a submission may ask for.")
+    max_output_tokens: int = Field(512, ge=1, description="The most that a submission may ask for.")
+    max_best_of: int = Field(64, ge=1, description="The most that a submission may ask for.")
+    max_latency_s: float = Field(4.0, gt=0, description="The gate's limit, which a submission may lower.")
+    default_reward_repo: str | None = Field(None, description="Reward model of submissions that name none.")
+    default_reward_revision: str = Field("main", description="Its revision.")
+    default_reward_formatter: Formatter | None = Field(
+        None, description="Its templates: a preset's name, or JSON. Without one, the submission's own."
+    )
+
+
+class Submission(Frozen):
+    model_repo: str = Field(description="The Hugging Face repo, as owner/name or its URL.")
+    model_revision: Revision = Field("main", description="A branch, tag or commit.")
+    profile: Profile = Field(Profile.W8A16, description="How the weights are quantized.")
+    formatter: Formatter = Field(default_factory=preset, description="A preset's name, or the five templates.")
+    generation_params: GenerationParams = Field(default_factory=GenerationParams)
+    reward_repo: str | None = Field(None, description="A sequence classifier that ranks the candidates.")
+    reward_revision: Revision | None = Field(None, description="A branch, tag or commit of the reward model.")
+    reward_formatter: Formatter | None = Field(None, description="The reward model's preset or templates.")
+    max_latency_s: Number | None = Field(None, gt=0, description="Lowers the platform's latency limit, in seconds.")
+    submission_id: SubmissionId | None = Field(None, description="Left out, it is allotted from the repo's name.")
+    model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
+    developer_uid: Name | None = Field(None, description="Who submits. Quotas count by this.")
+
+    def with_defaults(self, policy: Policy) -> Self:
+        repo, revision, formatter = self.reward_repo, self.reward_revision, self.reward_formatter
+        if repo is None and policy.default_reward_repo:
+            repo, revision = policy.default_reward_repo, revision or policy.default_reward_revision
+            formatter = formatter or policy.default_reward_formatter
+        return self.model_copy(
+            update={
+                "max_latency_s": self.max_latency_s or policy.max_latency_s,
+                "reward_repo": repo,
+                "reward_revision": (revision or "main") if repo else None,
+                "reward_formatter": (formatter or self.formatter) if repo else None,
+            }
+        )
+
+    def named(self, submission_id: str) -> Self:
+        return self.model_copy(update={"submission_id": submission_id, "model_name": self.model_name or submission_id})
+
+    def templates(self) -> dict[str, str]:
+        """Every template, by its field's path."""
+        formatters = {"formatter": self.formatter, "reward_formatter": self.reward_formatter}
+        return {
+            f"{path}.{name}": template
+            for path, formatter in formatters.items()
+            if formatter
+            for name, template in formatter.templates().items()
+        }

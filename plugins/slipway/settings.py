@@ -1,0 +1,185 @@
+"""Every setting, from `SLIPWAY_*` variables. `docs/settings.md` is generated from the descriptions."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from slipway import __version__
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.formatter import PRESETS, Formatter, preset
+from slipway.core.submission import Policy
+
+_LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
+_PresetOrTemplates = Annotated[
+    Formatter | None, BeforeValidator(lambda value: preset(value) if str(value) in PRESETS else value)
+]
+
+
+class FromEnvironment(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SLIPWAY_", env_ignore_empty=True, frozen=True, protected_namespaces=(), populate_by_name=True
+    )
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            found = "; ".join(f"SLIPWAY_{'_'.join(map(str, e['loc'])).upper()}: {e['msg']}" for e in error.errors())
+        except SettingsError as error:
+            found = f"{error}; it takes JSON"
+        raise SlipwayError(Code.INTERNAL_ERROR, f"A setting is wrong. {found}.", "Correct it.", permanent=True)
+
+
+class SubmissionSettings(FromEnvironment, Policy):
+    """Submissions"""
+
+    default_reward_formatter: _PresetOrTemplates = Policy.model_fields["default_reward_formatter"]  # type: ignore[assignment]
+    max_live_per_developer: int | None = Field(None, ge=0, description="Pending and deployed submissions each.")
+    max_live: int | None = Field(None, ge=0, description="Pending and deployed submissions in all.")
+
+
+class HubSettings(FromEnvironment):
+    """The Hub"""
+
+    hub_endpoint: str = Field(
+        "https://huggingface.co",
+        validation_alias=AliasChoices("SLIPWAY_HUB_ENDPOINT", "HF_ENDPOINT"),
+        description="The Hub, or a mirror. `HF_ENDPOINT` works too.",
+    )
+    hub_conn_id: str = Field("slipway_hub", description="Optional connection whose password is a Hub token.")
+    hub_secret: str = Field("slipway-hub", description="Optional Secret with the same token, under `HF_TOKEN`.")
+
+
+class StorageSettings(FromEnvironment):
+    """Storage"""
+
+    aws_conn_id: str = Field("aws_default", description="Airflow's connection to S3.")
+    model_bucket: str = Field("slipway-models", description="Holds chat models and specs.")
+    reward_bucket: str = Field("slipway-rewards", description="Holds reward models.")
+    s3_region: str | None = Field(None, description="Overrides the connection's, and goes to the pods.")
+    s3_endpoint_url: str | None = Field(None, description="For an S3 that is not Amazon's.")
+    s3_encryption: Literal["AES256", "aws:kms"] | None = Field(None, description="`AES256` or `aws:kms`.")
+    s3_kms_key_id: str | None = Field(None, description="The key for `aws:kms`.")
+
+
+class ClusterSettings(FromEnvironment):
+    """The cluster"""
+
+    installation: str = Field(
+        "slipway", pattern=_LABEL, max_length=40, description="Labels resources and prefixes keys. One per ledger."
+    )
+    kubernetes_conn_id: str = Field("kubernetes_default", description="Airflow's connection to Kubernetes.")
+    namespace: str = Field("slipway", pattern=_LABEL, max_length=36, description="Where pods and services run.")
+    gpu_memory_gib: float = Field(80, gt=0, description="Memory of one GPU.")
+    gpu_compute_capability: float = Field(9.0, description="Decides which profiles can be served.")
+    gpus_per_pod: int = Field(8, ge=1, description="The most GPUs that one service may have.")
+    gpu_resource: str = Field("nvidia.com/gpu", description="The resource by which pods ask for GPUs.")
+    labels: dict[str, str] = Field({}, description="Further labels on pods and services, as JSON.")
+    image_pull_secrets: tuple[str, ...] = Field((), description="Names of Secrets, as JSON.")
+    poll_s: float = Field(2, gt=0, description="Seconds between looks at a pod or service.")
+    defer_after_s: float = Field(5, ge=0, description="How long a task watches a placed pod before it defers.")
+    schedule_timeout_s: int = Field(7200, gt=0, description="How long a pod may wait for a node.")
+    pull_timeout_s: int = Field(1200, gt=0, description="How long a placed pod may take to pull its image.")
+    min_transfer_mb_s: float = Field(25, gt=0, description="Slowest rate that deadlines allow for moving weights.")
+
+
+class QuantizerSettings(FromEnvironment):
+    """Quantizer pods"""
+
+    quantizer_image: str = Field(f"slipway-quantizer:{__version__}", description="The image.")
+    quantizer_gpus: int = Field(1, ge=0, le=1, description="0 quantizes on the CPU.")
+    quantizer_cpus: float = Field(4, gt=0, description="CPUs that a pod asks for.")
+    quantizer_service_account: str = Field("slipway-quantizer", description="Carries the pod's S3 identity.")
+    quantizer_s3_secret: str | None = Field(None, description="Or a Secret of `AWS_*` variables.")
+    quantizer_node_selector: dict[str, str] = Field({}, description="As JSON.")
+    quantizer_tolerations: tuple[dict[str, Any], ...] = Field((), description="As JSON.")
+    quantizer_priority_class: str | None = Field(None, description="A PriorityClass.")
+
+
+class ServiceSettings(FromEnvironment):
+    """Services"""
+
+    predictor_image: str = Field(f"slipway-predictor:{__version__}", description="The image.")
+    predictor_engine: Literal["vllm", "torch"] = Field("vllm", description="`vllm` or `torch`.")
+    predictor_device: Literal["cuda", "cpu"] = Field("cuda", description="`cpu` asks for no GPU.")
+    predictor_cpus: float = Field(4, gt=0, description="CPUs that a replica asks for.")
+    predictor_service_account: str = Field("slipway-predictor", description="Carries the pod's S3 identity.")
+    predictor_s3_secret: str | None = Field(None, description="Or a Secret of `AWS_*` variables.")
+    predictor_node_selector: dict[str, str] = Field({}, description="As JSON.")
+    predictor_tolerations: tuple[dict[str, Any], ...] = Field((), description="As JSON.")
+    predictor_priority_class: str | None = Field(None, description="A PriorityClass.")
+    predictor_queue: int = Field(16, ge=0, description="Requests that may wait; the next gets 429.")
+    deployment_mode: Literal["Standard", "Knative", "RawDeployment", "Serverless"] = Field(
+        "Standard", description="KServe's mode: `Standard` or `Knative`, or their older names."
+    )
+    min_replicas: int = Field(1, ge=1, description="Replicas of each service.")
+    max_replicas: int = Field(1, ge=1, description="The most that KServe may scale it to.")
+    service_address: Literal["cluster", "ingress"] = Field(
+        "cluster", description="Which address Airflow uses: `cluster`, or `ingress` from outside it."
+    )
+    model_aliases: tuple[str, ...] = Field((), description="Further names that every service answers to, as JSON.")
+
+
+class GateSettings(FromEnvironment):
+    """The stress gate"""
+
+    concurrency: int = Field(2, ge=1, description="Requests at once: what the gate sends and services are sized for.")
+    stress_percentile: int = Field(70, ge=50, le=99, description="The percentile that is held to the limit.")
+    stress_min_requests: int = Field(10, ge=1, description="No verdict on speed before this many.")
+    stress_max_requests: int = Field(40, ge=1, description="At this many, the measured percentile decides.")
+    stress_max_s: float = Field(300, gt=0, description="And after this many seconds.")
+
+    @model_validator(mode="after")
+    def _caps_are_in_order(self) -> Self:
+        if self.stress_min_requests > self.stress_max_requests:
+            raise ValueError("SLIPWAY_STRESS_MIN_REQUESTS is over SLIPWAY_STRESS_MAX_REQUESTS")
+        return self
+
+
+class LifecycleSettings(FromEnvironment):
+    """Runs and their aftermath"""
+
+    ledger_conn_id: str = Field("slipway_ledger", description="Airflow's connection to the ledger's Postgres.")
+    max_active_runs: int = Field(512, ge=1, description="High, so that a refusal never waits behind GPU queues.")
+    retries: int = Field(4, ge=0, description="Retries of a task after a platform fault.")
+    retry_delay_s: float = Field(15, gt=0, description="The first wait; each is twice the last.")
+    platform_grace_s: float = Field(86_400, ge=0, description="How long builds outlive a platform fault.")
+    submitter_grace_s: float = Field(0, ge=0, description="How long builds outlive a submitter's fault.")
+    lifetime_s: float | None = Field(None, gt=0, description="Services older than this are deactivated.")
+    sweep_interval_s: float = Field(300, ge=0, description="Seconds between sweeps; 0 sweeps only on request.")
+    sweep_min_age_s: float = Field(600, ge=0, description="The sweeper leaves younger things alone.")
+    webhook_url: str | None = Field(None, description="Gets the report at each final status.")
+    webhook_secret: SecretStr | None = Field(None, description="Signs it: `whsec_` and a base64 key.")
+    notifier: str | None = Field(None, description="Import path of an Airflow notifier, for on-call.")
+
+    @model_validator(mode="after")
+    def _webhooks_are_signed(self) -> Self:
+        if self.webhook_url and not self.webhook_secret:
+            raise ValueError("SLIPWAY_WEBHOOK_URL needs SLIPWAY_WEBHOOK_SECRET")
+        return self
+
+
+class Settings(
+    SubmissionSettings,
+    HubSettings,
+    StorageSettings,
+    ClusterSettings,
+    QuantizerSettings,
+    ServiceSettings,
+    GateSettings,
+    LifecycleSettings,
+):
+    """All that Airflow's processes read."""
+
+
+class ClientSettings(FromEnvironment):
+    """The client and the command"""
+
+    airflow_url: str | None = Field(None, description="Airflow's address. Without it, a running sandbox's.")
+    airflow_username: str | None = Field(None, description="An Airflow user.")
+    airflow_password: SecretStr | None = Field(None, description="That user's password.")
+    airflow_token: SecretStr | None = Field(None, description="Or a token, which is not renewed.")
+    home: str = Field("~/.slipway", description="The sandbox's state.")
+    kserve_crd: str | None = Field(None, description="A file with KServe's own CRD, for the sandbox to use.")
