@@ -1,0 +1,32 @@
+"""`slipway-predict`, the predictor pod's program."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from slipway import __version__
+from slipway.programs import program
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="slipway-predict", description="Serve a spec over KServe's V1 protocol.")
+    parser.add_argument("spec", metavar="SPEC", help="the spec's s3:// URI or path")
+    parser.add_argument("--engine", choices=("vllm", "torch"), default="torch", help="default: torch")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto")
+    parser.add_argument("--gpus", type=int, default=1, help="vLLM's tensor parallelism")
+    parser.add_argument("--queue", type=int, default=16, help="requests that may wait; the next gets 429")
+    parser.add_argument("--concurrency", type=int, default=2, help="the least that vLLM is given at once")
+    parser.add_argument("--host", default=os.environ.get("SLIPWAY_LISTEN_HOST", "127.0.0.1"))
+    parser.add_argument("--port", type=int, default=os.environ.get("PORT", "8080"))
+    parser.add_argument("--scratch", type=Path, help="keeps downloads across restarts; default: a temporary folder")
+    parser.add_argument("--version", action="version", version=__version__)
+    return parser
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    with program("deploy"), tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
+        from slipway_predictor.startup import Options, serve
+
+        serve(Options(**vars(arguments) | {"scratch": arguments.scratch or Path(temporary)}))

@@ -1,0 +1,37 @@
+"""Loads a stored build with transformers."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from slipway.core.errors import Code, SlipwayError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        message, remedy = "The pod has no usable GPU.", "Check the node's driver and device plugin."
+        raise SlipwayError(Code.CLUSTER_NOT_READY, message, remedy)
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
+    """Quantized weights become floats here. A CPU computes fastest in 32 bits."""
+    transformers.logging.disable_progress_bar()
+    config = json.loads((folder / "config.json").read_bytes())
+    options: dict[str, Any] = {}
+    if config.get("quantization_config"):
+        options["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
+    if device.type == "cpu":
+        dtype = torch.float32
+    else:
+        dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    model, loading = auto_class.from_pretrained(
+        folder, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
+    )
+    if missing := sorted(loading["missing_keys"]):
+        # transformers would fill these with noise and carry on.
+        raise ValueError(f"the weights lack {', '.join(missing[:3])}")
+    return model.to(device).eval().requires_grad_(False)

@@ -1,0 +1,48 @@
+"""Scores candidates with a sequence classifier."""
+
+import threading
+from itertools import count
+from pathlib import Path
+
+import torch
+import transformers
+
+from slipway_predictor.loading import load_model
+from slipway_predictor.tokens import Tokens
+
+
+class RewardModel:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.tokens = Tokens(folder)
+        self._model = load_model(transformers.AutoModelForSequenceClassification, folder, device)
+        self._device = device
+        config = self._model.config
+        config.use_cache = False
+        self._pad: int | None = getattr(config, "pad_token_id", None)
+        # RoBERTa's positions start after its pad token's.
+        unusable = (self._pad or 0) + 1 if "roberta" in config.model_type else 0
+        self.window: int = config.max_position_embeddings - unusable
+        self._one_at_a_time = threading.Lock()
+
+    def score(self, prompt: str, candidates: list[str]) -> list[float]:
+        """The last label's logit. What is too long loses its start."""
+        distinct = list(dict.fromkeys(candidates))
+        scores = self._score([self.tokens.encode_tail(prompt + text, self.window) for text in distinct])
+        return [scores[distinct.index(text)] for text in candidates]
+
+    def warm_up(self, length: int, candidates: int) -> None:
+        """Claim the memory of the largest batch."""
+        self._score([[0] * min(length, self.window)] * candidates)
+
+    @torch.inference_mode()
+    def _score(self, rows: list[list[int]]) -> list[float]:
+        # A decoder scores the last token that is not its pad token. One that has none borrows a token that ends no row.
+        ends = {row[-1] for row in rows}
+        pad = self._pad if self._pad is not None and self._pad >= 0 else next(i for i in count() if i not in ends)
+        width = max(map(len, rows))
+        ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self._device)
+        mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows], device=self._device)
+        with self._one_at_a_time:
+            self._model.config.pad_token_id = pad
+            scores: list[float] = self._model(input_ids=ids, attention_mask=mask).logits[:, -1].float().tolist()
+        return scores

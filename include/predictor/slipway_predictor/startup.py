@@ -1,0 +1,103 @@
+"""Downloads, loads, warms up, and only then listens."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.prompt import EXAMPLE
+from slipway.core.stored import Spec
+from slipway.storage.builds import fetch_build
+from slipway.storage.uris import open_store
+from slipway_predictor.server import create_app, run_server
+
+if TYPE_CHECKING:
+    from slipway_predictor.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    spec: str
+    engine: str
+    device: str
+    gpus: int
+    queue: int
+    concurrency: int
+    host: str
+    port: int
+    scratch: Path
+
+
+def serve(options: Options) -> None:
+    started = time.monotonic()
+    # uvicorn drains on SIGTERM and then raises it again. Unwinding from here stops vLLM too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    spec = _read_spec(options.spec)
+    with ExitStack() as stack:
+        predictor = _load(spec, options, stack)
+        log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
+        app = create_app(predictor.predict, spec, at_once=predictor.engine.at_once, queue=options.queue)
+        run_server(app, options.host, options.port, check=predictor.engine.check)
+
+
+def _read_spec(uri: str) -> Spec:
+    folder, _, name = uri.rpartition("/")
+    if not (data := open_store(folder or ".").read(name)):
+        raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"There is no spec at {uri}.", "Redeploy the submission.")
+    return Spec.read(data)
+
+
+def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
+    model, reward = options.scratch / "model", options.scratch / "reward"
+    wanted = [(open_store(uri), folder) for uri, folder in ((spec.model_uri, model), (spec.reward_uri, reward)) if uri]
+    with ThreadPoolExecutor() as pool:
+        downloads = [pool.submit(fetch_build, store, folder) for store, folder in wanted]
+        # These take seconds to import, which the downloads hide.
+        from slipway_predictor.engine import Engine
+        from slipway_predictor.loading import choose_device
+        from slipway_predictor.predictor import Predictor
+        from slipway_predictor.reward import RewardModel
+        from slipway_predictor.tokens import Tokens
+        from slipway_predictor.torch_engine import TorchEngine
+        from slipway_predictor.vllm_engine import VllmEngine
+
+        for download in downloads:
+            download.result()
+    device, params = choose_device(options.device), spec.generation_params
+    with _blamed_on_the_model():
+        tokens = Tokens(model)
+        # The reward model takes its memory first, since vLLM claims its share for good.
+        ranker = RewardModel(reward, device) if spec.reward_uri else None
+        if ranker and device.type == "cuda":
+            ranker.warm_up(params.window, params.candidates)
+        engine: Engine
+        if options.engine == "vllm":
+            engine = VllmEngine(model, tokens, params, device, gpus=options.gpus, at_once=options.concurrency)
+        else:
+            engine = TorchEngine(model, tokens, params, device)
+        predictor = Predictor(spec, tokens, stack.enter_context(closing(engine)), ranker)
+        predictor.predict(EXAMPLE)
+    return predictor
+
+
+@contextmanager
+def _blamed_on_the_model() -> Iterator[None]:
+    try:
+        yield
+    except SlipwayError:
+        raise
+    except Exception as error:
+        log.exception("The model did not start")
+        message = f"The model did not start: {type(error).__name__}: {error}"
+        raise SlipwayError(Code.MODEL_CRASHED, message, "Reproduce it with `slipway try`, and mend the repo.") from error

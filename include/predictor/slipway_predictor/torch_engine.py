@@ -1,0 +1,78 @@
+"""Generates in this process, on a CPU or one GPU."""
+
+from pathlib import Path
+from typing import Protocol
+
+import torch
+import transformers
+from torch import Tensor
+
+from slipway.core.generation import GenerationParams
+from slipway_predictor.engine import Sample
+from slipway_predictor.loading import load_model
+from slipway_predictor.plain_decoder import PlainDecoder
+from slipway_predictor.sampling import sample
+from slipway_predictor.shared_decoder import SharedDecoder
+from slipway_predictor.tokens import Tokens
+
+
+class Decoder(Protocol):
+    """Holds one request's keys and values at a time."""
+
+    def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
+        """prompt: [P]. Gives the logits that follow it: [1, V]."""
+
+    def step(self, tokens: Tensor) -> Tensor:
+        """tokens: [B]. Gives logits: [B, V]."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Drop every candidate but these."""
+
+
+class TorchEngine:
+    at_once = 1
+
+    def __init__(self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device) -> None:
+        model = load_model(transformers.AutoModelForCausalLM, folder, device)
+        fast = SharedDecoder.applies(model.config, params.window)
+        self.decoder: Decoder = SharedDecoder(model) if fast else PlainDecoder(model)
+        self.params = params
+        self._tokens, self._device = tokens, device
+
+    @torch.inference_mode()
+    def generate(self, prompt: list[int]) -> list[Sample]:
+        params, count = self.params, self.params.candidates
+        stop_ids = self._tokens.stop_ids(params.stopping_words)
+        prompt_ids = torch.tensor(prompt, device=self._device)
+        logits = self.decoder.prefill(prompt_ids, count, params.max_output_tokens).expand(count, -1)
+        replies = prompt_ids.new_empty(count, 0)
+        logprobs = torch.zeros(count, device=self._device)
+        finished: list[Sample] = []
+        for length in range(1, params.max_output_tokens + 1):
+            logits = logits.float()
+            chosen = sample(logits, prompt_ids, replies, params)
+            logprobs += logits.log_softmax(1).gather(1, chosen[:, None]).squeeze(1)
+            replies = torch.cat([replies, chosen[:, None]], dim=1)
+            rows = replies.tolist()
+            texts = self._tokens.continuations(prompt, [row[:-1] if row[-1] in stop_ids else row for row in rows])
+            going = []
+            for place, (row, text) in enumerate(zip(rows, texts, strict=True)):
+                stopped = row[-1] in stop_ids or any(word in text for word in params.stopping_words)
+                if stopped or length == params.max_output_tokens:
+                    finished.append(Sample(text, logprobs[place].item() / length))
+                else:
+                    going.append(place)
+            if not going:
+                break
+            if len(going) < len(rows):
+                kept = torch.tensor(going, device=self._device)
+                replies, logprobs = replies[kept], logprobs[kept]
+                self.decoder.keep(kept)
+            logits = self.decoder.step(replies[:, -1])
+        return finished
+
+    def check(self) -> None:
+        """It lives as long as this process does."""
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,147 @@
+"""Generates with vLLM, which runs as a child on loopback and is driven through its completions API."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import statistics
+import subprocess
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import torch
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.generation import MAX_STOP_WORDS, GenerationParams
+from slipway_predictor.engine import Sample
+from slipway_predictor.tokens import Tokens
+
+log = logging.getLogger(__name__)
+
+_MODEL = "model"
+_LEAST_AT_ONCE = 8
+_SHARE_OF_FREE_MEMORY = 0.94
+_SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+
+
+class VllmEngine:
+    def __init__(
+        self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device, *, gpus: int, at_once: int
+    ) -> None:
+        self.at_once = max(at_once, _LEAST_AT_ONCE)
+        # All are sent, since one that is left out takes the model's own default.
+        self._request = params.model_dump(include=_SAMPLING) | {
+            "model": _MODEL,
+            "n": params.candidates,
+            "max_tokens": params.max_output_tokens,
+            "stop": params.stopping_words,
+            "stop_token_ids": sorted(tokens.stop_ids(params.stopping_words)),
+            # Otherwise a stop word that holds a special token among other text would never match.
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            "logprobs": 0,
+        }
+        port, key = _free_port(), secrets.token_urlsafe()
+        self._process = _launch(folder, params, device, gpus, port, key)
+        self._last_lines: deque[str] = deque(maxlen=12)
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+        self._relay.start()
+        self._http = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {key}"}, timeout=300, trust_env=False
+        )
+        try:
+            self._await_health()
+        except BaseException:
+            self.close()
+            raise
+
+    def generate(self, prompt: list[int]) -> list[Sample]:
+        answer = self._http.post("/v1/completions", json=self._request | {"prompt": prompt})
+        if answer.is_error:
+            raise RuntimeError(f"vLLM answered {answer.status_code}: {answer.text[:500]}")
+        return [
+            Sample(choice["text"], statistics.fmean(choice["logprobs"]["token_logprobs"] or [0]))
+            for choice in answer.json()["choices"]
+        ]
+
+    def check(self) -> None:
+        if (code := self._process.poll()) is not None:
+            self._relay.join(2)
+            # The last line first, since a long message loses its end.
+            lines = "\n".join(reversed(self._last_lines))
+            message = f"vLLM exited with code {code}. Its last lines, newest first:\n{lines}"
+            raise SlipwayError(Code.MODEL_CRASHED, message, "Check that vLLM can serve this model and profile.")
+
+    def close(self) -> None:
+        self._http.close()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(15)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # Its workers can outlive it.
+        self._process.wait()
+
+    def _await_health(self) -> None:
+        """The deployer holds the deadline."""
+        while True:
+            self.check()
+            with suppress(httpx.TransportError):
+                if self._http.get("/health", timeout=5).is_success:
+                    return
+            time.sleep(0.25)
+
+    def _relay_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            for line in filter(None, map(str.rstrip, output)):
+                log.info("vllm: %s", line)
+                self._last_lines.append(line[:300])
+
+
+def _launch(
+    folder: Path, params: GenerationParams, device: torch.device, gpus: int, port: int, key: str
+) -> subprocess.Popen[str]:
+    options = {
+        "served-model-name": _MODEL,
+        "host": "127.0.0.1",
+        "port": port,
+        "max-model-len": params.window,
+        "tensor-parallel-size": gpus,
+        "generation-config": "vllm",
+    }
+    if device.type == "cuda":
+        # vLLM takes a share of the whole GPU, and refuses to start if less is free.
+        free, total = torch.cuda.mem_get_info()
+        options["gpu-memory-utilization"] = round(_SHARE_OF_FREE_MEMORY * free / total, 3)
+    command = ["vllm", "serve", str(folder), *(f"--{name}={value}" for name, value in options.items())]
+    environment = os.environ | {
+        "VLLM_API_KEY": key,
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_MAX_STOP_STRINGS": str(MAX_STOP_WORDS),
+        "VLLM_NO_USAGE_STATS": "1",
+        "HF_HUB_OFFLINE": "1",
+    }
+    try:
+        return subprocess.Popen(
+            [*command, "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            process_group=0,
+        )
+    except FileNotFoundError:
+        remedy = "Use the predictor's image, or set SLIPWAY_PREDICTOR_ENGINE=torch."
+        raise SlipwayError(Code.IMAGE_UNAVAILABLE, "There is no `vllm` program here.", remedy) from None
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+    return port

@@ -1,0 +1,78 @@
+"""Builds a model: validates, writes what is not written yet, and ends with the manifest."""
+
+import gc
+import hashlib
+import json
+import logging
+from itertools import groupby
+
+from slipway.core.stored import MANIFEST_NAME, Manifest, StoredFile
+from slipway.core.submission import Profile
+from slipway.core.text import size
+from slipway.hub.checkpoint import read_checkpoint
+from slipway.hub.layout import Layout, lay_out
+from slipway.hub.repo import Repo
+from slipway.hub.vocabulary import TOKENIZER_FILES
+from slipway.storage.store import Store
+from slipway_quantizer.journal import Journal, finished_build
+from slipway_quantizer.progress import Progress
+from slipway_quantizer.shards import Shard, plan_shards
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SHARD_BYTES = 2_000_000_000
+
+
+def build(
+    repo: Repo, store: Store, profile: Profile, *, device: str = "auto", shard_bytes: int = DEFAULT_SHARD_BYTES
+) -> Manifest:
+    layout = lay_out(read_checkpoint(repo), profile)
+    if layout.profile is not profile:
+        log.warning("%s cannot be quantized, or is already; storing it as it is", repo.name)
+    if manifest := finished_build(store, layout):
+        log.info("%s holds this build already", store.uri)
+        return manifest
+    shards = plan_shards(layout, shard_bytes)
+    small_files = _small_files(layout, shards)
+    source_bytes = sum(repo.files[name].size for name in layout.conversions)
+
+    # A refusal, and a build that is there, should not wait for torch to load.
+    from slipway_quantizer.pipeline import Pipeline
+
+    gc.freeze()
+    gc.enable()
+    with Pipeline(layout, store, device) as pipeline:
+        journal = Journal(store, layout, shards)
+        log.info("Building %s (%s) as %s on %s", repo.name, size(source_bytes), layout.profile, pipeline.device)
+        with Progress(source_bytes) as progress:
+            for source, its_shards in groupby(shards, key=lambda shard: shard.source):
+                pipeline.convert_file(source, list(its_shards), journal, progress)
+    files = [journal.receipts[shard.name].file for shard in shards]
+    for name, data in small_files.items():
+        store.write(name, data)
+        files.append(StoredFile(name=name, size=len(data), sha256=hashlib.sha256(data).hexdigest()))
+    manifest = Manifest(
+        repo=repo.name,
+        commit=repo.commit,
+        profile=layout.profile,
+        source_bytes=source_bytes,
+        files=tuple(files),
+        layer_errors={name: error for shard in shards for name, error in journal.receipts[shard.name].errors.items()},
+    )
+    store.write(MANIFEST_NAME, manifest.model_dump_json(indent=1).encode())
+    journal.discard()
+    log.info("Stored %s in %s", size(manifest.stored_bytes), store.uri)
+    return manifest
+
+
+def _small_files(layout: Layout, shards: list[Shard]) -> dict[str, bytes]:
+    repo = layout.checkpoint.repo
+    index = {
+        "metadata": {"total_size": sum(tensor.nbytes for shard in shards for tensor in shard.tensors)},
+        "weight_map": {tensor.name: shard.name for shard in shards for tensor in shard.tensors},
+    }
+    written = {"config.json": layout.config(), "model.safetensors.index.json": index}
+    copied = [name for name in (*TOKENIZER_FILES, "generation_config.json") if name in repo.files]
+    return {name: json.dumps(value, indent=2).encode() for name, value in written.items()} | {
+        name: repo.read_small(name) for name in copied
+    }

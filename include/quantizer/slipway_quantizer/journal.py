@@ -1,0 +1,81 @@
+"""Remembers finished shards beside them, so that a retry keeps them."""
+
+import hashlib
+import logging
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.frozen import Frozen
+from slipway.core.stored import BUILD_FORMAT, Manifest, StoredFile
+from slipway.core.text import some
+from slipway.hub.layout import Layout
+from slipway.storage.builds import read_manifest
+from slipway.storage.store import Store
+from slipway_quantizer.shards import Shard
+
+log = logging.getLogger(__name__)
+
+JOURNAL_NAME = "slipway-journal.json"
+_ELSEWHERE = "Choose a new or empty destination."
+
+
+class Receipt(Frozen):
+    file: StoredFile
+    errors: dict[str, float]
+    source_digest: str
+    """Of the source file up to this shard's end. The Hub's digest vouches only for the whole."""
+
+
+class _Entries(Frozen):
+    job: str
+    receipts: dict[str, Receipt]
+
+
+def finished_build(store: Store, layout: Layout) -> Manifest | None:
+    try:
+        manifest = read_manifest(store)
+    except ValueError:
+        return None  # Someone else's file, which the journal refuses to write beside.
+    if manifest is None:
+        return None
+    if (manifest.commit, manifest.profile) != (layout.checkpoint.repo.commit, layout.profile):
+        message = f"{store.uri} holds another build: {manifest.repo} at {manifest.commit[:8]} as {manifest.profile}."
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, _ELSEWHERE)
+    if JOURNAL_NAME in store.sizes():
+        store.delete([JOURNAL_NAME])
+    return manifest
+
+
+class Journal:
+    def __init__(self, store: Store, layout: Layout, shards: list[Shard]) -> None:
+        self._store = store
+        job = hashlib.sha256(f"{BUILD_FORMAT} {layout.checkpoint.repo.commit} {layout.profile}".encode())
+        for shard in shards:
+            job.update(shard.header)
+        self._job = job.hexdigest()
+        present, data = store.sizes(), store.read(JOURNAL_NAME)
+        earlier = _Entries.model_validate_json(data) if data else None
+        if present and (earlier is None or earlier.job != self._job):
+            message = f"{store.uri} holds files that are not from this build: {some(sorted(present))}."
+            raise SlipwayError(Code.INVALID_SUBMISSION, message, _ELSEWHERE)
+        for name in store.abort_unfinished():
+            log.info("Aborted the unfinished upload of %s", name)
+        receipts = earlier.receipts if earlier else {}
+        self.receipts = {name: receipt for name, receipt in receipts.items() if present.get(name) == receipt.file.size}
+        if self.receipts:
+            log.info("Keeping %d of %d shards from an earlier try", len(self.receipts), len(shards))
+        self._save()
+
+    def record(self, receipt: Receipt) -> None:
+        self.receipts[receipt.file.name] = receipt
+        self._save()
+
+    def forget(self, shards: list[Shard]) -> None:
+        for shard in shards:
+            self.receipts.pop(shard.name, None)
+        self._save()
+
+    def discard(self) -> None:
+        self._store.delete([JOURNAL_NAME])
+
+    def _save(self) -> None:
+        self._store.write(JOURNAL_NAME, _Entries(job=self._job, receipts=self.receipts).model_dump_json().encode())

@@ -1,0 +1,56 @@
+"""Progress: a bar on a terminal, and a line every few seconds in a log."""
+
+import logging
+import sys
+import time
+from typing import Self
+
+from slipway.core.text import size
+
+log = logging.getLogger(__name__)
+
+_LINE_EVERY_S = 5
+
+
+class Progress:
+    def __init__(self, total_bytes: int) -> None:
+        self._total, self._done, self._kept = total_bytes, 0, 0
+        self._started = self._last_line = time.monotonic()
+        self._bar = None
+        if sys.stderr.isatty():
+            from rich import console, progress
+
+            columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
+            self._bar = progress.Progress(*columns, progress.TimeRemainingColumn(), console=console.Console(stderr=True))
+            self._task = self._bar.add_task("", total=total_bytes)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if not error_type:
+            self._done = self._total
+            self._show()
+        if self._bar:
+            self._bar.stop()
+
+    def keep(self, count: int) -> None:
+        """Count bytes that an earlier try dealt with, which say nothing about the rate."""
+        self._kept += count
+        self.advance(count)
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        if self._bar or time.monotonic() - self._last_line >= _LINE_EVERY_S:
+            self._show()
+
+    def _show(self) -> None:
+        if self._bar:
+            self._bar.update(self._task, completed=self._done)
+            return
+        self._last_line = time.monotonic()
+        rate = max((self._done - self._kept) / (self._last_line - self._started), 1)
+        left_s = (self._total - self._done) / rate
+        log.info("%s of %s at %s/s, %.0f s left", size(self._done), size(self._total), size(rate), left_s)

@@ -1,0 +1,1 @@
+"""Kubernetes and KServe: manifests, sizing, status and checks."""

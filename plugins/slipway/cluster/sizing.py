@@ -1,0 +1,83 @@
+"""How many GPUs, how much memory and how much time a build or a service gets."""
+
+import math
+from dataclasses import dataclass
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.plan import BuildPlan, Plan
+from slipway.core.submission import Profile
+from slipway.core.text import size
+from slipway.settings import Settings
+
+GIB = 1 << 30
+_SPARE = 1.1
+_START_S = 300
+"""For imports, compiling kernels and warming up, whatever the model's size."""
+
+
+@dataclass(frozen=True)
+class Size:
+    gpus: int
+    memory_bytes: int
+    scratch_bytes: int
+    running_s: int
+    """From the container's start. Waiting for a node and pulling the image have limits of their own."""
+
+
+def check_profile(profile: Profile, settings: Settings) -> None:
+    capability = settings.gpu_compute_capability
+    if profile is not Profile.NONE and capability < 7.5:
+        remedy = "Choose the profile none."
+    elif profile is Profile.W8A8 and capability >= 10:
+        remedy = "Choose the profile fp8 or w8a16."
+    else:
+        return
+    message = f"The platform's GPUs (compute capability {capability}) cannot serve {profile}."
+    raise SlipwayError(Code.INVALID_SUBMISSION, message, remedy, field="profile")
+
+
+def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
+    quantizes = build.profile is not Profile.NONE
+    return Size(
+        gpus=settings.quantizer_gpus if quantizes else 0,
+        # Flat, but for CUDA's context and for a pickled file, which is loaded whole.
+        memory_bytes=(4 if quantizes and settings.quantizer_gpus else 1) * GIB + build.scratch_bytes,
+        scratch_bytes=GIB + build.scratch_bytes,
+        running_s=_time_for(build.source_bytes, settings),
+    )
+
+
+def size_service(plan: Plan, settings: Settings) -> Size:
+    gpus = _fewest_gpus(plan, settings)
+    stored = sum(build.stored_bytes for build in plan.builds)
+    if settings.predictor_device == "cpu":
+        # The torch engine computes in 32 bits, and holds the stored weights too while it loads.
+        gpus, memory = 0, 2 * GIB + stored + sum(6 * build.parameters for build in plan.builds)
+    else:
+        # Weights pass through host memory a shard at a time; each rank has a process of its own.
+        memory = (8 + 4 * gpus) * GIB + 2 * sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
+    return Size(gpus, memory, int(stored * _SPARE) + 4 * GIB, _time_for(stored, settings))
+
+
+def _fewest_gpus(plan: Plan, settings: Settings) -> int:
+    model, params = plan.build("model"), plan.submission.generation_params
+    cache = model.cache_bytes_per_token * params.window * params.candidates * settings.concurrency
+    reward = sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
+    most = min(settings.gpus_per_pod, model.max_parallel)
+    for gpus in (1 << power for power in range(most.bit_length())):
+        # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
+        if ((model.gpu_bytes + cache) / gpus + reward) * _SPARE <= settings.gpu_memory_gib * GIB:
+            return gpus
+    split = "" if most == settings.gpus_per_pod else ", since its layers split no further"
+    raise SlipwayError(
+        Code.TOO_LARGE,
+        f"{model.repo} needs {size(model.gpu_bytes)} for weights as {model.profile}, {size(cache)} for its key-value "
+        f"cache and {size(reward)} for a reward model, with a tenth to spare. "
+        f"It can have at most {gpus} of the platform's {settings.gpu_memory_gib:g} GiB GPUs{split}.",
+        "Choose a smaller model or profile (w4a16 is the smallest), or lower best_of or max_input_tokens.",
+        field="model_repo",
+    )
+
+
+def _time_for(transferred_bytes: int, settings: Settings) -> int:
+    return _START_S + math.ceil(transferred_bytes / (settings.min_transfer_mb_s * 1e6))

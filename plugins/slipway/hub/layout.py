@@ -1,0 +1,143 @@
+"""What a checkpoint becomes under a profile. It follows from the headers alone, so output can stream."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.submission import Profile
+from slipway.hub.architectures import Role
+from slipway.hub.checkpoint import Checkpoint
+from slipway.hub.tensors import Tensor
+
+_GROUPS = (128, 64, 32)  # All that vLLM's kernels take.
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A compressed-tensors scheme: symmetric, with one scale for each row or for each `group` of it."""
+
+    format: str
+    bits: int
+    group: int | None = None
+
+    @property
+    def packed(self) -> bool:
+        return self.format == "pack-quantized"
+
+    @property
+    def floating(self) -> bool:
+        return self.format == "float-quantized"
+
+    def tensors(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The quantized weight, and its scales."""
+        rows, columns = weight.shape
+        scales = Tensor(f"{weight.name}_scale", weight.dtype, (rows, columns // (self.group or columns)))
+        if self.packed:
+            return Tensor(f"{weight.name}_packed", "I32", (rows, columns * self.bits // 32)), scales
+        return Tensor(weight.name, "F8_E4M3" if self.floating else "I8", weight.shape), scales
+
+    def describe(self, ignore: list[str]) -> dict[str, Any]:
+        numbers = {"num_bits": self.bits, "type": "float" if self.floating else "int", "symmetric": True}
+        strategy = "group" if self.group else "channel"
+        group = {
+            "targets": ["Linear"],
+            "format": self.format,
+            "weights": numbers | {"strategy": strategy, "group_size": self.group, "dynamic": False},
+            "input_activations": None if self.packed else numbers | {"strategy": "token", "dynamic": True},
+        }
+        return {
+            "quant_method": "compressed-tensors",
+            "quantization_status": "compressed",
+            "format": self.format,
+            "config_groups": {"group_0": group},
+            "ignore": ignore,
+        }
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What becomes of one source tensor."""
+
+    source: Tensor
+    stored: Tensor | None
+    """None for one that the model has no use for."""
+    scales: Tensor | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in (self.stored, self.scales) if tensor)
+
+
+@dataclass(frozen=True)
+class Layout:
+    checkpoint: Checkpoint
+    profile: Profile
+    """`none` for what cannot be quantized, whatever was asked for."""
+    scheme: Scheme | None
+    conversions: dict[str, list[Conversion]]
+    """By source file, in the order of its bytes."""
+
+    def config(self) -> dict[str, Any]:
+        config = {key: value for key, value in self.checkpoint.config.items() if key != "auto_map"}
+        if architecture := self.checkpoint.architecture:
+            config["architectures"] = [architecture.class_name]
+        if architecture and self.scheme:
+            # vLLM calls every model's head lm_head.
+            ignore = sorted({"lm_head", architecture.head}) + [
+                f"re:.*\\.{re.escape(module.rpartition('.')[2])}$"
+                for module, (role, *_) in architecture.modules.items()
+                if role is Role.UNQUANTIZED
+            ]
+            config["quantization_config"] = self.scheme.describe(ignore)
+        return config
+
+    def max_parallel(self) -> int:
+        """The most GPUs, a power of two, among which vLLM can split the heads and the groups evenly."""
+        if not (model := self.checkpoint.dimensions):
+            return 1
+        unit = (self.scheme and self.scheme.group) or 1
+        splits = [slot.shape[1] // unit for slot in self.checkpoint.slots.values() if slot.role is Role.ROWS]
+        # Key heads are copied where there are more GPUs than heads, which works only for a power of two.
+        keys = [] if model.key_heads.bit_count() == 1 else [model.key_heads]
+        common = math.gcd(model.heads, model.inner, *splits, *keys)
+        return common & -common
+
+
+def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
+    if checkpoint.compressed or not (checkpoint.architecture and checkpoint.architecture.quantizable):
+        profile = Profile.NONE
+    scheme = _scheme(checkpoint, profile)
+
+    def convert(tensor: Tensor) -> Conversion:
+        if checkpoint.compressed or not checkpoint.architecture:
+            return Conversion(tensor, tensor)
+        if not (slot := checkpoint.slots.get(tensor.name)):
+            return Conversion(tensor, None)
+        renamed = Tensor(slot.name, tensor.dtype, tensor.shape)
+        if scheme and slot.role in (Role.COLUMNS, Role.ROWS):
+            return Conversion(tensor, *scheme.tensors(renamed))
+        return Conversion(tensor, renamed)
+
+    return Layout(checkpoint, profile, scheme, {file.name: list(map(convert, file.tensors)) for file in checkpoint.files})
+
+
+def _scheme(checkpoint: Checkpoint, profile: Profile) -> Scheme | None:
+    if profile is Profile.NONE:
+        return None
+    if profile in (Profile.W8A8, Profile.FP8):
+        return Scheme("float-quantized" if profile is Profile.FP8 else "int-quantized", 8)
+    width = math.gcd(*(slot.shape[1] for slot in checkpoint.slots.values() if slot.role in (Role.COLUMNS, Role.ROWS)))
+    bits = 4 if profile is Profile.W4A16 else 8
+    # Experts with one scale a row load only with a back end that vLLM does not prefer on every GPU.
+    grouped = bits == 4 or (checkpoint.dimensions is not None and checkpoint.dimensions.experts > 1)
+    for unit in _GROUPS if grouped else (32 // bits,):
+        if width % unit == 0:
+            return Scheme("pack-quantized", bits, unit if grouped else None)
+    raise SlipwayError(
+        Code.INVALID_SUBMISSION,
+        f"{checkpoint.repo.name} has layers whose width is no multiple of {unit}, which {profile} needs.",
+        "Choose the profile fp8 or none.",
+        field="profile",
+    )

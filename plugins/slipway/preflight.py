@@ -1,0 +1,153 @@
+"""All that can be known about a submission's repos before a pod starts."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from slipway.cluster.sizing import check_profile, size_service
+from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.frozen import Frozen
+from slipway.core.plan import BuildPlan, Kind, Plan
+from slipway.core.prompt import EXAMPLE, render
+from slipway.core.slips import unknown_special_tokens
+from slipway.core.submission import Profile, Submission
+from slipway.core.text import some
+from slipway.hub.checkpoint import Checkpoint, read_checkpoint
+from slipway.hub.layout import Layout, lay_out
+from slipway.hub.repo import Repo
+from slipway.hub.vocabulary import Vocabulary, read_vocabulary
+from slipway.settings import Settings
+
+OpenRepo = Callable[[str, str], Repo]
+
+_INPUT_LIMIT = "generation_params.max_input_tokens"
+# Old versions of transformers saved these, and new ones compute them.
+_OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|\.(attn|attention)\.bias)$")
+
+
+class Preflight(Frozen):
+    plan: Plan | None
+    errors: tuple[SlipwayError, ...]
+    warnings: tuple[Finding, ...]
+
+    model_config = Frozen.model_config | {"arbitrary_types_allowed": True}
+
+
+def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo) -> Preflight:
+    """Collects the submitter's faults, one for each repo. The platform's are raised."""
+    inspection = _Inspection(submission, settings)
+    repos: list[tuple[Kind, str | None, str | None]] = [
+        ("model", submission.model_repo, submission.model_revision),
+        ("reward", submission.reward_repo, submission.reward_revision),
+    ]
+    builds, errors = [], []
+    for kind, name, revision in repos:
+        if name is None:
+            continue
+        try:
+            with closing(open_repo(name, revision or "main")) as repo:
+                builds.append(inspection.inspect(repo, kind))
+        except SlipwayError as error:
+            if error.code.owner is Owner.PLATFORM:
+                raise
+            error.field = error.field or f"{kind}_repo"
+            errors.append(error)
+    plan = Plan(submission=inspection.submission, builds=tuple(builds))
+    if not errors:
+        try:
+            size_service(plan, settings)
+        except SlipwayError as error:
+            errors.append(error)
+    return Preflight(plan=None if errors else plan, errors=tuple(errors), warnings=tuple(inspection.warnings))
+
+
+class _Inspection:
+    def __init__(self, submission: Submission, settings: Settings) -> None:
+        self.submission = submission
+        self.warnings: list[Finding] = []
+        self._settings = settings
+
+    def inspect(self, repo: Repo, kind: Kind) -> BuildPlan:
+        checkpoint = read_checkpoint(repo, kind)
+        vocabulary = read_vocabulary(repo)
+        layout = lay_out(checkpoint, self.submission.profile)
+        check_profile(layout.profile, self._settings)
+        self._check_tokens(checkpoint, vocabulary, kind)
+        if checkpoint.dimensions:
+            self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary)
+            self.warnings += _layout_warnings(layout, self.submission.profile)
+        return _plan_build(layout, kind)
+
+    def _check_tokens(self, checkpoint: Checkpoint, vocabulary: Vocabulary, kind: Kind) -> None:
+        repo, rows = checkpoint.repo.name, checkpoint.embeddings
+        path = "formatter." if kind == "model" else "reward_formatter."
+        texts = {field: text for field, text in self.submission.templates().items() if field.startswith(path)}
+        rowless = [token for token, index in vocabulary.added.items() if index >= rows]
+        # A spare token with no row, often a pad token, does no harm until it is used.
+        used = [token for token in rowless if any(token in text for text in texts.values())]
+        if used or max(vocabulary.base.values(), default=0) >= rows:
+            tokens = some(used) if used else f"{len(vocabulary.base):,} tokens"
+            raise SlipwayError(
+                Code.INCONSISTENT_REPO,
+                f"The tokenizer of {repo} has {tokens}, past the {rows:,} that the model has embeddings for.",
+                "Upload the model's own tokenizer, or call `resize_token_embeddings` and save the model again.",
+            )
+        if rowless:
+            message = f"{repo} has no embedding for {some(rowless)}. Prompts are served without such tokens."
+            self.warnings.append(Finding(code="tokens_without_embeddings", field=f"{kind}_repo", message=message))
+        if kind == "model":
+            texts["generation_params.stopping_words"] = " ".join(self.submission.generation_params.stopping_words)
+        self.warnings += unknown_special_tokens(texts, vocabulary.has, repo)
+
+    def _fit_window(self, repo: str, window: int, vocabulary: Vocabulary) -> None:
+        params = self.submission.generation_params
+        room = min(params.max_input_tokens, window - params.max_output_tokens)
+        if room < 1:
+            message = f"{repo} has a window of {window} tokens, and the reply alone may fill it."
+            field = "generation_params.max_output_tokens"
+            raise SlipwayError(Code.INVALID_SUBMISSION, message, "Lower max_output_tokens.", field=field)
+        if vocabulary.count and (cue := vocabulary.count(render(EXAMPLE, self.submission.formatter).cue)) >= room:
+            message = f"The response template alone takes {cue} tokens, and the prompt may have {room}."
+            remedy = "Shorten the template, or raise max_input_tokens."
+            raise SlipwayError(Code.INVALID_SUBMISSION, message, remedy, field=_INPUT_LIMIT)
+        if room < params.max_input_tokens:
+            message = f"Lowered from {params.max_input_tokens} to {room}: {repo} has a window of {window} tokens."
+            self.warnings.append(Finding(code="input_limit_lowered", field=_INPUT_LIMIT, message=message))
+            lowered = params.model_copy(update={"max_input_tokens": room})
+            self.submission = self.submission.model_copy(update={"generation_params": lowered})
+
+
+def _layout_warnings(layout: Layout, asked: Profile) -> Iterator[Finding]:
+    repo = layout.checkpoint.repo.name
+    if layout.profile is not asked and layout.checkpoint.compressed:
+        message = f"{repo} is a compressed-tensors checkpoint, so it is stored as it is."
+        yield Finding(code="already_quantized", field="profile", message=message)
+    elif layout.profile is not asked:
+        message = f"{repo} has no layers that can be quantized, so it is stored unquantized."
+        yield Finding(code="not_quantized", field="profile", message=message)
+    dropped = [step.source.name for steps in layout.conversions.values() for step in steps if not step.stored]
+    if unused := [name for name in dropped if not _OLD_BUFFER.search(name)]:
+        message = f"The model has no use for {some(unused)} in {repo}, so the build leaves that out."
+        yield Finding(code="unused_weights", field="model_repo", message=message)
+
+
+def _plan_build(layout: Layout, kind: Kind) -> BuildPlan:
+    repo, files, model = layout.checkpoint.repo, layout.checkpoint.files, layout.checkpoint.dimensions
+    steps = [step for steps in layout.conversions.values() for step in steps if step.stored]
+    stored = [tensor for step in steps for tensor in (step.stored, step.scales) if tensor]
+    return BuildPlan(
+        kind=kind,
+        repo=repo.name,
+        commit=repo.commit,
+        profile=layout.profile,
+        source_bytes=sum(repo.files[file.name].size for file in files),
+        stored_bytes=sum(tensor.nbytes for tensor in stored),
+        # A word that came packed holds up to eight weights.
+        parameters=sum(step.source.elements * (8 if step.source.dtype == "I32" else 1) for step in steps),
+        gpu_bytes=sum(tensor.nbytes // (2 if tensor.dtype == "F32" else 1) for tensor in stored),
+        scratch_bytes=max((repo.files[file.name].size for file in files if file.pickled), default=0),
+        # A key and a value for each layer, in 16 bits.
+        cache_bytes_per_token=4 * model.layers * model.keys if model else 0,
+        max_parallel=layout.max_parallel(),
+    )

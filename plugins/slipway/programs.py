@@ -1,0 +1,26 @@
+"""What the pods' programs share: how they log, and how they end."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from slipway.core.errors import SlipwayError
+
+
+@contextmanager
+def program(stage: str) -> Iterator[None]:
+    """On an error, exit with its owner's code. In a pod, the last line of the log tells Airflow the cause."""
+    logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stderr)
+    for chatty in ("httpx", "botocore"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, SlipwayError):
+            logging.getLogger(__name__).exception("Unexpected error")
+        failure = SlipwayError.of(error).at(stage)
+        print(failure, file=sys.stderr, flush=True)
+        if not sys.stderr.isatty():
+            print(failure.as_last_words(), file=sys.stderr, flush=True)
+        raise SystemExit(failure.owner.exit_code) from None

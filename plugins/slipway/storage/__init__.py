@@ -1,0 +1,1 @@
+"""Where builds and specs are kept: a prefix in S3, or a folder."""

@@ -1,0 +1,49 @@
+"""Fetches a stored build, and checks it against its manifest."""
+
+import hashlib
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.stored import MANIFEST_NAME, Manifest, StoredFile
+from slipway.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+_TRIES = 3
+_REBUILD = "Tear down the submissions that use this build and submit again, which builds it anew."
+
+
+def read_manifest(store: Store) -> Manifest | None:
+    data = store.read(MANIFEST_NAME)
+    return Manifest.read(data) if data else None
+
+
+def fetch_build(store: Store, folder: Path) -> Manifest:
+    """Files that `folder` has already, as after a container's restart, are kept if they are sound."""
+    if not (manifest := read_manifest(store)):
+        raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"{store.uri} holds no finished build.", _REBUILD, permanent=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda file: _fetch(store, file, folder / file.name), manifest.files))
+    return manifest
+
+
+def _fetch(store: Store, file: StoredFile, target: Path) -> None:
+    for attempt in range(_TRIES + 1):
+        if _is_sound(target, file):
+            return
+        if attempt < _TRIES:
+            if target.exists():
+                log.warning("%s does not match the manifest; fetching it again", file.name)
+            store.download(file.name, target)
+    message = f"{file.name} in {store.uri} does not match its manifest's SHA-256."
+    raise SlipwayError(Code.STORAGE_UNAVAILABLE, message, _REBUILD, permanent=True)
+
+
+def _is_sound(path: Path, file: StoredFile) -> bool:
+    if not path.is_file() or path.stat().st_size != file.size:
+        return False
+    with path.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest() == file.sha256

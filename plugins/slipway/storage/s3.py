@@ -1,0 +1,135 @@
+"""A store under a prefix in S3."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.settings import StorageSettings
+from slipway.storage.multipart import PartPool, Upload
+from slipway.storage.store import Write
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+CLIENT_CONFIG = Config(
+    connect_timeout=10, read_timeout=60, max_pool_connections=48, retries={"mode": "standard", "total_max_attempts": 4}
+)
+
+
+def connect(settings: StorageSettings) -> S3Client:
+    with storage_errors("S3"):
+        return boto3.client(
+            "s3", region_name=settings.s3_region, endpoint_url=settings.s3_endpoint_url, config=CLIENT_CONFIG
+        )
+
+
+def encryption_arguments(settings: StorageSettings) -> dict[str, Any]:
+    arguments = {"ServerSideEncryption": settings.s3_encryption, "SSEKMSKeyId": settings.s3_kms_key_id}
+    return {name: value for name, value in arguments.items() if value}
+
+
+def error_code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+@contextmanager
+def storage_errors(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Boto3Error, BotoCoreError, ClientError) as error:
+        remedy = "Check that S3 is reachable and that the credentials have the rights in deploy/s3, then retry."
+        raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"Could not use {what}: {error}.", remedy) from error
+
+
+class S3Store:
+    def __init__(self, client: S3Client, uri: str, settings: StorageSettings) -> None:
+        self.bucket, _, prefix = uri.removeprefix("s3://").partition("/")
+        # The slash keeps v1 from matching v10.
+        self.prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self.uri = f"s3://{self.bucket}/{self.prefix}"
+        self._client = client
+        self._encryption = encryption_arguments(settings)
+
+    def bucket_exists(self) -> bool:
+        """A bucket that refuses us is an error, not a missing one."""
+        with storage_errors(f"the bucket {self.bucket}"):
+            try:
+                self._client.head_bucket(Bucket=self.bucket)
+            except ClientError as error:
+                if error_code(error) in ("404", "NoSuchBucket"):
+                    return False
+                raise
+        return True
+
+    def read(self, name: str) -> bytes | None:
+        with storage_errors(self.uri + name):
+            try:
+                return self._client.get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read()
+            except self._client.exceptions.NoSuchKey:
+                return None
+
+    def write(self, name: str, data: bytes) -> None:
+        with storage_errors(self.uri + name):
+            self._client.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=data, **self._encryption)
+
+    @cached_property
+    def _parts(self) -> PartPool:
+        return PartPool()
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[Write]:
+        with storage_errors(self.uri + name):
+            upload = Upload(self._client, self.bucket, self.prefix + name, self._parts, self._encryption)
+            try:
+                yield upload.write
+                upload.complete()
+            except BaseException:
+                upload.abort()
+                raise
+
+    def download(self, name: str, target: Path) -> None:
+        with storage_errors(self.uri + name):
+            self._client.download_file(self.bucket, self.prefix + name, str(target))
+
+    def sizes(self) -> dict[str, int]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=self.prefix)
+        return {item["Key"].removeprefix(self.prefix): item["Size"] for item in self._items(pages, "Contents")}
+
+    def delete(self, names: Iterable[str]) -> None:
+        with storage_errors(self.uri):
+            for name in names:
+                self._client.delete_object(Bucket=self.bucket, Key=self.prefix + name)
+
+    def unfinished(self) -> list[dict[str, Any]]:
+        # MinIO lists uploads only for a whole bucket or a whole key, so the prefix is applied here.
+        pages = self._client.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket)
+        return [upload for upload in self._items(pages, "Uploads") if upload["Key"].startswith(self.prefix)]
+
+    def abort_unfinished(self) -> list[str]:
+        uploads = self.unfinished()
+        with storage_errors(self.uri):
+            for upload in uploads:
+                try:
+                    self._client.abort_multipart_upload(
+                        Bucket=self.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                    )
+                except self._client.exceptions.NoSuchUpload:
+                    continue
+        return [upload["Key"].removeprefix(self.prefix) for upload in uploads]
+
+    def _items(self, pages: Iterable[Any], key: str) -> list[dict[str, Any]]:
+        with storage_errors(self.uri):
+            try:
+                return [item for page in pages for item in page.get(key, [])]
+            except self._client.exceptions.NoSuchBucket:
+                return []

@@ -1,0 +1,1 @@
+"""The stress gate: load, statistics and verdict."""

@@ -1,0 +1,100 @@
+"""Loads a service until the verdict is known."""
+
+import logging
+import random
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import httpx
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.generation import GenerationParams
+from slipway.core.report import Stress
+from slipway.core.text import printable, shorten
+from slipway.settings import GateSettings
+from slipway.stress.conversations import conversations
+from slipway.stress.load import Outcome, send
+from slipway.stress.replies import find_fault
+from slipway.stress.statistics import PERCENTILES, is_decided, percentile
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_REPLIES = 5
+_LEAST_TIMEOUT_S = 20
+
+
+class Verdict(NamedTuple):
+    stress: Stress
+    fault: SlipwayError | None
+
+
+def run_gate(url: str, params: GenerationParams, limit_s: float, settings: GateSettings) -> Verdict:
+    """Raises if the service cannot be reached, which says nothing about the model."""
+    pending = conversations(params.max_input_tokens, seed=random.getrandbits(32))
+    timeout_s = max(min(max(3 * limit_s, _LEAST_TIMEOUT_S), settings.stress_max_s), 1.1 * limit_s)
+    with httpx.Client() as http, ThreadPoolExecutor(settings.concurrency) as pool:
+
+        def start() -> Future[Outcome]:
+            return pool.submit(send, http, url, next(pending), timeout_s)
+
+        warm_up = [future.result() for future in [start() for _ in range(settings.concurrency)]]
+        outcomes = [outcome for outcome in warm_up if outcome.error] or _measure(start, limit_s, settings)
+    verdict = judge(outcomes, params, limit_s, settings)
+    _log(verdict.stress)
+    return verdict
+
+
+def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: GateSettings) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    running: set[Future[Outcome]] = set()
+    deadline = time.monotonic() + settings.stress_max_s
+    while True:
+        # Requests under way are waited for, and may reopen the question: they are more often the slow ones.
+        decided = is_decided([outcome.seconds for outcome in outcomes], limit_s, settings)
+        if not (decided or any(outcome.error for outcome in outcomes) or time.monotonic() > deadline):
+            wanted = min(settings.concurrency, settings.stress_max_requests - len(outcomes))
+            running |= {start() for _ in range(wanted - len(running))}
+        if not running:
+            return outcomes
+        done, running = wait(running, return_when=FIRST_COMPLETED)
+        outcomes += [future.result() for future in done]
+
+
+def judge(outcomes: list[Outcome], params: GenerationParams, limit_s: float, settings: GateSettings) -> Verdict:
+    latencies = [outcome.seconds for outcome in outcomes]
+    replies = [outcome.reply for outcome in outcomes if outcome.reply is not None]
+    rank, fault = settings.stress_percentile, None
+    if errors := [outcome.error for outcome in outcomes if outcome.error]:
+        message = f"{len(errors)} of {len(outcomes)} requests failed: {errors[0]}."
+        fault = SlipwayError(Code.BAD_REPLIES, message, "Reproduce it with `slipway try`, and mend the model.")
+    elif (measured := percentile(latencies, rank)) > limit_s:
+        fault = SlipwayError(
+            Code.TOO_SLOW,
+            f"The {rank}th percentile of {len(latencies)} latencies is {measured:.3f} s, and the limit is {limit_s:g} s.",
+            f"Lower best_of (now {params.best_of}), max_output_tokens ({params.max_output_tokens}) or "
+            f"max_input_tokens ({params.max_input_tokens}), or choose a smaller model.",
+        )
+    elif found := find_fault(replies):
+        fault = SlipwayError(Code.BAD_REPLIES, *found)
+    stress = Stress(
+        requests=len(outcomes),
+        failed=len(outcomes) - len(replies),
+        percentiles={str(each): round(percentile(latencies, each), 3) for each in sorted({*PERCENTILES, rank})},
+        mean_s=round(statistics.fmean(latencies), 3),
+        limit_s=limit_s,
+        percentile=rank,
+        passed=fault is None,
+        latencies_s=tuple(round(latency, 3) for latency in latencies),
+        sample_replies=tuple(printable(shorten(reply, 500)) for reply in replies[:_SAMPLE_REPLIES]),
+    )
+    return Verdict(stress, fault)
+
+
+def _log(stress: Stress) -> None:
+    log.info("%d requests, %d failed", stress.requests, stress.failed)
+    for rank, seconds in stress.percentiles.items():
+        log.info("%sth percentile: %.3f s", rank, seconds)
+    log.info("mean: %.3f s; the limit on the %dth percentile is %g s", stress.mean_s, stress.percentile, stress.limit_s)
