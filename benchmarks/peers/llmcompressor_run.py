@@ -8,6 +8,10 @@ from llmcompressor import model_free_ptq
 source, destination, profile, group = sys.argv[1:]
 scheme = preset_name_to_scheme({"fp8": "FP8_DYNAMIC"}.get(profile, profile.upper()), ["Linear"])
 # Its presets choose the granularity. Both tools must do the same job.
-strategy = {"strategy": "group", "group_size": int(group)} if int(group) else {"strategy": "channel", "group_size": None}
+strategy = (
+    {"strategy": "group", "group_size": int(group)} if int(group) else {"strategy": "channel", "group_size": None}
+)
 scheme.weights = type(scheme.weights)(**scheme.weights.model_dump() | strategy)
-model_free_ptq(source, destination, scheme=scheme, ignore=["lm_head", "model.embed_tokens"], max_workers=2, device="cpu")
+model_free_ptq(
+    source, destination, scheme=scheme, ignore=["lm_head", "model.embed_tokens"], max_workers=2, device="cpu"
+)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 from slipway.cluster.sizing import check_profile, size_service
 from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.core.findings import Finding
-from slipway.core.frozen import Frozen
 from slipway.core.plan import BuildPlan, Kind, Plan
 from slipway.core.prompt import EXAMPLE, render
 from slipway.core.slips import unknown_special_tokens
@@ -26,12 +26,10 @@ _INPUT_LIMIT = "generation_params.max_input_tokens"
 _OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|\.(attn|attention)\.bias)$")
 
 
-class Preflight(Frozen):
+class Preflight(NamedTuple):
     plan: Plan | None
     errors: tuple[SlipwayError, ...]
     warnings: tuple[Finding, ...]
-
-    model_config = Frozen.model_config | {"arbitrary_types_allowed": True}
 
 
 def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo) -> Preflight:
@@ -72,7 +70,8 @@ class _Inspection:
         checkpoint = read_checkpoint(repo, kind)
         vocabulary = read_vocabulary(repo)
         layout = lay_out(checkpoint, self.submission.profile)
-        check_profile(layout.profile, self._settings)
+        has_experts = checkpoint.dimensions is not None and checkpoint.dimensions.experts > 1
+        check_profile(layout.profile, self._settings, has_experts=has_experts)
         self._check_tokens(checkpoint, vocabulary, kind)
         if checkpoint.dimensions:
             self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary)

@@ -32,7 +32,9 @@ def create_app(predict: Callable[[Conversation | str], Prediction], spec: Spec, 
     registry = prometheus.CollectorRegistry()
     prometheus.ProcessCollector(registry=registry)
     answers = prometheus.Counter("slipway_requests", "Predict requests, by status.", ["status"], registry=registry)
-    seconds = prometheus.Histogram("slipway_request_seconds", "Time to a prediction, queue included.", registry=registry)
+    seconds = prometheus.Histogram(
+        "slipway_request_seconds", "Time to a prediction, queue included.", registry=registry
+    )
     prometheus.Gauge("slipway_requests_open", "Running or queued.", registry=registry).set_function(lambda: admitted)
 
     def require(name: str) -> None:

@@ -34,7 +34,9 @@ class SharedDecoder:
     @staticmethod
     def applies(config: Any, window: int) -> bool:
         slides = (getattr(config, "sliding_window", None) or window) < window
-        return config.model_type in ("llama", "mistral", "qwen2", "qwen3") and config.hidden_act == "silu" and not slides
+        return (
+            config.model_type in ("llama", "mistral", "qwen2", "qwen3") and config.hidden_act == "silu" and not slides
+        )
 
     def __init__(self, model: Any) -> None:
         """Takes the model apart, so that its weights are not held twice."""
@@ -62,7 +64,9 @@ class SharedDecoder:
             last = layer is self._layers[-1]
             if last:
                 q, x = q[:, -1:], x[-1:]  # Nothing reads this layer's output for the earlier tokens.
-            seen = functional.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=not last, enable_gqa=True)
+            seen = functional.scaled_dot_product_attention(
+                q[None], k[None], v[None], is_causal=not last, enable_gqa=True
+            )
             x = self._finish(layer, x, seen[0].transpose(0, 1).flatten(1))
         return self._head(self._last_norm(x))
 

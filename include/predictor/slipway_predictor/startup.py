@@ -100,4 +100,6 @@ def _blamed_on_the_model() -> Iterator[None]:
     except Exception as error:
         log.exception("The model did not start")
         message = f"The model did not start: {type(error).__name__}: {error}"
-        raise SlipwayError(Code.MODEL_CRASHED, message, "Reproduce it with `slipway try`, and mend the repo.") from error
+        raise SlipwayError(
+            Code.MODEL_CRASHED, message, "Reproduce it with `slipway try`, and mend the repo."
+        ) from error

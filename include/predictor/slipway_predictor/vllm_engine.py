@@ -52,7 +52,10 @@ class VllmEngine:
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
         self._http = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {key}"}, timeout=300, trust_env=False
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {key}"},
+            timeout=300,
+            trust_env=False,
         )
         try:
             self._await_health()

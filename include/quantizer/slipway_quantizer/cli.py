@@ -59,4 +59,6 @@ def main() -> None:
     gc.disable()
     with program("quantize"), closing(_open_source(arguments.source, arguments.revision)) as repo:
         store = open_store(arguments.destination)
-        build(repo, store, Profile(arguments.profile), device=arguments.device, shard_bytes=int(arguments.shard_mb * 1e6))
+        build(
+            repo, store, Profile(arguments.profile), device=arguments.device, shard_bytes=int(arguments.shard_mb * 1e6)
+        )

@@ -21,7 +21,9 @@ class Progress:
             from rich import console, progress
 
             columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
-            self._bar = progress.Progress(*columns, progress.TimeRemainingColumn(), console=console.Console(stderr=True))
+            self._bar = progress.Progress(
+                *columns, progress.TimeRemainingColumn(), console=console.Console(stderr=True)
+            )
             self._task = self._bar.add_task("", total=total_bytes)
 
     def __enter__(self) -> Self:

@@ -24,16 +24,16 @@ class Size:
     """From the container's start. Waiting for a node and pulling the image have limits of their own."""
 
 
-def check_profile(profile: Profile, settings: Settings) -> None:
+def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) -> None:
     capability = settings.gpu_compute_capability
-    if profile is not Profile.NONE and capability < 7.5:
-        remedy = "Choose the profile none."
-    elif profile is Profile.W8A8 and capability >= 10:
-        remedy = "Choose the profile fp8 or w8a16."
-    else:
-        return
     message = f"The platform's GPUs (compute capability {capability}) cannot serve {profile}."
-    raise SlipwayError(Code.INVALID_SUBMISSION, message, remedy, field="profile")
+    if profile is not Profile.NONE and capability < 7.5:
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile none.", field="profile")
+    if profile is Profile.W8A8 and has_experts and settings.predictor_engine == "torch":
+        message = "The platform's engine, transformers, cannot load experts as w8a8."
+    elif profile is not Profile.W8A8 or capability < 10:
+        return
+    raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile fp8 or w8a16.", field="profile")
 
 
 def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
@@ -52,7 +52,8 @@ def size_service(plan: Plan, settings: Settings) -> Size:
     stored = sum(build.stored_bytes for build in plan.builds)
     if settings.predictor_device == "cpu":
         # The torch engine computes in 32 bits, and holds the stored weights too while it loads.
-        gpus, memory = 0, 2 * GIB + stored + sum(6 * build.parameters for build in plan.builds)
+        gpus, memory = 0, 3 * GIB // 2 + stored + sum(6 * build.parameters for build in plan.builds)
+        memory += 2 * _cache_bytes(plan)
     else:
         # Weights pass through host memory a shard at a time; each rank has a process of its own.
         memory = (8 + 4 * gpus) * GIB + 2 * sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
@@ -60,8 +61,7 @@ def size_service(plan: Plan, settings: Settings) -> Size:
 
 
 def _fewest_gpus(plan: Plan, settings: Settings) -> int:
-    model, params = plan.build("model"), plan.submission.generation_params
-    cache = model.cache_bytes_per_token * params.window * params.candidates * settings.concurrency
+    model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
     reward = sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
     most = min(settings.gpus_per_pod, model.max_parallel)
     for gpus in (1 << power for power in range(most.bit_length())):
@@ -77,6 +77,12 @@ def _fewest_gpus(plan: Plan, settings: Settings) -> int:
         "Choose a smaller model or profile (w4a16 is the smallest), or lower best_of or max_input_tokens.",
         field="model_repo",
     )
+
+
+def _cache_bytes(plan: Plan) -> int:
+    """For one request."""
+    params = plan.submission.generation_params
+    return plan.build("model").cache_bytes_per_token * params.window * params.candidates
 
 
 def _time_for(transferred_bytes: int, settings: Settings) -> int:

@@ -16,7 +16,13 @@ from slipway.hub.weights import WeightFile, find_weights, read_weights
 
 _CLASSIFIER = "ForSequenceClassification"
 _CLASSIFIER_HEADS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
-_EMBEDDINGS = ("word_embeddings.weight", "tok_embeddings.weight", "embed_tokens.weight", "embed_in.weight", "wte.weight")
+_EMBEDDINGS = (
+    "word_embeddings.weight",
+    "tok_embeddings.weight",
+    "embed_tokens.weight",
+    "embed_in.weight",
+    "wte.weight",
+)
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,9 @@ def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
             return Conversion(tensor, *scheme.tensors(renamed))
         return Conversion(tensor, renamed)
 
-    return Layout(checkpoint, profile, scheme, {file.name: list(map(convert, file.tensors)) for file in checkpoint.files})
+    return Layout(
+        checkpoint, profile, scheme, {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
+    )
 
 
 def _scheme(checkpoint: Checkpoint, profile: Profile) -> Scheme | None:

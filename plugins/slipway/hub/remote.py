@@ -38,7 +38,9 @@ class HubRepo(Repo):
         self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
         self._redirects: dict[str, str] = {}
         self._http = httpx.Client(
-            timeout=httpx.Timeout(30, connect=10), follow_redirects=True, headers={"User-Agent": f"slipway/{__version__}"}
+            timeout=httpx.Timeout(30, connect=10),
+            follow_redirects=True,
+            headers={"User-Agent": f"slipway/{__version__}"},
         )
         try:
             self.commit = self._resolve(revision)
@@ -167,4 +169,6 @@ class HubRepo(Repo):
 
     def _unavailable(self, reason: str) -> SlipwayError:
         message = f"Could not read {self.name} from the Hub: {reason}."
-        return SlipwayError(Code.HUB_UNAVAILABLE, message, "Retry when the Hub is back. The submission is not at fault.")
+        return SlipwayError(
+            Code.HUB_UNAVAILABLE, message, "Retry when the Hub is back. The submission is not at fault."
+        )

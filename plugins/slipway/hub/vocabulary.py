@@ -42,7 +42,9 @@ def read_vocabulary(repo: Repo) -> Vocabulary:
         remedy = "Save a tokenizer.json, and remove auto_map from tokenizer_config.json."
         raise SlipwayError(Code.UNSUPPORTED_ARCHITECTURE, message, remedy)
     # transformers reads these too, and crashes on one that is damaged.
-    small = {name: repo.read_json(name) for name in ("added_tokens.json", "special_tokens_map.json") if name in repo.files}
+    small = {
+        name: repo.read_json(name) for name in ("added_tokens.json", "special_tokens_map.json") if name in repo.files
+    }
     name = _main_file(repo)
     try:
         base, added, count = _load(repo, name)

@@ -14,6 +14,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.keys import split_uri
 from slipway.settings import StorageSettings
 from slipway.storage.multipart import PartPool, Upload
 from slipway.storage.store import Write
@@ -53,7 +54,7 @@ def storage_errors(what: str) -> Iterator[None]:
 
 class S3Store:
     def __init__(self, client: S3Client, uri: str, settings: StorageSettings) -> None:
-        self.bucket, _, prefix = uri.removeprefix("s3://").partition("/")
+        self.bucket, prefix = split_uri(uri)
         # The slash keeps v1 from matching v10.
         self.prefix = f"{prefix.strip('/')}/".lstrip("/")
         self.uri = f"s3://{self.bucket}/{self.prefix}"
@@ -104,6 +105,12 @@ class S3Store:
     def sizes(self) -> dict[str, int]:
         pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=self.prefix)
         return {item["Key"].removeprefix(self.prefix): item["Size"] for item in self._items(pages, "Contents")}
+
+    def folders(self) -> list[str]:
+        """The URIs of the prefixes one level down."""
+        paginator = self._client.get_paginator("list_objects_v2")
+        pages = paginator.paginate(Bucket=self.bucket, Prefix=self.prefix, Delimiter="/")
+        return [f"s3://{self.bucket}/{item['Prefix']}" for item in self._items(pages, "CommonPrefixes")]
 
     def delete(self, names: Iterable[str]) -> None:
         with storage_errors(self.uri):

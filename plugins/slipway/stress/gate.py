@@ -11,7 +11,6 @@ from typing import NamedTuple
 import httpx
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.generation import GenerationParams
 from slipway.core.report import Stress
 from slipway.core.text import printable, shorten
 from slipway.settings import GateSettings
@@ -31,9 +30,9 @@ class Verdict(NamedTuple):
     fault: SlipwayError | None
 
 
-def run_gate(url: str, params: GenerationParams, limit_s: float, settings: GateSettings) -> Verdict:
+def run_gate(url: str, input_tokens: int, limit_s: float, settings: GateSettings) -> Verdict:
     """Raises if the service cannot be reached, which says nothing about the model."""
-    pending = conversations(params.max_input_tokens, seed=random.getrandbits(32))
+    pending = conversations(input_tokens, seed=random.getrandbits(32))
     timeout_s = max(min(max(3 * limit_s, _LEAST_TIMEOUT_S), settings.stress_max_s), 1.1 * limit_s)
     with httpx.Client() as http, ThreadPoolExecutor(settings.concurrency) as pool:
 
@@ -42,7 +41,7 @@ def run_gate(url: str, params: GenerationParams, limit_s: float, settings: GateS
 
         warm_up = [future.result() for future in [start() for _ in range(settings.concurrency)]]
         outcomes = [outcome for outcome in warm_up if outcome.error] or _measure(start, limit_s, settings)
-    verdict = judge(outcomes, params, limit_s, settings)
+    verdict = judge(outcomes, limit_s, settings)
     _log(verdict.stress)
     return verdict
 
@@ -63,7 +62,7 @@ def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: Gat
         outcomes += [future.result() for future in done]
 
 
-def judge(outcomes: list[Outcome], params: GenerationParams, limit_s: float, settings: GateSettings) -> Verdict:
+def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings) -> Verdict:
     latencies = [outcome.seconds for outcome in outcomes]
     replies = [outcome.reply for outcome in outcomes if outcome.reply is not None]
     rank, fault = settings.stress_percentile, None
@@ -74,8 +73,7 @@ def judge(outcomes: list[Outcome], params: GenerationParams, limit_s: float, set
         fault = SlipwayError(
             Code.TOO_SLOW,
             f"The {rank}th percentile of {len(latencies)} latencies is {measured:.3f} s, and the limit is {limit_s:g} s.",
-            f"Lower best_of (now {params.best_of}), max_output_tokens ({params.max_output_tokens}) or "
-            f"max_input_tokens ({params.max_input_tokens}), or choose a smaller model.",
+            "Lower best_of, max_output_tokens or max_input_tokens, or choose a smaller model.",
         )
     elif found := find_fault(replies):
         fault = SlipwayError(Code.BAD_REPLIES, *found)

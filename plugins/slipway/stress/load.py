@@ -6,7 +6,7 @@ from typing import NamedTuple
 import httpx
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.protocol import Conversation
+from slipway.core.protocol import Conversation, predict_url
 from slipway.core.text import quote, shorten
 
 _TRIES = 4
@@ -20,6 +20,18 @@ class Outcome(NamedTuple):
     reply: str | None = None
     """None after a timeout or an error."""
     error: str | None = None
+
+
+def find_predict_url(url: str) -> str:
+    """From a predictor's address, or its model's."""
+    base, _, model = url.rstrip("/").removesuffix(":predict").partition("/v1/models")
+    try:
+        return predict_url(base, model.strip("/") or httpx.get(f"{base}/v1/models", timeout=10).json()["models"][0])
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+        message = f"{base} lists no model at /v1/models ({type(error).__name__})."
+        raise SlipwayError(
+            Code.CLUSTER_NOT_READY, message, "Check the address, or give the whole :predict URL."
+        ) from error
 
 
 def send(http: httpx.Client, url: str, conversation: Conversation, timeout_s: float) -> Outcome:

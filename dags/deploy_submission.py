@@ -1,0 +1,66 @@
+"""
+### Deploy a submission
+
+Takes a chat model from a Hugging Face repo to a checked KServe InferenceService, or back to nothing with the reason.
+Trigger it with only `model_repo`, or with a whole submission as the conf.
+
+- **admit** and **preflight** refuse a doomed submission in seconds, before any pod.
+- **quantize** runs one pod for each build that does not exist yet.
+- **deploy** and **stress_check** serve the model and hold it to the latency limit.
+- **settle** fails unless the submission is deployed, which starts the teardown.
+- **verdict** returns the report. Its log ends with the failure's code, owner and remedy.
+
+To retry, clear the failed task with its downstream tasks. Every task links to the report.
+"""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, Label, TriggerRule, chain
+
+from slipway.core.report import DEPLOY_DAG
+from slipway.provider.announcing import OUTCOMES
+from slipway.provider.form import submission_params
+from slipway.provider.operators.quantize import QuantizeOperator
+from slipway.provider.operators.s3 import CreateBucketsOperator, UploadSpecOperator
+from slipway.provider.operators.service import DeployOperator, StressCheckOperator
+from slipway.provider.operators.step import StepOperator
+from slipway.provider.steps import intake, outcome
+from slipway.provider.wiring import URGENT, dag_defaults, teardown_tasks, verdict_task
+from slipway.settings import Settings
+
+settings = Settings.load()
+# These two have finer limits of their own. This one catches only what those miss.
+longest_wait = timedelta(seconds=2 * (settings.schedule_timeout_s + settings.pull_timeout_s), hours=6)
+
+with DAG(
+    DEPLOY_DAG,
+    description="Check, quantize, serve and stress-check a chat model",
+    doc_md=__doc__,
+    schedule=None,
+    params=submission_params(),
+    max_active_runs=settings.max_active_runs,
+    **dag_defaults(settings),
+) as dag:
+    admit = StepOperator(step=intake.admit, **URGENT)
+    preflight = StepOperator(step=intake.preflight, **URGENT)
+    create_buckets = CreateBucketsOperator(task_id="create_buckets")
+    quantize = QuantizeOperator.partial(
+        task_id="quantize", map_index_template="{{ task.kind }}", execution_timeout=longest_wait
+    ).expand(kind=preflight.output)
+    upload_spec = UploadSpecOperator(task_id="upload_spec")
+    deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait)
+    stress_check = StressCheckOperator(
+        task_id="stress_check", execution_timeout=timedelta(seconds=4 * settings.stress_max_s, minutes=5)
+    )
+    publish = StepOperator(step=outcome.publish, outlets=[OUTCOMES])
+    settle = StepOperator(step=outcome.settle, timed=False, recorded=False, **URGENT)
+
+    setups = [admit, preflight, create_buckets, quantize, upload_spec, deploy]
+    chain(*setups, stress_check, publish, settle)
+    # As their teardown, settle waits for every pod, so the branch below cannot race an upload.
+    # As setups, they run again when any task that stands on them is cleared.
+    settle.as_teardown(setups=setups)
+
+    delete_service, record_teardown = teardown_tasks(TriggerRule.ONE_FAILED)
+    settle >> Label("if not deployed") >> delete_service
+    record_teardown >> verdict_task(dag, outcome.verdict)

@@ -1,0 +1,38 @@
+"""
+### Sweep up after dead runs
+
+Ends submissions whose run died, releases builds after their grace period, removes orphaned pods, services and
+uploads, notes services that have vanished, and deactivates those past their lifetime.
+
+It touches only what carries this installation's label and has a minimum age. If it cannot read the ledger or
+Airflow, it deletes nothing. With `dry_run` it only says what it would do.
+"""
+
+from datetime import UTC, datetime, timedelta
+
+from airflow.sdk import DAG, Param
+
+from slipway.core.report import SWEEP_DAG
+from slipway.provider.announcing import OUTCOMES
+from slipway.provider.operators.step import StepOperator
+from slipway.provider.paging import page_on_call
+from slipway.provider.steps.sweep import sweep
+from slipway.provider.wiring import URGENT, dag_defaults
+from slipway.settings import Settings
+
+settings = Settings.load()
+
+with DAG(
+    SWEEP_DAG,
+    description="Remove what dead runs left behind",
+    doc_md=__doc__,
+    schedule=timedelta(seconds=settings.sweep_interval_s) or None,
+    start_date=datetime(2025, 1, 1, tzinfo=UTC),
+    params={"dry_run": Param(False, type="boolean", title="Dry run", description="Only say what would be done.")},
+    max_active_runs=1,
+    **dag_defaults(settings),
+) as dag:
+    sweeping = StepOperator(
+        step=sweep, timed=False, recorded=False, outlets=[OUTCOMES], on_failure_callback=page_on_call, **URGENT
+    )
+    dag.add_result(sweeping.output)

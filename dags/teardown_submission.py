@@ -1,0 +1,37 @@
+"""
+### Tear down or deactivate a submission
+
+Deletes a submission's service and, unless `keep_builds` is set, the builds that no other submission claims.
+It cancels a run that is still at work on the submission, and is safe to repeat.
+"""
+
+from airflow.sdk import DAG, Param, TriggerRule
+
+from slipway.core.report import TEARDOWN_DAG
+from slipway.provider.operators.step import StepOperator
+from slipway.provider.steps import teardown
+from slipway.provider.wiring import URGENT, dag_defaults, teardown_tasks, verdict_task
+from slipway.settings import Settings
+
+settings = Settings.load()
+
+with DAG(
+    TEARDOWN_DAG,
+    description="Remove a submission's service, and its builds unless they are to be kept",
+    doc_md=__doc__,
+    schedule=None,
+    params={
+        "submission_id": Param(None, type=["null", "string"], title="Submission id"),
+        "keep_builds": Param(
+            False,
+            type=["boolean", "string", "null"],
+            title="Keep builds",
+            description="Deactivate only: a redeploy then needs no quantizing.",
+        ),
+    },
+    max_active_runs=settings.max_active_runs,
+    **dag_defaults(settings),
+) as dag:
+    delete_service, record_teardown = teardown_tasks(TriggerRule.ALL_SUCCESS)
+    StepOperator(step=teardown.take_ownership, **URGENT) >> delete_service
+    record_teardown >> verdict_task(dag, teardown.verdict)

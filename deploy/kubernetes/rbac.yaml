@@ -1,0 +1,35 @@
+# All that Airflow may do in the cluster. It cannot read a Secret through the API or enter a pod.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: slipway-airflow
+  namespace: slipway
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [serving.kserve.io]
+    resources: [inferenceservices]
+    verbs: [create, get, list, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: slipway-airflow
+  namespace: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: slipway-airflow
+# As Airflow's Helm chart names them for a release `airflow` in the namespace `airflow`.
+# With LocalExecutor tasks run in the scheduler: add airflow-scheduler.
+subjects:
+  - kind: ServiceAccount
+    name: airflow-worker
+    namespace: airflow
+  - kind: ServiceAccount
+    name: airflow-triggerer
+    namespace: airflow

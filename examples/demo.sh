@@ -1,0 +1,31 @@
+#!/bin/sh
+# One model deployed and one refused, in a sandbox of their own that is removed afterwards.
+set -eu
+cd "$(dirname "$0")"
+unset SLIPWAY_AIRFLOW_URL SLIPWAY_AIRFLOW_USERNAME SLIPWAY_AIRFLOW_PASSWORD SLIPWAY_AIRFLOW_TOKEN
+SLIPWAY_HOME=$(mktemp -d)
+export SLIPWAY_HOME
+trap 'slipway down && rm -rf "$SLIPWAY_HOME"' EXIT
+trap 'exit 130' INT TERM
+
+show() { printf '\n$ %s\n' "$*" >&2; "$@"; }
+
+refused() {
+    code=0
+    show "$@" > "$SLIPWAY_HOME/refusal" || code=$?
+    cat "$SLIPWAY_HOME/refusal"
+    [ "$code" = 1 ] && grep -q too_slow "$SLIPWAY_HOME/refusal"
+}
+
+# Where conda-forge has no builds of the servers, this says so and the demo does without them.
+if ! python -c 'from slipway_sandbox.installing import install_if_built; exit(not install_if_built())'; then
+    show slipway try smollm2.yaml
+    refused slipway try too-slow.yaml
+    exit
+fi
+
+show slipway up
+show slipway submit smollm2.yaml --wait
+show slipway chat smollm2_v1 "What should I cook tonight?" --candidates
+refused slipway submit too-slow.yaml --wait
+show slipway list

@@ -1,0 +1,3 @@
+from slipway_predictor.cli import main
+
+main()

@@ -1,0 +1,3 @@
+from slipway_quantizer.cli import main
+
+main()

@@ -1,0 +1,115 @@
+"""How Airflow is configured and run. `airflow standalone` would listen on every interface."""
+
+import json
+import os
+import sys
+from importlib.metadata import version
+
+import httpx
+
+from slipway.bundled import DAGS
+from slipway.core.report import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
+from slipway.settings import Settings
+from slipway_sandbox.cpu_settings import CPU_SETTINGS
+from slipway_sandbox.home import Home
+from slipway_sandbox.processes import Component
+from slipway_sandbox.servers import run
+
+_AIRFLOW = [sys.executable, "-m", "airflow"]
+_SANDBOX_SETTINGS = CPU_SETTINGS | {
+    "SLIPWAY_QUANTIZER_S3_SECRET": "slipway-quantizer-s3",
+    "SLIPWAY_PREDICTOR_S3_SECRET": "slipway-predictor-s3",
+    "SLIPWAY_POLL_S": "1",
+    "SLIPWAY_DEFER_AFTER_S": "10",
+    "SLIPWAY_RETRY_DELAY_S": "3",
+}
+COMMANDS = {
+    "api-server": ["api-server"],
+    "scheduler": ["scheduler", "--skip-serve-logs"],
+    "triggerer": ["triggerer", "--skip-serve-logs"],
+    "dag-processor": ["dag-processor"],
+}
+
+
+def slipway_environment() -> dict[str, str]:
+    """The sandbox's settings, under any that the user has set."""
+    names = {f"SLIPWAY_{name.upper()}" for name in Settings.model_fields} | {"HF_ENDPOINT"}
+    return _SANDBOX_SETTINGS | {name: value for name, value in os.environ.items() if name in names and value}
+
+
+def airflow_environment(home: Home, settings: Settings, s3: dict[str, str]) -> dict[str, str]:
+    users: dict[str, object] = {role: home.secret(f"airflow_{role}") for role in ("admin", "viewer")}
+    options = {
+        "core.executor": "LocalExecutor",
+        "core.parallelism": 12,
+        "core.dags_folder": DAGS,
+        "core.load_examples": False,
+        "core.fernet_key": home.fernet_key,
+        "core.execution_api_server_url": f"{home.url('airflow')}/execution/",
+        "core.auth_manager": "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager",
+        "core.simple_auth_manager_users": ",".join(f"{role}:{role}" for role in users),
+        "core.simple_auth_manager_passwords_file": home.write("airflow/passwords.json", users),
+        "core.hostname_callable": "socket.gethostname",
+        "database.sql_alchemy_conn": home.database_url("airflow").replace("postgresql", "postgresql+psycopg", 1),
+        "api.host": "127.0.0.1",
+        "api.port": home.port("airflow"),
+        "api.base_url": home.url("airflow"),
+        "api.workers": 1,
+        "api.secret_key": home.secret("api_key"),
+        "api_auth.jwt_secret": home.secret("jwt_key"),
+        # A task hop then takes 0.4 s, not 1.5 s.
+        "scheduler.scheduler_idle_sleep_time": 0.1,
+        "scheduler.task_instance_heartbeat_timeout": 60,
+        "scheduler.orphaned_tasks_check_interval": 30,
+        "dag_processor.min_file_process_interval": 3600,
+    }
+    aws = {
+        "endpoint_url": s3["AWS_ENDPOINT_URL"],
+        "aws_session_token": s3["AWS_SESSION_TOKEN"],
+        "region_name": "us-east-1",
+    }
+    connections = {
+        settings.aws_conn_id: {
+            "conn_type": "aws",
+            "login": s3["AWS_ACCESS_KEY_ID"],
+            "password": s3["AWS_SECRET_ACCESS_KEY"],
+            "extra": aws,
+        },
+        settings.kubernetes_conn_id: {
+            "conn_type": "kubernetes",
+            "extra": {"kube_config_path": str(home.path / "airflow" / "kubeconfig")},
+        },
+    }
+    if token := os.environ.get("HF_TOKEN"):
+        connections[settings.hub_conn_id] = {"conn_type": "generic", "password": token}
+    return {
+        "AIRFLOW_HOME": str(home.path / "airflow"),
+        f"AIRFLOW_CONN_{settings.ledger_conn_id.upper()}": home.database_url("slipway"),
+        **{f"AIRFLOW_CONN_{name.upper()}": json.dumps(connection) for name, connection in connections.items()},
+        **{f"AIRFLOW__{name.replace('.', '__').upper()}": str(value) for name, value in options.items()},
+        **slipway_environment(),
+    }
+
+
+def migrate_airflow(home: Home) -> None:
+    if home.state.airflow_version != (installed := version("apache-airflow-core")):
+        run([*_AIRFLOW, "db", "migrate"], home.state.airflow_environment)
+        home.state.airflow_version = installed
+        home.save()
+
+
+def airflow_component(home: Home, name: str) -> Component:
+    def is_ready() -> bool:
+        with httpx.Client(base_url=home.url("airflow"), trust_env=False) as http:
+            health = http.get("/api/v2/monitor/health").json()
+            if health["metadatabase" if name == "api-server" else name.replace("-", "_")]["status"] != "healthy":
+                return False
+            return name != "dag-processor" or _has_the_dags(home, http)
+
+    return Component(name, [*_AIRFLOW, *COMMANDS[name]], is_ready, home.state.airflow_environment)
+
+
+def _has_the_dags(home: Home, http: httpx.Client) -> bool:
+    token = http.post("/auth/token", json={"username": "admin", "password": home.secret("airflow_admin")}).json()
+    listed = http.get("/api/v2/dags", headers={"Authorization": f"Bearer {token['access_token']}"}).json()
+    return {dag["dag_id"] for dag in listed["dags"]} >= {DEPLOY_DAG, TEARDOWN_DAG, SWEEP_DAG}

@@ -1,0 +1,64 @@
+"""Turns a container's spec into a command and an environment."""
+
+import base64
+import os
+import re
+import sys
+from pathlib import Path
+
+from slipway import __version__
+from slipway.cluster.api import Cluster, ClusterError, Object
+from slipway_sandbox.processes import MARK
+
+# The images that the node "has", with their entry points.
+IMAGES = {
+    f"slipway-{role}:{__version__}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor")
+}
+# What an image would bring with it, and what this machine needs to reach the Hub.
+_INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|(?i:\w+_proxy)")
+
+
+class WaitingError(Exception):
+    """The kubelet's reason and message for a container that it cannot create."""
+
+
+def expand(text: str, variables: dict[str, str]) -> str:
+    """As the kubelet does: $(NAME) is replaced if it is defined, and $$ is $."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda found: variables.get(found[1], found[0]) if found[1] else "$", text)
+
+
+def prepare(cluster: Cluster, container: Object, scratch: Path) -> tuple[list[str], dict[str, str]]:
+    if (image := container["image"]) not in IMAGES:
+        raise WaitingError("ErrImagePull", f'failed to pull and unpack image "{image}": not found')
+    variables: dict[str, str] = {}
+    for source in container.get("envFrom", []):
+        variables |= _secret(cluster, source["secretRef"])
+    for variable in container.get("env", []):
+        if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
+            if (value := _secret(cluster, reference).get(reference["key"])) is not None:
+                variables[variable["name"]] = value
+            elif not reference.get("optional"):
+                raise WaitingError("CreateContainerConfigError", f"couldn't find key {reference['key']} in Secret")
+        else:
+            variables[variable["name"]] = expand(variable.get("value", ""), variables)
+
+    def mounted(text: str) -> str:
+        """Nothing can be mounted, so where the spec names /tmp, the pod's own folder takes its place."""
+        return re.sub(r"(^|=)/tmp(?=/|$)", lambda found: f"{found[1]}{scratch}", text)
+
+    given = [mounted(expand(word, variables)) for word in (*container.get("command", []), *container.get("args", []))]
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    environment = inherited | {"PYTHONUNBUFFERED": "1"} | {name: mounted(value) for name, value in variables.items()}
+    return given if container.get("command") else IMAGES[image] + given, environment
+
+
+def _secret(cluster: Cluster, reference: Object) -> dict[str, str]:
+    try:
+        secret = cluster.call("GET", f"/api/v1/namespaces/{cluster.namespace}/secrets/{reference['name']}")
+    except ClusterError as error:
+        if error.status != 404:
+            raise
+        if reference.get("optional"):
+            return {}
+        raise WaitingError("CreateContainerConfigError", f'secret "{reference["name"]}" not found') from None
+    return {key: base64.b64decode(value).decode() for key, value in secret.get("data", {}).items()}

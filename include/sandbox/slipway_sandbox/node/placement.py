@@ -1,0 +1,62 @@
+"""Whether the node has room for a pod, and whether it can honour the pod's spec."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+from kubernetes.utils.quantity import parse_quantity
+
+from slipway.cluster.api import Object
+
+# The API server enforces Pod Security on the security contexts. A process here runs as the sandbox's user.
+_POD_FIELDS = {
+    *("activeDeadlineSeconds", "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks"),
+    *("imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName"),
+    *("restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName"),
+    *("terminationGracePeriodSeconds", "tolerations", "volumes"),
+}
+_CONTAINER_FIELDS = {
+    *("args", "command", "env", "envFrom", "image", "imagePullPolicy", "name", "ports", "readinessProbe"),
+    *("resources", "securityContext", "terminationMessagePath", "terminationMessagePolicy", "volumeMounts"),
+}
+
+
+def requested(pod: Object, resource: str, bound: str = "requests") -> Decimal:
+    amounts = (
+        container.get("resources", {}).get(bound, {}).get(resource, 0) for container in pod["spec"]["containers"]
+    )
+    return Decimal(1 if resource == "pods" else sum(map(parse_quantity, amounts)))
+
+
+def why_unschedulable(pod: Object, node: Object, placed: Iterable[Object]) -> str | None:
+    if node["spec"].get("unschedulable"):
+        return "1 node(s) were unschedulable"
+    if not pod["spec"].get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
+        return "1 node(s) didn't match Pod's node affinity/selector"
+    together = [pod, *placed]
+    for resource in ("pods", *pod["spec"]["containers"][0].get("resources", {}).get("requests", {})):
+        room = parse_quantity(node["status"]["allocatable"].get(resource, 0))
+        if sum(requested(each, resource) for each in together) > room:
+            return "1 Too many pods" if resource == "pods" else f"1 Insufficient {resource}"
+    return None
+
+
+def unsupported_fields(pod: Object) -> list[str]:
+    spec, container = pod["spec"], pod["spec"]["containers"][0]
+    return [
+        *(name for name, value in spec.items() if value and name not in _POD_FIELDS),
+        *(name for name, value in container.items() if value and name not in _CONTAINER_FIELDS),
+        *("a second container" for _ in spec["containers"][1:2]),
+        *(f"the volume {volume['name']}" for volume in spec.get("volumes", []) if "emptyDir" not in volume),
+        *(
+            f"a mount at {mount['mountPath']}"
+            for mount in container.get("volumeMounts", [])
+            if mount["mountPath"] not in ("/tmp", "/dev/shm")
+        ),
+        *(
+            f"the source of {variable['name']}"
+            for variable in container.get("env", [])
+            if variable.get("valueFrom", {}).keys() - {"secretKeyRef"}
+        ),
+        *("envFrom other than a Secret" for source in container.get("envFrom", []) if source.keys() - {"secretRef"}),
+        *(f"a {kind} probe" for kind in ("exec", "grpc", "tcpSocket") if kind in container.get("readinessProbe", {})),
+    ]

@@ -1,0 +1,114 @@
+"""Starts and stops the sandbox."""
+
+import logging
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+from filelock import FileLock
+
+from slipway.cluster.api import Resource
+from slipway.settings import Settings
+from slipway_sandbox import airflow_setup, processes, provisioning, servers
+from slipway_sandbox.certificates import issue_certificates
+from slipway_sandbox.home import Home, SandboxError, is_free
+from slipway_sandbox.installing import install_servers
+from slipway_sandbox.mirror import admin_cluster
+
+log = logging.getLogger(__name__)
+
+_SERVERS = {
+    each.__name__: each
+    for each in (servers.postgres, servers.minio, servers.etcd, servers.kubernetes, servers.node, servers.kserve)
+}
+# The component that listens on a port, where their names differ.
+_LISTENER = {"etcd_peer": "etcd", "airflow": "api-server"}
+_SERVICES_RETURN_S = 120
+
+
+class Sandbox:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+    def up(self) -> None:
+        """Starts whatever is not running. If that fails, nothing that it started stays."""
+        install_servers()
+        with self._locked():
+            running = {name for name in self.home.state.processes if processes.find(self.home, name)}
+            try:
+                self._up()
+            except BaseException:
+                processes.stop(self.home, *self.home.state.processes.keys() - running)
+                raise
+
+    def down(self) -> None:
+        if not (self.home.path / "state.json").exists():
+            return
+        with self._locked():
+            self.stop(*airflow_setup.COMMANDS, "kserve", "node")
+            # The API server keeps nothing of its own, and would wait a minute for open watches.
+            self.stop("kubernetes", stop_signal=signal.SIGKILL)
+            # On SIGTERM, Postgres would wait for every client to leave.
+            self.stop("postgres", "minio", "etcd", stop_signal=signal.SIGINT)
+
+    def start(self, *names: str) -> None:
+        components = [
+            _SERVERS[name](self.home) if name in _SERVERS else airflow_setup.airflow_component(self.home, name)
+            for name in names
+        ]
+        for component in components:
+            processes.start(self.home, component)
+        for component in components:
+            processes.await_ready(self.home, component)
+
+    def stop(self, *names: str, stop_signal: int = signal.SIGTERM) -> None:
+        processes.stop(self.home, *names, stop_signal=stop_signal)
+
+    def _up(self) -> None:
+        home = self.home
+        settings = Settings.load()
+        for name, port in list(home.state.ports.items()):
+            if not processes.find(home, _LISTENER.get(name, name)) and not is_free(port):
+                del home.state.ports[name]
+        issue_certificates(home)
+        log.info("Starting Postgres, MinIO, etcd and kube-apiserver")
+        self.start("etcd", "minio", "kubernetes", "postgres")
+        provisioning.create_databases(home)
+        provisioning.set_up_cluster(home, settings)
+        if not processes.find(home, "scheduler"):
+            s3 = provisioning.s3_credentials(home, "airflow", settings)
+            home.state.airflow_environment = airflow_setup.airflow_environment(home, settings, s3)
+        self.start("node", "kserve")
+        log.info("Starting Airflow")
+        airflow_setup.migrate_airflow(home)
+        self.start(*airflow_setup.COMMANDS)
+        self._await_services()
+
+    def _await_services(self) -> None:
+        """Those that were deployed before a `down` come back by themselves."""
+        deadline = time.monotonic() + _SERVICES_RETURN_S
+        for service in admin_cluster(self.home).find(Resource.SERVICE, {}):
+            while (url := service.get("status", {}).get("url")) and time.monotonic() < deadline:
+                with suppress(httpx.TransportError):
+                    httpx.get(url, trust_env=False)
+                    break
+                time.sleep(0.5)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        home = self.home
+        if (
+            home.path.exists()
+            and not (home.path / "lock").exists()
+            and not (home.path / "state.json").exists()
+            and any(home.path.iterdir())
+        ):
+            raise SandboxError(f"{home.path} holds other files.", "Point SLIPWAY_HOME at a new or empty folder.")
+        home.path.mkdir(parents=True, exist_ok=True)
+        home.path.chmod(0o700)
+        with FileLock(home.path / "lock"):
+            vars(home).pop("state", None)  # Another command may have changed it while this one waited.
+            home.save()
+            yield

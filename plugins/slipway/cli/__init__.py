@@ -1,0 +1,1 @@
+"""The `slipway` command. Commands import what they need when they run, so that the others start quickly."""

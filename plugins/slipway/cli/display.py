@@ -1,0 +1,106 @@
+"""What commands show a person. Other people's text is never read as markup or as terminal escapes."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from slipway.core.findings import Finding
+from slipway.core.intake import Validation
+from slipway.core.report import Page, Report, Stress
+from slipway.core.text import printable, size
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_TONES = {"pending": "blue", "deployed": "green", "failed": "red", "inactive": "yellow", "torndown": "dim"}
+
+
+def line(label: str, text: str, tone: str = "dim") -> None:
+    out.print(Text.assemble((f"{label:<9} ", tone), printable(text).strip().replace("\n", "\n" + " " * 10)))
+
+
+def _findings(label: str, findings: Iterable[Finding], tone: str) -> None:
+    for finding in findings:
+        line(label, f"{finding} [{finding.code}]", tone)
+
+
+def show_validation(validation: Validation) -> None:
+    _findings("error", validation.errors, "bold red")
+    _findings("warning", validation.warnings, "yellow")
+    if validation.submission:
+        line("ok", f"{validation.submission.model_repo} can be submitted.", "bold green")
+
+
+def show_stress(stress: Stress) -> None:
+    measured = f"{stress.percentile}th percentile {stress.percentiles[str(stress.percentile)]:.2f} s"
+    counts = f"{stress.requests} requests, {stress.failed} failed"
+    line("latency", f"{measured} against a limit of {stress.limit_s:g} s; mean {stress.mean_s:.2f} s; {counts}")
+
+
+def show_report(report: Report) -> None:
+    out.print(
+        Text.assemble((report.submission_id or str(report.run_id), "bold"), " ", (report.status, _TONES[report.status]))
+    )
+    if failure := report.failure:
+        line(
+            "failure", f"{failure.code} at {failure.stage}, the {failure.owner}'s fault\n{failure.message}", "bold red"
+        )
+        line("remedy", failure.remedy, "bold")
+    _findings("warning", report.warnings, "yellow")
+    if report.service:
+        line("service", f"{report.service.name} at {report.service.url}")
+    for build in report.builds:
+        sizes = f", {size(build.source_bytes or 0)} to {size(build.stored_bytes)}" if build.stored_bytes else ""
+        line(
+            build.kind, f"{build.repo} at {build.commit[:8]}, profile {build.profile}{sizes}{', reused' * build.reused}"
+        )
+    if report.stress:
+        show_stress(report.stress)
+        for reply in report.stress.sample_replies[:1]:
+            line("it said", reply)
+    if report.stages:
+        line("stages", ", ".join(f"{stage.name} {stage.seconds:.1f} s" for stage in report.stages))
+    if report.run_id:
+        line("run", report.run_id)
+
+
+def show_page(page: Page) -> None:
+    if not page.submissions:
+        out.print("No submissions.")
+        return
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Submission", "Status", "Failure", "Repo", "Developer", "Created"):
+        table.add_column(heading, no_wrap=heading in ("Submission", "Status", "Failure"), overflow="fold")
+    for row in page.submissions:
+        cells = (row.failure_code or "", row.model_repo, row.developer_uid or "", f"{row.created_at:%Y-%m-%d %H:%M}")
+        table.add_row(row.submission_id, Text(row.status, _TONES[row.status]), *(Text(printable(c)) for c in cells))
+    out.print(table, soft_wrap=False, width=None if out.is_terminal else 200)
+    if page.next_cursor:
+        err.print(f"For older ones, add --cursor {page.next_cursor}")
+
+
+class OnProgress(Protocol):
+    def __call__(self, report: Report) -> None: ...
+
+
+@contextmanager
+def progress() -> Iterator[OnProgress]:
+    """A line for each stage as it ends, under a spinner for the one at work."""
+    shown: set[object] = set()
+    with err.status("waiting for Airflow") as spinner:
+
+        def update(report: Report) -> None:
+            for stage in report.stages:
+                if stage.running:
+                    spinner.update(Text(f"{stage.name} {stage.seconds:.0f} s"))
+                elif stage.name not in shown:
+                    shown.add(stage.name)
+                    failed = report.failure is not None and report.failure.stage == stage.name
+                    mark = ("failed", "red") if failed else ("done  ", "green")
+                    err.print(Text.assemble("  ", mark, f" {stage.name:<16}{stage.seconds:6.1f} s"))
+
+        yield update

@@ -1,0 +1,82 @@
+"""Commands that need no Airflow."""
+
+from typing import Annotated
+
+import typer
+
+from slipway.cli.display import line, show_report, show_stress, show_validation
+from slipway.cli.running import AsJson, File, adopt, adopt_sandbox, emit, exit_for, print_json, read_file
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.intake import Validation, validate_file
+from slipway.settings import Settings
+
+
+def validate(file: File, as_json: AsJson = False) -> None:
+    """Check a submission offline.
+
+    Example: `slipway validate examples/smollm2.yaml`
+    """
+    adopt_sandbox()
+    _conclude(validate_file(read_file(file), Settings.load()), as_json)
+
+
+def preflight(file: File, as_json: AsJson = False) -> None:
+    """Check a submission and its repos, without downloading weights. A repo may be a folder.
+
+    Example: `slipway preflight examples/smollm2.yaml`
+    """
+    from slipway.cli.trial import inspect
+
+    adopt_sandbox()
+    try:
+        validation, _ = inspect(read_file(file), Settings.load())
+    except SlipwayError as error:
+        validation = Validation(errors=(Finding.of(error),))
+    _conclude(validation, as_json)
+
+
+def _conclude(validation: Validation, as_json: bool) -> None:
+    emit(validation, as_json, show_validation)
+    raise typer.Exit(Code(validation.errors[0].code).owner.exit_code if validation.errors else 0)
+
+
+def try_(file: File, as_json: AsJson = False) -> None:
+    """Preflight, quantize, serve and stress-check in a scratch folder, with no Airflow or cluster.
+
+    Example: `slipway try examples/smollm2.yaml`
+    """
+    from slipway.cli.trial import Trial
+    from slipway_sandbox.cpu_settings import CPU_SETTINGS
+
+    adopt(CPU_SETTINGS)
+    report = Trial(Settings.load()).run(read_file(file))
+    emit(report, as_json, show_report)
+    exit_for(report.failure)
+
+
+def stress(
+    url: Annotated[str, typer.Argument(help="A predictor's address, or its whole `:predict` URL.")],
+    max_latency_s: Annotated[float | None, typer.Option(min=0, help="The limit. Default: the platform's.")] = None,
+    input_tokens: Annotated[int, typer.Option(min=1, max=65_536, help="The window to fill.")] = 1024,
+    as_json: AsJson = False,
+) -> None:
+    """Run the stress gate against any KServe V1 predictor. The gate's settings apply.
+
+    Example: `slipway stress http://127.0.0.1:8080 --max-latency-s 4`
+    """
+    from slipway.stress.gate import run_gate
+    from slipway.stress.load import find_predict_url
+
+    if not url.startswith(("http://", "https://")):
+        raise typer.BadParameter("It must begin with http:// or https://.", param_hint="URL")
+    adopt_sandbox()
+    settings = Settings.load()
+    measured, fault = run_gate(find_predict_url(url), input_tokens, max_latency_s or settings.max_latency_s, settings)
+    failure = fault.at("stress_check") if fault else None
+    if as_json:
+        print_json({"ok": fault is None, "stress": measured, "failure": failure})
+    else:
+        show_stress(measured)
+        line(*(("failed", str(failure), "bold red") if failure else ("ok", "It passes the gate.", "bold green")))
+    exit_for(failure)

@@ -1,0 +1,67 @@
+"""The commands, and their groups in the help."""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from slipway import __version__
+from slipway.cli import local, platform, remote
+from slipway.cli.running import guarded
+from slipway.core.report import Action
+
+_PANELS = {
+    "Check a submission on this machine": {"validate": local.validate, "preflight": local.preflight, "try": local.try_},
+    "Submit and look": {
+        "submit": remote.submit,
+        "status": remote.status,
+        "list": remote.list_,
+        "logs": remote.logs,
+        "chat": remote.chat,
+    },
+    "Change a submission": {
+        action: remote.resubmit if action is Action.RESUBMIT else remote.acting(action) for action in Action
+    },
+    "The sandbox": {"up": platform.up, "down": platform.down, "env": platform.env},
+    "Run a platform": {"doctor": platform.doctor, "migrate": platform.migrate, "stress": local.stress},
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    epilog="Exit codes: 0 done, 1 the submitter's fault, 2 wrong usage, 3 the platform's fault.",
+)
+for panel, commands in _PANELS.items():
+    for name, command in commands.items():
+        app.command(str(name), rich_help_panel=panel)(guarded(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def slipway(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """From a Hugging Face repo to a checked KServe InferenceService, or back to nothing with the reason.
+
+    Example: `slipway up && slipway submit examples/smollm2.yaml --wait`
+    """
+
+
+def main() -> None:
+    for package in ("slipway", "slipway_sandbox"):
+        logger = logging.getLogger(package)
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    # Unwinding removes scratch folders and stops children.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app()

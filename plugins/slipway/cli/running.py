@@ -1,0 +1,85 @@
+"""What every command shares: `--json`, exit codes, files, and finding the sandbox."""
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.screening import MAX_BYTES
+from slipway.core.text import printable
+from slipway_sandbox.home import Home, is_free
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
+File = Annotated[
+    Path,
+    typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON, YAML or a copied record; - for stdin."),
+]
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """An expected error ends the command with its cause, its remedy and its owner's exit code."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except ModuleNotFoundError as error:
+            remedy = "Install the extra that it needs: `sandbox` covers every command."
+            cause = SlipwayError(Code.INTERNAL_ERROR, f"This command needs {error.name}.", remedy)
+        except SlipwayError as error:
+            cause = error
+        else:
+            return
+        print(printable(f"{cause.code}: {cause}"), file=sys.stderr)
+        if arguments["as_json"]:
+            print_json({"ok": False, "failure": cause.at(command.__name__.rstrip("_"))})
+        raise typer.Exit(cause.code.owner.exit_code)
+
+    return run
+
+
+def print_json(value: BaseModel | dict[str, Any]) -> None:
+    # In ASCII, so that no character can drive a terminal.
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def emit(value: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    (print_json if as_json else show)(value)
+
+
+def exit_for(failure: Failure | None) -> NoReturn:
+    raise typer.Exit(failure.owner.exit_code if failure else 0)
+
+
+def read_file(path: Path) -> bytes:
+    """No more than it takes to know that it is too large."""
+    if str(path) == "-":
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
+def running_sandbox() -> Home | None:
+    home = Home()
+    return home if "airflow" in home.state.ports and not is_free(home.port("airflow")) else None
+
+
+def adopt(defaults: dict[str, str]) -> None:
+    os.environ.update({name: value for name, value in defaults.items() if not os.environ.get(name)})
+
+
+def adopt_sandbox(prefixes: tuple[str, ...] = ("SLIPWAY_", "HF_")) -> None:
+    """Take a running sandbox's address and settings, unless the user has named another Airflow."""
+    if (home := running_sandbox()) and os.environ.get("SLIPWAY_AIRFLOW_URL") in (None, "", home.url("airflow")):
+        known = home.state.airflow_environment | home.exports()
+        adopt({name: value for name, value in known.items() if name.startswith(prefixes)})

@@ -1,0 +1,81 @@
+"""HTTP to Airflow: logs in, renews its token, and tries again where that is safe."""
+
+import time
+from typing import Any
+
+import httpx
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import shorten
+
+_WAITS_S = (0.25, 0.5, 1, 2)
+_PASSING = (429, 500, 502, 503, 504)
+
+
+class ApiError(SlipwayError):
+    def __init__(self, answer: httpx.Response) -> None:
+        self.status = answer.status_code
+        found = f"Airflow answered {self.status} to {answer.request.url.path}: {shorten(answer.text, 300)}."
+        if self.status in (401, 403):
+            super().__init__(Code.INTERNAL_ERROR, found, "Check the user's password and rights.", permanent=True)
+            return
+        try:
+            problem = answer.json()
+            super().__init__(Code(problem["code"]), problem["message"], problem["remedy"])
+        except (ValueError, KeyError, TypeError):
+            super().__init__(Code.INTERNAL_ERROR, found, "Check that Slipway's DAGs and plugin are installed there.")
+
+
+class Session:
+    def __init__(self, url: str, username: str | None, password: str | None, token: str | None) -> None:
+        self._http = httpx.Client(base_url=url, timeout=httpx.Timeout(150, connect=10))
+        self._login = {"username": username, "password": password} if username and password else None
+        self._token = token
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> Any:
+        """`repeatable`: doing it twice does no more than doing it once."""
+        for wait_s in _WAITS_S if repeatable else ():
+            try:
+                return self._call(method, path, options)
+            except SlipwayError as error:
+                if isinstance(error, ApiError) and error.status not in _PASSING:
+                    raise
+            time.sleep(wait_s)
+        return self._call(method, path, options)
+
+    def _call(self, method: str, path: str, options: dict[str, Any]) -> Any:
+        if self._token is None:
+            self._log_in()
+        answer = self._send(method, path, options)
+        # An expired token is 401, and one that a restarted server no longer trusts is 403.
+        if answer.status_code in (401, 403) and self._login:
+            self._log_in()
+            answer = self._send(method, path, options)
+        return _read(answer)
+
+    def _log_in(self) -> None:
+        if self._login:
+            self._token = None
+            self._token = _read(self._send("POST", "/auth/token", {"json": self._login}))["access_token"]
+
+    def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
+        headers = {"Accept": "application/json"} | options.get("headers", {})
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        try:
+            return self._http.request(method, path, **options | {"headers": headers})
+        except httpx.TransportError as error:
+            message = f"Could not reach Airflow at {self._http.base_url}: {error or type(error).__name__}."
+            raise SlipwayError(Code.INTERNAL_ERROR, message, "Check the address, and that it is running.") from error
+
+
+def _read(answer: httpx.Response) -> Any:
+    if answer.status_code == 204:
+        return None
+    # Airflow answers a path that it does not know with its home page.
+    if not answer.is_success or "json" not in answer.headers.get("Content-Type", ""):
+        raise ApiError(answer)
+    return answer.json()

@@ -1,0 +1,135 @@
+"""The Kubernetes API, in plain dictionaries, for one namespace."""
+
+import json
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any
+
+from urllib3.exceptions import HTTPError
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import shorten
+
+Object = dict[str, Any]
+
+
+class Resource(Enum):
+    POD = ("/api/v1", "pods")
+    SERVICE = ("/apis/serving.kserve.io/v1beta1", "inferenceservices")
+
+
+class ClusterError(SlipwayError):
+    def __init__(self, status: int | None, message: str) -> None:
+        """`status` is None where nothing answered."""
+        self.status = status
+        if "exceeded quota" in message:
+            super().__init__(Code.NO_CAPACITY, message, "Raise the namespace's quota or free some of it, then retry.")
+        else:
+            remedy = "Run `slipway doctor`, mend what it finds, then retry."
+            super().__init__(Code.CLUSTER_NOT_READY, message, remedy, permanent=status in (400, 403, 404, 422))
+
+
+class Cluster:
+    def __init__(self, client: Any, namespace: str) -> None:
+        """`client` is a `kubernetes.client.ApiClient`, which brings the address and the credentials."""
+        self.namespace = namespace
+        self._client = client
+
+    def path(self, resource: Resource, *rest: str) -> str:
+        group, plural = resource.value
+        return "/".join([group, "namespaces", self.namespace, plural, *rest])
+
+    def get(self, resource: Resource, name: str) -> Object | None:
+        try:
+            return self.call("GET", self.path(resource, name))
+        except ClusterError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def find(self, resource: Resource, labels: dict[str, str]) -> list[Object]:
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        try:
+            items: list[Object] = self.call("GET", self.path(resource), labelSelector=selector)["items"]
+        except ClusterError as error:
+            # Where the kind does not exist, neither does anything of that kind.
+            if error.status == 404:
+                return []
+            raise
+        return items
+
+    def create(self, resource: Resource, manifest: Object, *, dry_run: bool = False) -> Object:
+        # Without Strict, a misspelt field is dropped in silence.
+        query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        return self.call("POST", self.path(resource), manifest, **query)
+
+    def delete(self, resource: Resource, found: Object, **options: object) -> None:
+        """Deletes the very object that was seen, and never a newer one of its name."""
+        body = {"preconditions": {"uid": found["metadata"]["uid"]}, "propagationPolicy": "Background", **options}
+        try:
+            self.call("DELETE", self.path(resource, found["metadata"]["name"]), body)
+        except ClusterError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def may(self, verb: str, resource: Resource, subresource: str = "") -> bool:
+        path, plural = resource.value
+        group = path.split("/")[2] if path.startswith("/apis/") else ""
+        asked = {"namespace": self.namespace, "verb": verb, "group": group, "resource": plural}
+        review = {"spec": {"resourceAttributes": asked | {"subresource": subresource}}}
+        return bool(
+            self.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"]["allowed"]
+        )
+
+    def log(self, pod: str, container: str, *, lines: int, previous: bool = False) -> str:
+        query = {"container": container, "tailLines": str(lines), "previous": str(previous).lower()}
+        try:
+            return self._send("GET", self.path(Resource.POD, pod, "log"), None, query).decode(errors="replace")
+        except ClusterError:
+            return ""  # A log only adds to a verdict that stands without it.
+
+    def call(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        answer: Object = json.loads(self._send(method, path, body, query))
+        return answer
+
+    def watch(self, path: str, since: str) -> Iterator[Object]:
+        query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": "300"}
+        with self._open("GET", path, None, query, timeout_s=(5, 330)).response as stream:
+            rest = b""
+            for chunk in stream.stream(None):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from map(json.loads, lines)
+
+    def _open(
+        self, method: str, path: str, body: Object | None, query: dict[str, str], timeout_s: tuple[int, int] = (5, 30)
+    ) -> Any:
+        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        request = self._client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Content-Type": content},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        return self._client.call_api(*request, _request_timeout=timeout_s)
+
+    def _send(self, method: str, path: str, body: Object | None, query: dict[str, str]) -> bytes:
+        try:
+            response = self._open(method, path, body, query)
+            data: bytes = response.read()
+        except (HTTPError, OSError) as error:
+            reason = getattr(error, "reason", None) or error
+            raise ClusterError(None, f"Could not reach the Kubernetes API: {reason}.") from error
+        if response.status >= 300:
+            raise ClusterError(
+                response.status, f"Kubernetes answered {response.status} to {method} {path}: {_why(data)}."
+            )
+        return data
+
+
+def _why(data: bytes) -> str:
+    try:
+        return shorten(json.loads(data)["message"], 800)
+    except (ValueError, KeyError, TypeError):
+        return shorten(data.decode(errors="replace").strip(), 200)

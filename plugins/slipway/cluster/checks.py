@@ -1,0 +1,53 @@
+"""Is the cluster ready for a submission? Asked before any pod starts."""
+
+from slipway.cluster.api import Cluster, ClusterError, Object, Resource
+from slipway.core.errors import Code, SlipwayError
+
+_RIGHTS = (
+    *((verb, resource, "") for resource in Resource for verb in ("create", "get", "list", "delete")),
+    ("get", Resource.POD, "log"),
+)
+
+
+def _not_ready(message: str, remedy: str) -> SlipwayError:
+    return SlipwayError(Code.CLUSTER_NOT_READY, message, remedy, permanent=True)
+
+
+def check_kind(cluster: Cluster) -> None:
+    group, plural = Resource.SERVICE.value
+    try:
+        served = [resource["name"] for resource in cluster.call("GET", group)["resources"]]
+    except ClusterError as error:
+        if error.status != 404:
+            raise
+        served = []
+    if plural not in served:
+        raise _not_ready("The cluster has no InferenceService kind (serving.kserve.io/v1beta1).", "Install KServe.")
+
+
+def check_rights(cluster: Cluster) -> None:
+    lacking = [
+        f"{verb} {resource.value[1]}/{part}".rstrip("/")
+        for verb, resource, part in _RIGHTS
+        if not cluster.may(verb, resource, part)
+    ]
+    if lacking:
+        message = f"The namespace {cluster.namespace} is missing, or Airflow may not {', '.join(lacking)} in it."
+        raise _not_ready(message, "Apply deploy/kubernetes, with Airflow's service accounts in its RoleBinding.")
+
+
+def dry_run(cluster: Cluster, resource: Resource, manifest: Object) -> None:
+    """Admission checks the schema, the namespace, the service account, Pod Security and KServe's webhook."""
+    try:
+        cluster.create(resource, manifest, dry_run=True)
+    except ClusterError as error:
+        # A name that is taken was refused only after all of those had passed.
+        if error.status != 409:
+            raise
+
+
+def pod_of(service: Object) -> Object:
+    """The pod that KServe will make, so that it can be dry-run too."""
+    kserve_only = ("labels", "minReplicas", "maxReplicas")
+    spec = {key: value for key, value in service["spec"]["predictor"].items() if key not in kserve_only}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": service["metadata"], "spec": spec}

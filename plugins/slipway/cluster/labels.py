@@ -1,0 +1,42 @@
+"""The labels that say whose a pod or service is."""
+
+from datetime import datetime
+
+from slipway.cluster.api import Object
+from slipway.core.ticket import Ticket
+from slipway.settings import Settings
+
+INSTALLATION = "slipway/installation"
+SUBMISSION = "slipway/submission"
+ATTEMPT = "slipway/attempt"
+ROLE = "slipway/role"
+RUN_ANNOTATION = "slipway/run"
+KSERVE_SERVICE = "serving.kserve.io/inferenceservice"
+
+
+def selector(settings: Settings, submission_id: str | None = None) -> dict[str, str]:
+    return {INSTALLATION: settings.installation} | ({SUBMISSION: submission_id} if submission_id else {})
+
+
+def labels_for(ticket: Ticket, role: str, settings: Settings) -> dict[str, str]:
+    ours = {"app.kubernetes.io/managed-by": "slipway", ATTEMPT: str(ticket.attempt), ROLE: role}
+    return settings.labels | ours | selector(settings, ticket.submission_id)
+
+
+def label(found: Object, key: str) -> str | None:
+    labels: dict[str, str] = found["metadata"].get("labels") or {}
+    return labels.get(key)
+
+
+def attempt_of(found: Object) -> int:
+    attempt = label(found, ATTEMPT) or ""
+    return int(attempt) if attempt.isdecimal() else 0
+
+
+def belongs_to(found: Object, ticket: Ticket, settings: Settings) -> bool:
+    """To the ticket's submission, in whichever attempt."""
+    return (label(found, INSTALLATION), label(found, SUBMISSION)) == (settings.installation, ticket.submission_id)
+
+
+def created_at(found: Object) -> datetime:
+    return datetime.fromisoformat(found["metadata"]["creationTimestamp"])

@@ -1,0 +1,164 @@
+"""The quantizer's pod and the InferenceService, built as objects. They hold addresses and settings, and no prose."""
+
+import math
+from collections.abc import Mapping
+
+from slipway.cluster.api import Object
+from slipway.cluster.labels import RUN_ANNOTATION, labels_for
+from slipway.cluster.sizing import Size, size_quantizer, size_service
+from slipway.core.plan import BuildPlan, Plan
+from slipway.core.ticket import Ticket
+from slipway.settings import Settings
+
+QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
+PREDICTOR_CONTAINER = "kserve-container"  # What KServe looks for.
+_PORT = 8080
+_USER = 2000  # The user of all three images, and of vLLM's.
+_SCRATCH = "/tmp"
+
+
+def quantizer_pod_name(build_id: str) -> str:
+    """One name for each build, so that Kubernetes itself refuses a second pod for it."""
+    return f"slipway-build-{build_id}"
+
+
+def quantizer_pod(name: str, build: BuildPlan, uri: str, ticket: Ticket, settings: Settings) -> Object:
+    size = size_quantizer(build, settings)
+    device = "cuda" if size.gpus else "cpu"
+    args = [build.repo, uri, f"--revision={build.commit}", f"--profile={build.profile}", f"--device={device}"]
+    container = _container(
+        "quantizer", QUANTIZER_CONTAINER, args, size, settings, {"HF_ENDPOINT": settings.hub_endpoint}
+    )
+    token = {"secretKeyRef": {"name": settings.hub_secret, "key": "HF_TOKEN", "optional": True}}
+    container["env"].append({"name": "HF_TOKEN", "valueFrom": token})
+    spec = _pod_spec("quantizer", container, size, settings) | {
+        "restartPolicy": "Never",
+        # Counted from the pod's placement, so a wait for a GPU does not use it up.
+        "activeDeadlineSeconds": settings.pull_timeout_s + size.running_s,
+        "terminationGracePeriodSeconds": 20,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, "quantizer", ticket, settings), "spec": spec}
+
+
+def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings) -> Object:
+    size = size_service(plan, settings)
+    options = {
+        "engine": settings.predictor_engine,
+        "device": settings.predictor_device,
+        "gpus": max(size.gpus, 1),
+        "queue": settings.predictor_queue,
+        "concurrency": settings.concurrency,
+        "scratch": _SCRATCH,
+    }
+    args = [spec_uri, *(f"--{option}={value}" for option, value in options.items())]
+    container = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
+        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
+        "readinessProbe": {
+            "httpGet": {"path": f"/v1/models/{name}", "port": _PORT},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+        },
+    }
+    container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
+    metadata = _metadata(name, "predictor", ticket, settings)
+    predictor = _pod_spec("predictor", container, size, settings) | {
+        "labels": dict(metadata["labels"]),
+        "minReplicas": settings.min_replicas,
+        "maxReplicas": max(settings.min_replicas, settings.max_replicas),
+        "terminationGracePeriodSeconds": 60,
+    }
+    # vLLM's ranks talk through shared memory.
+    predictor["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}})
+    metadata["annotations"]["serving.kserve.io/deploymentMode"] = settings.deployment_mode
+    if settings.deployment_mode in ("Knative", "Serverless"):
+        # Knative would give up on the revision after ten minutes.
+        deadline = settings.schedule_timeout_s + settings.pull_timeout_s + size.running_s
+        metadata["annotations"]["serving.knative.dev/progress-deadline"] = f"{deadline}s"
+    kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
+    return kind | {"metadata": metadata, "spec": {"predictor": predictor}}
+
+
+def image_probe(name: str, role: str, settings: Settings) -> Object:
+    """A small pod that only pulls a role's image and has it print its version."""
+    size = Size(gpus=0, memory_bytes=1 << 29, scratch_bytes=1 << 27, running_s=60)
+    container = _container(role, QUANTIZER_CONTAINER, ["--version"], size, settings, {})
+    container["resources"]["requests"]["cpu"] = "100m"
+    metadata = _metadata(name, "probe", Ticket(run=0, run_id="doctor"), settings)
+    spec = _pod_spec(role, container, size, settings) | {"restartPolicy": "Never"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _metadata(name: str, role: str, ticket: Ticket, settings: Settings) -> Object:
+    return {
+        "name": name,
+        "namespace": settings.namespace,
+        "labels": labels_for(ticket, role, settings),
+        "annotations": {RUN_ANNOTATION: ticket.run_id},
+    }
+
+
+def _pod_spec(role: str, container: Object, size: Size, settings: Settings) -> Object:
+    optional = {
+        "nodeSelector": getattr(settings, f"{role}_node_selector"),
+        "tolerations": list(getattr(settings, f"{role}_tolerations")),
+        "priorityClassName": getattr(settings, f"{role}_priority_class"),
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+    }
+    return {key: value for key, value in optional.items() if value} | {
+        "containers": [container],
+        "volumes": [{"name": "scratch", "emptyDir": {"sizeLimit": _mebibytes(size.scratch_bytes)}}],
+        "serviceAccountName": getattr(settings, f"{role}_service_account"),
+        "automountServiceAccountToken": False,
+        # Kubernetes would add variables named after every Service in the namespace.
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "fsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def _container(role: str, name: str, args: list[str], size: Size, settings: Settings, env: Mapping[str, str]) -> Object:
+    cpus = getattr(settings, f"{role}_cpus")
+    variables = {
+        "HOME": _SCRATCH,
+        "TMPDIR": _SCRATCH,
+        "OMP_NUM_THREADS": str(math.ceil(cpus)),
+        "SLIPWAY_S3_REGION": settings.s3_region,
+        "SLIPWAY_S3_ENDPOINT_URL": settings.s3_endpoint_url,
+        "SLIPWAY_S3_ENCRYPTION": settings.s3_encryption,
+        "SLIPWAY_S3_KMS_KEY_ID": settings.s3_kms_key_id,
+        **env,
+    }
+    limits = {"memory": _mebibytes(size.memory_bytes)} | ({settings.gpu_resource: str(size.gpus)} if size.gpus else {})
+    requests = limits | {"cpu": f"{math.ceil(cpus * 1000)}m", "ephemeral-storage": _mebibytes(size.scratch_bytes)}
+    if role == "predictor":
+        # KServe would otherwise set a limit of one CPU, which is under the request.
+        limits["cpu"] = str(math.ceil(cpus))
+    secret = getattr(settings, f"{role}_s3_secret")
+    return ({"envFrom": [{"secretRef": {"name": secret}}]} if secret else {}) | {
+        "name": name,
+        "image": getattr(settings, f"{role}_image"),
+        "args": list(map(_literal, args)),
+        "env": [{"name": key, "value": _literal(value)} for key, value in variables.items() if value],
+        "resources": {"requests": requests, "limits": limits},
+        "volumeMounts": [{"name": "scratch", "mountPath": _SCRATCH}],
+        # The program's last line names the failure, and this puts it in the pod's status.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands $(NAME), and reads $$ as $."""
+    return text.replace("$", "$$")
+
+
+def _mebibytes(count: int) -> str:
+    return f"{math.ceil(count / 2**20)}Mi"

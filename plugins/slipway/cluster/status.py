@@ -1,0 +1,164 @@
+"""Reads the status of pods and services: is the outcome known, and whose fault is it?"""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum
+
+from slipway.cluster.api import Object
+from slipway.cluster.labels import created_at
+from slipway.cluster.manifests import PREDICTOR_CONTAINER, QUANTIZER_CONTAINER
+from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.settings import Settings
+
+_PASSING_PULL = re.compile(
+    r"qps exceeded|rate limit|too ?many ?requests|quota exceeded|unavailable|timeout|account limit|bad gateway", re.I
+)
+_FIX_IMAGE = "Check the image's name and the pull secrets, then retry."
+_STOPPED_FROM_OUTSIDE = (0, 137, 143)
+
+
+class Phase(Enum):
+    QUEUED = "queued"
+    """No node has room, and that may last."""
+    STARTING = "starting"
+    DONE = "done"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class State:
+    phase: Phase
+    error: SlipwayError | None = None
+
+    @property
+    def known(self) -> bool:
+        return self.phase in (Phase.DONE, Phase.FAILED)
+
+
+def _failed(code: Code, message: str, remedy: str) -> State:
+    return State(Phase.FAILED, SlipwayError(code, message, remedy))
+
+
+def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
+    status = pod.get("status", {})
+    if status.get("phase") == "Succeeded":
+        return State(Phase.DONE)
+    ended = _container(pod, QUANTIZER_CONTAINER).get("state", {}).get("terminated")
+    if ended and (failure := Failure.from_last_words(ended.get("message", ""))):
+        return State(Phase.FAILED, SlipwayError.of(failure))
+    if status.get("phase") == "Failed" or (ended and ended["exitCode"]):
+        reason = status.get("reason") or "{reason}, exit code {exitCode}".format_map(
+            {"reason": "", "exitCode": "?"} | (ended or {})
+        )
+        message = f"The quantizer's pod stopped ({reason}). {status.get('message', '')}".strip()
+        return _failed(Code.INTERNAL_ERROR, message, "Retry: the shards that it finished are kept.")
+    return _judge_start(pod, QUANTIZER_CONTAINER, now, settings)
+
+
+def judge_service(service: Object, pods: list[Object], running_s: int, now: datetime, settings: Settings) -> State:
+    """KServe's own status can be absent or stale, and is silent about images, so the pods have the first word."""
+    # An evicted pod is replaced, and says nothing about the model.
+    live = [
+        p for p in pods if "deletionTimestamp" not in p["metadata"] and p.get("status", {}).get("phase") != "Failed"
+    ]
+    ready = [pod for pod in live if _condition(pod, "Ready").get("status") == "True"]
+    if ready and _condition(service, "Ready").get("status") == "True" and service_url(service, settings):
+        return State(Phase.DONE)
+    states = [_judge_predictor(pod, running_s, now, settings) for pod in live] or [
+        _judge_podless(service, now, settings)
+    ]
+    return next(
+        state for phase in (Phase.FAILED, Phase.STARTING, Phase.QUEUED) for state in states if state.phase is phase
+    )
+
+
+def service_url(service: Object, settings: Settings) -> str | None:
+    status = service.get("status", {})
+    url: str | None = (status.get("address", {}) if settings.service_address == "cluster" else status).get("url")
+    # Some versions of KServe put the predict path in the address.
+    return url and url.partition("/v1/models/")[0]
+
+
+def find_crash(pod: Object) -> SlipwayError | None:
+    container = _container(pod, PREDICTOR_CONTAINER)
+    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+    if not ended:
+        return None
+    if failure := Failure.from_last_words(ended.get("message", "")):
+        return SlipwayError.of(failure)
+    if ended.get("reason") == "OOMKilled":
+        return SlipwayError(
+            Code.MODEL_CRASHED, "The predictor ran out of memory.", "Lower best_of or max_input_tokens."
+        )
+    if ended["exitCode"] in _STOPPED_FROM_OUTSIDE:
+        return SlipwayError(Code.INTERNAL_ERROR, "The predictor was stopped from outside.", "Retry.")
+    message = f"The predictor exited with code {ended['exitCode']}."
+    return SlipwayError(Code.MODEL_CRASHED, message, "Reproduce it with `slipway try`, and mend the repo.")
+
+
+def _judge_predictor(pod: Object, running_s: int, now: datetime, settings: Settings) -> State:
+    if crash := find_crash(pod):
+        return State(Phase.FAILED, crash)
+    running = _container(pod, PREDICTOR_CONTAINER).get("state", {}).get("running")
+    if not running or _age(running["startedAt"], now) <= running_s:
+        return _judge_start(pod, PREDICTOR_CONTAINER, now, settings)
+    if _condition(pod, "Ready").get("status") == "True":
+        message = "The predictor is ready, but KServe does not report its service as ready, with an address."
+        return _failed(Code.CLUSTER_NOT_READY, message, "Check KServe's controller and ingress, then retry.")
+    message = f"The predictor was not ready {running_s} s after it started."
+    return _failed(Code.MODEL_CRASHED, message, "Reproduce it with `slipway try`, or choose a smaller model.")
+
+
+def _judge_start(pod: Object, name: str, now: datetime, settings: Settings) -> State:
+    placed = _condition(pod, "PodScheduled")
+    if placed.get("status") != "True":
+        if (now - created_at(pod)).total_seconds() <= settings.schedule_timeout_s:
+            return State(Phase.QUEUED if placed else Phase.STARTING)
+        message = f"No node had room for {settings.schedule_timeout_s} s: {placed.get('message', 'no reason given')}"
+        return _failed(Code.NO_CAPACITY, message, "Retry when GPUs are free, or add some.")
+    state = _container(pod, name).get("state", {"waiting": {}})
+    if (waiting := state.get("waiting")) is None:
+        return State(Phase.STARTING)
+    reason, detail = waiting.get("reason", "Pending"), waiting.get("message", "")
+    if reason in ("CreateContainerConfigError", "CreateContainerError"):
+        return _failed(Code.CLUSTER_NOT_READY, f"The pod cannot start: {detail}.", "Mend that, then retry.")
+    refused = reason in ("ErrImagePull", "ImagePullBackOff") and not _PASSING_PULL.search(detail)
+    late = _age(placed.get("lastTransitionTime") or now.isoformat(), now) > settings.pull_timeout_s
+    if refused or late or reason in ("InvalidImageName", "ErrImageNeverPull"):
+        image = pod["spec"]["containers"][0]["image"]
+        return _failed(Code.IMAGE_UNAVAILABLE, f"Could not pull {image} ({reason}). {detail}".strip(), _FIX_IMAGE)
+    return State(Phase.STARTING)
+
+
+def _judge_podless(service: Object, now: datetime, settings: Settings) -> State:
+    status = service.get("status", {})
+    model = status.get("modelStatus", {})
+    failure = model.get("lastFailureInfo", {})
+    said = " ".join(filter(None, [failure.get("message"), *(c.get("message") for c in status.get("conditions", []))]))
+    # Knative resolves an image before it makes a pod, and removes the pods of a revision that failed.
+    if "Unable to fetch image" in said:
+        return _failed(Code.IMAGE_UNAVAILABLE, said, _FIX_IMAGE)
+    if "exceeded quota" in said:
+        return _failed(Code.NO_CAPACITY, said, "Raise the namespace's quota or free some of it, then retry.")
+    if failure.get("reason") == "ModelLoadFailed":
+        if words := Failure.from_last_words(failure.get("message", "")):
+            return State(Phase.FAILED, SlipwayError.of(words))
+        return _failed(Code.MODEL_CRASHED, f"The predictor crashed: {said}", "Reproduce it with `slipway try`.")
+    late = (now - created_at(service)).total_seconds() > settings.pull_timeout_s
+    if late or model.get("transitionStatus") == "InvalidSpec":
+        message = f"KServe made no pod for the service. {said}".strip()
+        return _failed(Code.CLUSTER_NOT_READY, message, "Check KServe's controller, then retry.")
+    return State(Phase.STARTING)
+
+
+def _condition(found: Object, kind: str) -> Object:
+    return next((each for each in found.get("status", {}).get("conditions", []) if each["type"] == kind), {})
+
+
+def _container(pod: Object, name: str) -> Object:
+    return next((each for each in pod.get("status", {}).get("containerStatuses", []) if each["name"] == name), {})
+
+
+def _age(timestamp: str, now: datetime) -> float:
+    return (now - datetime.fromisoformat(timestamp)).total_seconds()

@@ -1,0 +1,16 @@
+"""Where an installation keeps things in a bucket. Every prefix ends in a slash, which keeps v1 from matching v10."""
+
+
+def builds_uri(bucket: str, installation: str) -> str:
+    return f"s3://{bucket}/{installation}/builds/"
+
+
+def spec_uri(bucket: str, installation: str, submission_id: str, attempt: int) -> str:
+    """One for each attempt, so that a late teardown cannot take the spec of the attempt after it."""
+    return f"s3://{bucket}/{installation}/specs/{submission_id}/{attempt}/"
+
+
+def split_uri(uri: str) -> tuple[str, str]:
+    """The bucket, and the key or prefix."""
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return bucket, key

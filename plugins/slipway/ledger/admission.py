@@ -1,0 +1,136 @@
+"""Admits a run: id, service name and quota in one transaction, once."""
+
+from itertools import count
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from slipway.core import naming
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.report import Status
+from slipway.core.submission import Submission
+from slipway.core.ticket import Ticket
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import displaced, find, hand_over, held, note_status, set_status, ticket_of
+from slipway.ledger.reports import report_on
+from slipway.ledger.tables import Closing, RunRow, StageRow, SubmissionRow, now
+from slipway.settings import Settings
+
+_LIVE = (Status.PENDING, Status.DEPLOYED)
+
+
+def admit(
+    ledger: Ledger, ticket: Ticket, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
+) -> Ticket:
+    with ledger.writing() as db:
+        run = db.get_one(RunRow, ticket.run)
+        if run.submission_id:
+            return _readmit(db, run, settings)
+        if row := find(db, submission.submission_id):
+            _refuse_duplicate(row, submission, settings)
+            _check_quota(db, row.developer_uid, settings)
+            earlier = db.get_one(RunRow, row.deploy_run)
+            earlier.last_report = report_on(db, row)
+            row.stress = None
+            _reopen(db, row, run)
+        else:
+            _check_quota(db, submission.developer_uid, settings)
+            row = _create(db, run, submission.with_defaults(settings), warnings, settings)
+        _restart_stages(db, run)
+        return ticket_of(run)
+
+
+def readmit(ledger: Ledger, ticket: Ticket, settings: Settings) -> Ticket:
+    """For a run that was admitted before, and is retried or cleared."""
+    with ledger.writing() as db:
+        return _readmit(db, db.get_one(RunRow, ticket.run), settings)
+
+
+def _readmit(db: Session, run: RunRow, settings: Settings) -> Ticket:
+    row = find(db, run.submission_id)
+    assert row
+    if held(db, ticket_of(run)) and row.status in _LIVE:
+        row.updated_at = now()  # Tells a sweep that has just found this run dead that it no longer is.
+    elif row.deploy_run != run.id or row.withdrawn:
+        raise displaced(db, row)
+    else:
+        _check_quota(db, row.developer_uid, settings)
+        # A gate that was passed stands, since clearing `publish` does not rerun it.
+        row.stress = row.stress if row.stress and row.stress.passed else None
+        _reopen(db, row, run)
+        _restart_stages(db, run)
+    return ticket_of(run)
+
+
+def _restart_stages(db: Session, run: RunRow) -> None:
+    db.execute(delete(StageRow).where(StageRow.run == run.id, StageRow.ended_at.is_not(None)))
+    db.merge(
+        db.get(StageRow, (run.id, "admit", -1)) or StageRow(run=run.id, name="admit", map_index=-1, started_at=now())
+    )
+
+
+def _reopen(db: Session, row: SubmissionRow, run: RunRow) -> None:
+    row.was_inactive = row.status is Status.INACTIVE or (row.was_inactive and row.closing is Closing.FAILURE)
+    row.deploy_run, row.withdrawn = run.id, False
+    row.failure = row.failure_code = row.closing = row.builds_expire_at = row.service_url = None
+    hand_over(row, run)
+    set_status(db, row, Status.PENDING)
+
+
+def _create(
+    db: Session, run: RunRow, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
+) -> SubmissionRow:
+    slug = naming.repo_slug(submission.model_repo)
+    submission_id = submission.submission_id
+    if submission_id is None:
+        newest = db.scalar(select(func.max(SubmissionRow.version)).filter_by(repo_slug=slug)) or 0
+        ids = (naming.submission_id(submission.model_repo, version) for version in count(newest + 1))
+        submission_id = next(each for each in ids if not find(db, each))
+    names = naming.service_names(submission_id, settings.namespace)
+    content = submission.named(submission_id)
+    row = SubmissionRow(
+        id=submission_id,
+        service_name=next(
+            name for name in names if not db.scalar(select(SubmissionRow.id).filter_by(service_name=name))
+        ),
+        repo_slug=slug,
+        version=naming.version_of(submission_id),
+        model_repo=content.model_repo,
+        model_name=content.model_name,
+        developer_uid=content.developer_uid,
+        content=content,
+        warnings=warnings,
+        status=Status.PENDING,
+        deploy_run=run.id,
+        attempt=0,
+    )
+    hand_over(row, run)
+    db.add(row)
+    db.flush()
+    note_status(db, row)
+    return row
+
+
+def _refuse_duplicate(row: SubmissionRow, submission: Submission, settings: Settings) -> None:
+    readings = (submission.named(row.id), submission.with_defaults(settings).named(row.id))
+    if row.status in _LIVE:
+        problem = f"is {row.status} already"
+    elif not any(reading in (row.content, row.served) for reading in readings):
+        problem = "exists, with other content"
+    else:
+        return
+    remedy = "Leave submission_id out to have a new one allotted."
+    raise SlipwayError(Code.DUPLICATE_SUBMISSION, f"{row.id} {problem}.", remedy, field="submission_id")
+
+
+def _check_quota(db: Session, developer: str | None, settings: Settings) -> None:
+    live = select(func.count()).select_from(SubmissionRow).where(SubmissionRow.status.in_(_LIVE))
+    each, overall = settings.max_live_per_developer, settings.max_live
+    # Those who give no developer_uid share one quota, or leaving it out would be a way round.
+    if each is not None and db.scalars(live.filter_by(developer_uid=developer)).one() >= each:
+        message = f"{developer or 'The developer without a uid'} has reached the limit of {each} live submissions."
+        raise SlipwayError(Code.QUOTA_EXCEEDED, message, "Deactivate or tear down one of them, then submit again.")
+    if overall is not None and db.scalars(live).one() >= overall:
+        message = f"The platform has reached its limit of {overall} live submissions."
+        raise SlipwayError(Code.NO_CAPACITY, message, "Submit again when one has ended, or raise SLIPWAY_MAX_LIVE.")

@@ -1,0 +1,88 @@
+"""Builds, shared by the submissions that claim them, and the lease to make one."""
+
+import uuid
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from slipway.core.keys import builds_uri
+from slipway.core.plan import BuildPlan, Kind
+from slipway.core.report import Status
+from slipway.core.stored import BUILD_FORMAT, Manifest
+from slipway.core.ticket import Ticket
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import find, live, owned
+from slipway.ledger.tables import BuildRow, BuildState, ClaimRow, now
+from slipway.settings import Settings
+
+# How long a holder has from taking the lease to making its pod. After that, only the pod protects it.
+_TO_MAKE_A_POD = timedelta(minutes=2)
+
+
+def claim_builds(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
+    with ledger.writing() as db:
+        row = live(db, ticket)
+        assert row.plan
+        for wanted in row.plan.builds:
+            if not db.get(ClaimRow, (row.id, wanted.kind)):
+                build = _find_or_start(db, wanted, settings)
+                db.add(ClaimRow(submission_id=row.id, kind=wanted.kind, build_id=build.id, reused=True))
+
+
+def claimed_builds(db: Session, submission_id: str) -> list[tuple[ClaimRow, BuildRow]]:
+    query = select(ClaimRow, BuildRow).join(BuildRow).where(ClaimRow.submission_id == submission_id)
+    return [(claim, build) for claim, build in db.execute(query.order_by(ClaimRow.kind))]
+
+
+def builds_of(ledger: Ledger, ticket: Ticket) -> dict[Kind, BuildRow]:
+    with ledger.reading() as db:
+        return {claim.kind: build for claim, build in claimed_builds(db, owned(db, ticket).id)}
+
+
+def lease_is_open(ledger: Ledger, ticket: Ticket, kind: Kind) -> bool:
+    with ledger.reading() as db:
+        return _is_open(db, _claimed(db, live(db, ticket).id, kind)[1], ticket)
+
+
+def take_lease(ledger: Ledger, ticket: Ticket, kind: Kind) -> bool:
+    """The caller has seen that the build has no pod."""
+    with ledger.writing() as db:
+        claim, build = _claimed(db, live(db, ticket).id, kind)
+        if build.state is not BuildState.BUILDING or not _is_open(db, build, ticket):
+            return False
+        build.holder, build.holder_attempt, build.updated_at = ticket.submission_id, ticket.attempt, now()
+        claim.reused = False
+        return True
+
+
+def complete_build(ledger: Ledger, ticket: Ticket, kind: Kind, manifest: Manifest) -> None:
+    """Any claimant that sees the manifest may say so, even one whose other build has just failed."""
+    with ledger.writing() as db:
+        _, build = _claimed(db, owned(db, ticket).id, kind)
+        build.state, build.manifest, build.holder, build.holder_attempt = BuildState.COMPLETE, manifest, None, None
+
+
+def _claimed(db: Session, submission_id: str, kind: Kind) -> tuple[ClaimRow, BuildRow]:
+    claim = db.get_one(ClaimRow, (submission_id, kind))
+    return claim, db.get_one(BuildRow, claim.build_id)
+
+
+def _is_open(db: Session, build: BuildRow, ticket: Ticket) -> bool:
+    holder = find(db, build.holder)
+    at_work = holder is not None and (holder.status, holder.attempt) == (Status.PENDING, build.holder_attempt)
+    return not at_work or build.holder == ticket.submission_id or build.updated_at < now() - _TO_MAKE_A_POD
+
+
+def _find_or_start(db: Session, wanted: BuildPlan, settings: Settings) -> BuildRow:
+    key = wanted.model_dump(include={"kind", "repo", "commit", "profile"}) | {"format_version": BUILD_FORMAT}
+    usable = BuildRow.state.in_((BuildState.BUILDING, BuildState.COMPLETE))
+    if build := db.scalar(select(BuildRow).filter_by(**key).where(usable)):
+        return build
+    # A prefix that is never used twice: a slow delete of an old build cannot hit a new one.
+    build_id = uuid.uuid4().hex[:20]
+    bucket = settings.model_bucket if wanted.kind == "model" else settings.reward_bucket
+    uri = f"{builds_uri(bucket, settings.installation)}{build_id}/"
+    db.add(build := BuildRow(id=build_id, uri=uri, state=BuildState.BUILDING, **key))
+    db.flush()
+    return build

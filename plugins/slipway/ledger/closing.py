@@ -1,0 +1,114 @@
+"""Ending a submission: take it over, release its builds, and record what is gone."""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.report import Status
+from slipway.core.ticket import Ticket
+from slipway.ledger.builds import claimed_builds
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import displaced, find, hand_over, held, set_failure, set_status, ticket_of
+from slipway.ledger.tables import BuildRow, BuildState, ClaimRow, Closing, RunRow, StageRow, SubmissionRow, now
+from slipway.settings import Settings
+
+
+def withdraw(ledger: Ledger, ticket: Ticket, submission_id: str, *, keep_builds: bool) -> Ticket:
+    """Take a submission over in order to end it on purpose. A run that is at work on it is cancelled."""
+    with ledger.writing() as db:
+        run, row = db.get_one(RunRow, ticket.run), find(db, submission_id)
+        if row is None:
+            raise SlipwayError(
+                Code.INVALID_SUBMISSION, f"There is no {submission_id}.", "Check it with `slipway list`."
+            )
+        if run.submission_id and db.get_one(RunRow, row.deploy_run).attempt > run.attempt:
+            raise displaced(db, row)  # A cleared teardown must not end what was redeployed since.
+        cause = SlipwayError(
+            Code.CANCELLED, f"The run {run.run_id} ended it on request.", "Redeploy it if it is wanted."
+        )
+        keeps = keep_builds and row.closing is not Closing.TEARDOWN
+        take_over(db, row, run, Closing.DEACTIVATION if keeps else Closing.TEARDOWN, cause)
+        row.withdrawn = True
+        return ticket_of(run)
+
+
+def take_over(db: Session, row: SubmissionRow, run: RunRow, closing: Closing, cause: SlipwayError) -> None:
+    """`cause` becomes the failure of a submission that is still pending."""
+    hand_over(row, run)
+    if row.status is Status.PENDING:
+        set_failure(db, row, cause.at(_stage_at_work(db, row)))
+    row.closing = closing
+
+
+def owes_cleanup(ledger: Ledger, ticket: Ticket) -> bool:
+    """False where the run owns nothing, or owns a submission that is to stay."""
+    with ledger.reading() as db:
+        return _closing(db, ticket) is not None
+
+
+def release(ledger: Ledger, ticket: Ticket, settings: Settings) -> list[str]:
+    """Drop the claims that are not kept, once the pods are gone. Gives every prefix that is to be deleted."""
+    with ledger.writing() as db:
+        if not (row := _closing(db, ticket)):
+            return []
+        grace = _grace(row, settings)
+        keeps = row.closing is Closing.DEACTIVATION or _returns_to_inactive(row) or grace > timedelta()
+        row.builds_expire_at = row.builds_expire_at or (now() + grace if grace else None)
+        for claim, build in claimed_builds(db, row.id):
+            if keeps and build.state is BuildState.COMPLETE:
+                continue
+            db.delete(claim)
+            if not db.scalar(select(ClaimRow).filter_by(build_id=build.id).limit(1)):
+                build.state, build.holder = BuildState.DELETING, row.id
+        return [*(build.uri for build in _to_delete(db, row)), *row.spec_uris]
+
+
+def finish(ledger: Ledger, ticket: Ticket, emptied: Collection[str]) -> bool:
+    """Record the end, given the prefixes that were seen to be empty. False where there was nothing to end."""
+    with ledger.writing() as db:
+        if not (row := _closing(db, ticket)):
+            return False
+        for build in _to_delete(db, row):
+            if build.uri in emptied:
+                build.state, build.holder, build.manifest = BuildState.DELETED, None, None
+        row.spec_uris = tuple(uri for uri in row.spec_uris if uri not in emptied)
+        if not claimed_builds(db, row.id):
+            status = Status.TORNDOWN
+        elif row.closing is Closing.DEACTIVATION or _returns_to_inactive(row):
+            status = Status.INACTIVE
+        else:
+            status = Status.FAILED
+        set_status(db, row, status)
+        row.closing = row.service_url = None
+        row.builds_expire_at = row.builds_expire_at if status is Status.FAILED else None
+        row.warnings = tuple(warning for warning in row.warnings if warning.code != "service_missing")
+        db.get_one(RunRow, ticket.run).failure = None
+        return True
+
+
+def _closing(db: Session, ticket: Ticket) -> SubmissionRow | None:
+    row = held(db, ticket)
+    return row if row and row.closing else None
+
+
+def _to_delete(db: Session, row: SubmissionRow) -> list[BuildRow]:
+    return list(db.scalars(select(BuildRow).filter_by(state=BuildState.DELETING, holder=row.id)))
+
+
+def _returns_to_inactive(row: SubmissionRow) -> bool:
+    return row.closing is Closing.FAILURE and row.was_inactive
+
+
+def _grace(row: SubmissionRow, settings: Settings) -> timedelta:
+    if row.closing is not Closing.FAILURE or row.failure is None:
+        return timedelta()
+    theirs = row.failure.owner is Owner.SUBMITTER
+    return timedelta(seconds=settings.submitter_grace_s if theirs else settings.platform_grace_s)
+
+
+def _stage_at_work(db: Session, row: SubmissionRow) -> str:
+    latest = select(StageRow.name).filter_by(run=row.deploy_run).order_by(StageRow.started_at.desc()).limit(1)
+    return db.scalar(latest) or "admit"

@@ -1,0 +1,78 @@
+"""Connections and transactions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, create_engine, func, make_url, select
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.orm import Session
+
+from slipway.core.errors import Code, SlipwayError
+
+_LOCK = int.from_bytes(b"slipway")
+_UNDEFINED = ("42P01", "42703")  # A table, a column.
+_MIGRATE = "Run `slipway migrate` where Airflow's connections can be read."
+
+
+class Ledger:
+    def __init__(self, url: URL | str) -> None:
+        self.engine = create_engine(
+            make_url(url).set(drivername="postgresql+psycopg"),
+            pool_pre_ping=True,
+            pool_size=2,
+            # Submitters' text stays out of error messages, and so out of logs.
+            hide_parameters=True,
+            # PgBouncer's transaction pooling cannot keep prepared statements.
+            connect_args={"connect_timeout": 10, "prepare_threshold": None},
+        )
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with self._session() as session:
+            session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """Writers take turns. Each takes milliseconds, and one lock leaves no order of locks to get wrong."""
+        with self._session() as session:
+            # A frozen worker must not hold the turn for ever.
+            session.execute(select(func.set_config("idle_in_transaction_session_timeout", "30s", True)))
+            session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+            yield session
+
+    def migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with self.writing() as session:
+            config.attributes["connection"] = session.connection()
+            command.upgrade(config, "head")
+
+    def check_migrated(self) -> None:
+        from alembic.runtime.migration import MigrationContext
+        from alembic.script import ScriptDirectory
+
+        wanted = ScriptDirectory(Path(__file__).with_name("migrations")).get_current_head()
+        with self.reading() as session:
+            context = MigrationContext.configure(session.connection(), opts={"version_table": "slipway_version"})
+            found = context.get_current_revision()
+        if found != wanted:
+            raise SlipwayError(Code.INTERNAL_ERROR, f"The ledger is at revision {found}, not {wanted}.", _MIGRATE)
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        try:
+            with Session(self.engine, expire_on_commit=False) as session, session.begin():
+                yield session
+        except (OperationalError, InterfaceError) as error:
+            message = f"Could not reach the ledger: {str(error.orig).strip().splitlines()[0]}."
+            raise SlipwayError(Code.INTERNAL_ERROR, message, "Retry when its Postgres is back.") from error
+        except DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) in _UNDEFINED:
+                message = "The ledger's tables are missing or out of date."
+                raise SlipwayError(Code.INTERNAL_ERROR, message, _MIGRATE, permanent=True) from error
+            raise

@@ -1,0 +1,69 @@
+"""A submission has one owner, a run, and an attempt number. Every write checks both."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.report import Status
+from slipway.core.ticket import Ticket
+from slipway.ledger.tables import Closing, HistoryRow, RunRow, SubmissionRow
+
+
+def find(db: Session, submission_id: str | None) -> SubmissionRow | None:
+    return db.scalar(select(SubmissionRow).where(SubmissionRow.id == submission_id)) if submission_id else None
+
+
+def ticket_of(run: RunRow) -> Ticket:
+    return Ticket(run=run.id, run_id=run.run_id, submission_id=run.submission_id, attempt=run.attempt)
+
+
+def held(db: Session, ticket: Ticket) -> SubmissionRow | None:
+    row = find(db, ticket.submission_id)
+    return row if row and (row.owner, row.attempt) == (ticket.run, ticket.attempt) else None
+
+
+def owned(db: Session, ticket: Ticket) -> SubmissionRow:
+    if row := held(db, ticket):
+        return row
+    row = find(db, ticket.submission_id)
+    raise displaced(db, row) if row else _not_admitted("This run was not admitted.")
+
+
+def live(db: Session, ticket: Ticket) -> SubmissionRow:
+    """Owned, and pending or deployed."""
+    row = owned(db, ticket)
+    if row.status not in (Status.PENDING, Status.DEPLOYED):
+        raise _not_admitted(f"{row.id} is {row.status}, so this task has nothing to stand on.")
+    return row
+
+
+def displaced(db: Session, row: SubmissionRow) -> SlipwayError:
+    owner = db.get_one(RunRow, row.owner)
+    message = f"{row.id} was taken over by the run {owner.run_id} of {owner.dag_id}."
+    return SlipwayError(Code.CANCELLED, message, "Follow that run, or redeploy the submission if it is wanted.")
+
+
+def _not_admitted(message: str) -> SlipwayError:
+    remedy = "Clear the task with its downstream tasks and without 'only failed', so that admit runs again."
+    return SlipwayError(Code.CANCELLED, message, remedy)
+
+
+def hand_over(row: SubmissionRow, run: RunRow) -> None:
+    row.owner, row.attempt = run.id, row.attempt + 1
+    run.submission_id, run.attempt, run.failure = row.id, row.attempt, None
+
+
+def set_status(db: Session, row: SubmissionRow, status: Status) -> None:
+    if row.status is not status:
+        row.status = status
+        note_status(db, row)
+
+
+def note_status(db: Session, row: SubmissionRow) -> None:
+    owner = db.get_one(RunRow, row.owner)
+    db.add(HistoryRow(submission_id=row.id, status=row.status, by=f"{owner.dag_id}/{owner.run_id}"))
+
+
+def set_failure(db: Session, row: SubmissionRow, failure: Failure) -> None:
+    row.failure, row.failure_code, row.closing = failure, failure.code, Closing.FAILURE
+    set_status(db, row, Status.FAILED)

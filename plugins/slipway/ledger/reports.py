@@ -1,0 +1,146 @@
+"""Reports and lists."""
+
+from collections import defaultdict
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from slipway.core.errors import Code, Failure
+from slipway.core.report import DEPLOY_DAG, Build, Change, Page, Report, Service, Stage, Status, Summary
+from slipway.core.ticket import Ticket
+from slipway.ledger.builds import claimed_builds
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import find
+from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, now
+
+_LIVE = (Status.PENDING, Status.DEPLOYED)
+
+
+def submission_report(ledger: Ledger, submission_id: str) -> Report | None:
+    with ledger.reading() as db:
+        row = find(db, submission_id)
+        return report_on(db, row) if row else None
+
+
+def submission_row(ledger: Ledger, submission_id: str) -> SubmissionRow | None:
+    with ledger.reading() as db:
+        return find(db, submission_id)
+
+
+def run_report(ledger: Ledger, run_id: str, dag_id: str | None = None) -> Report | None:
+    """Of the newest run of that id. A deploy run goes before another DAG's."""
+    query = select(RunRow).filter_by(run_id=run_id).order_by((RunRow.dag_id == DEPLOY_DAG).desc(), RunRow.id.desc())
+    with ledger.reading() as db:
+        run = db.scalar((query.filter_by(dag_id=dag_id) if dag_id else query).limit(1))
+        return _report_on_run(db, run) if run else None
+
+
+def own_report(ledger: Ledger, ticket: Ticket) -> tuple[Report, Failure | None]:
+    """A run's report, and the failure that is the run's alone."""
+    with ledger.reading() as db:
+        run = db.get_one(RunRow, ticket.run)
+        return _report_on_run(db, run), run.failure
+
+
+def layer_errors(ledger: Ledger, submission_id: str) -> dict[str, float]:
+    with ledger.reading() as db:
+        manifests = [build.manifest for _, build in claimed_builds(db, submission_id) if build.kind == "model"]
+    return manifests[0].layer_errors if manifests and manifests[0] else {}
+
+
+def list_submissions(
+    ledger: Ledger,
+    *,
+    status: Status | None = None,
+    developer: str | None = None,
+    code: Code | None = None,
+    search: str | None = None,
+    cursor: int | None = None,
+    limit: int = 50,
+) -> Page:
+    """Newest first. A page starts from a cursor, not an offset, so it costs the same at any depth."""
+    table = SubmissionRow
+    columns = [table.id.label("submission_id"), *(getattr(table, name) for name in list(Summary.model_fields)[1:])]
+    query = select(table.number, *columns).order_by(table.number.desc()).limit(limit + 1)
+    for column, wanted in ((table.status, status), (table.developer_uid, developer), (table.failure_code, code)):
+        if wanted:
+            query = query.where(column == wanted)
+    if search:
+        searched = (table.id, table.model_repo, table.model_name, table.developer_uid)
+        query = query.where(or_(*(column.icontains(search, autoescape=True) for column in searched)))
+    if cursor is not None:
+        query = query.where(table.number < cursor)
+    with ledger.reading() as db:
+        rows = db.execute(query).mappings().all()
+    summaries = tuple(Summary.model_validate(dict(row)) for row in rows[:limit])
+    return Page(submissions=summaries, next_cursor=rows[limit - 1]["number"] if len(rows) > limit else None)
+
+
+def recent_refusals(ledger: Ledger, limit: int) -> list[RunRow]:
+    """Runs that were refused before they had an id."""
+    refused = select(RunRow).filter_by(dag_id=DEPLOY_DAG, submission_id=None).where(RunRow.failure.is_not(None))
+    with ledger.reading() as db:
+        return list(db.scalars(refused.order_by(RunRow.id.desc()).limit(limit)))
+
+
+def report_on(db: Session, row: SubmissionRow) -> Report:
+    history = db.scalars(select(HistoryRow).filter_by(submission_id=row.id).order_by(HistoryRow.id))
+    builds = [
+        Build(
+            kind=build.kind,
+            repo=build.repo,
+            commit=build.commit,
+            profile=build.profile,
+            uri=build.uri,
+            reused=claim.reused and build.manifest is not None,
+            source_bytes=build.manifest.source_bytes if build.manifest else None,
+            stored_bytes=build.manifest.stored_bytes if build.manifest else None,
+        )
+        for claim, build in claimed_builds(db, row.id)
+    ]
+    return Report(
+        submission_id=row.id,
+        run_id=db.get_one(RunRow, row.deploy_run).run_id,
+        status=row.status,
+        submission=row.served,
+        service=Service(name=row.service_name, url=row.service_url) if row.service_url else None,
+        builds=tuple(builds),
+        stages=_stages(db, row.deploy_run, at_work=row.status is Status.PENDING or row.closing is not None),
+        stress=row.stress,
+        failure=row.failure,
+        warnings=row.warnings,
+        history=tuple(Change(status=change.status, at=change.at, by=change.by) for change in history),
+    )
+
+
+def _report_on_run(db: Session, run: RunRow) -> Report:
+    if not (row := find(db, run.submission_id)):
+        status = Status.FAILED if run.failure else Status.PENDING
+        return Report(
+            submission_id=None,
+            run_id=run.run_id,
+            status=status,
+            stages=_stages(db, run.id, at_work=not run.failure),
+            failure=run.failure,
+            warnings=run.warnings,
+            history=(Change(status=status, at=run.created_at, by=f"{run.dag_id}/{run.run_id}"),),
+        )
+    report = run.last_report or report_on(db, row)
+    # A deploy run that was displaced has failed, however well the submission is doing under another.
+    displaced = run.failure and run.dag_id == DEPLOY_DAG and report.status in _LIVE
+    status = Status.FAILED if displaced else report.status
+    return report.model_copy(update={"run_id": run.run_id, "status": status, "failure": run.failure or report.failure})
+
+
+def _stages(db: Session, run: int, *, at_work: bool) -> tuple[Stage, ...]:
+    """A mapped task's instances make one stage."""
+    by_name: dict[str, list[StageRow]] = defaultdict(list)
+    for row in db.scalars(select(StageRow).filter_by(run=run).order_by(StageRow.started_at)):
+        by_name[row.name].append(row)
+    stages = []
+    for name, rows in by_name.items():
+        running = at_work and any(row.ended_at is None for row in rows)
+        end = now() if running else max(row.ended_at or row.started_at for row in rows)
+        seconds = round((end - rows[0].started_at).total_seconds(), 2)
+        stages.append(Stage(name=name, seconds=seconds, started_at=rows[0].started_at, running=running))
+    return tuple(stages)

@@ -1,0 +1,59 @@
+"""A run's row, its stages and its failure."""
+
+from sqlalchemy import select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from slipway.core.errors import Failure
+from slipway.core.findings import Finding
+from slipway.core.report import DEPLOY_DAG, Status
+from slipway.core.ticket import Ticket
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import find, held, set_failure, ticket_of
+from slipway.ledger.tables import RunRow, StageRow, now
+
+
+def open_run(ledger: Ledger, dag_id: str, run_id: str, fingerprint: str) -> Ticket:
+    """Whichever task comes first makes the row, so that a run has one even if `admit` could not."""
+    key = {"dag_id": dag_id, "run_id": run_id, "fingerprint": fingerprint}
+    with ledger.writing() as db:
+        if not (run := db.scalar(select(RunRow).filter_by(**key))):
+            db.add(run := RunRow(**key))
+            db.flush()
+        return ticket_of(run)
+
+
+def begin_stage(ledger: Ledger, ticket: Ticket, name: str, map_index: int) -> None:
+    """A stage's time runs from its first try to its end. Clearing a finished one leaves its record."""
+    with ledger.writing() as db:
+        stage = {"run": ticket.run, "name": name, "map_index": map_index, "started_at": now()}
+        db.execute(insert(StageRow).values(stage).on_conflict_do_nothing())
+
+
+def end_stage(ledger: Ledger, ticket: Ticket, name: str, map_index: int) -> float | None:
+    """Its seconds, unless it had ended before."""
+    with ledger.writing() as db:
+        open_stage = update(StageRow).filter_by(run=ticket.run, name=name, map_index=map_index, ended_at=None)
+        started = db.scalar(open_stage.values(ended_at=now()).returning(StageRow.started_at))
+    return (now() - started).total_seconds() if started else None
+
+
+def note_warnings(ledger: Ledger, ticket: Ticket, warnings: tuple[Finding, ...]) -> None:
+    """For a run that will have no submission to carry them."""
+    with ledger.writing() as db:
+        db.get_one(RunRow, ticket.run).warnings = warnings
+
+
+def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrite: bool = True) -> None:
+    """A submission keeps its first failure, and one that is deployed takes none."""
+    with ledger.writing() as db:
+        run = db.get_one(RunRow, ticket.run)
+        if run.dag_id == DEPLOY_DAG and (row := held(db, ticket)):
+            if row.status is Status.PENDING:
+                set_failure(db, row, failure)
+            return
+        if run.attempt != ticket.attempt or (run.failure and not overwrite):
+            return  # The run has moved on to another attempt, and this task is left from the last.
+        row = find(db, ticket.submission_id)
+        # Where a teardown or the sweeper ended this run's submission, the submission's failure tells the story.
+        if not (row and row.deploy_run == run.id and row.failure):
+            run.failure = failure

@@ -1,0 +1,195 @@
+"""The tables. A change here needs a migration in `migrations/versions`."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from slipway.core.errors import Code, Failure
+from slipway.core.findings import Finding
+from slipway.core.plan import Kind, Plan
+from slipway.core.report import Report, Status, Stress
+from slipway.core.stored import Manifest
+from slipway.core.submission import Profile, Submission
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Closing(StrEnum):
+    """The clean-up that a submission is owed."""
+
+    FAILURE = "failure"
+    DEACTIVATION = "deactivation"
+    TEARDOWN = "teardown"
+
+
+class BuildState(StrEnum):
+    BUILDING = "building"
+    COMPLETE = "complete"
+    DELETING = "deleting"
+    DELETED = "deleted"
+
+
+class Document(TypeDecorator[Any]):
+    """A model as `json`, which unlike `jsonb` keeps every character of a submitter's text."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self._adapter: TypeAdapter[Any] = TypeAdapter(model)
+
+    def process_bind_param(self, value: Any, dialect: object) -> Any:
+        return None if value is None else self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: object) -> Any:
+        return None if value is None else self._adapter.validate_python(value)
+
+
+def _by_value(members: type[StrEnum]) -> Enum:
+    return Enum(members, native_enum=False, length=32, values_callable=lambda each: list(map(str, each)))
+
+
+class Base(DeclarativeBase):
+    type_annotation_map = {  # noqa: RUF012
+        str: Text,
+        Kind: Text,
+        int: BigInteger,
+        datetime: DateTime(timezone=True),
+        **{members: _by_value(members) for members in (BuildState, Closing, Code, Profile, Status)},
+        **{model: Document(model) for model in (Failure, Manifest, Plan, Report, Stress, Submission)},
+        tuple[Finding, ...]: Document(tuple[Finding, ...]),
+        tuple[str, ...]: Document(tuple[str, ...]),
+    }
+
+
+class RunRow(Base):
+    __tablename__ = "slipway_runs"
+    __table_args__ = (
+        Index("slipway_runs_by_name", "run_id", "dag_id", "fingerprint", unique=True),
+        Index("slipway_runs_refused", "id", postgresql_where=text("submission_id IS NULL AND failure IS NOT NULL")),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    dag_id: Mapped[str]
+    run_id: Mapped[str]
+    fingerprint: Mapped[str]
+    """Tells a run from a deleted one whose id it has taken."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    submission_id: Mapped[str | None]
+    attempt: Mapped[int] = mapped_column(default=0)
+    failure: Mapped[Failure | None]
+    """One that is the run's alone: a refusal, a displacement, or a teardown that failed."""
+    warnings: Mapped[tuple[Finding, ...]] = mapped_column(default=())
+    last_report: Mapped[Report | None]
+    """How things stood when a newer run took the submission."""
+
+
+class StageRow(Base):
+    __tablename__ = "slipway_stages"
+
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    map_index: Mapped[int] = mapped_column(primary_key=True)
+    started_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
+
+
+class SubmissionRow(Base):
+    __tablename__ = "slipway_submissions"
+    __table_args__ = (
+        Index("slipway_submissions_by_status", "status", "number"),
+        Index("slipway_submissions_by_developer", "developer_uid", "number"),
+        Index("slipway_submissions_by_failure", "failure_code", "number"),
+        Index("slipway_submissions_by_repo", "repo_slug", "version"),
+    )
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    service_name: Mapped[str] = mapped_column(unique=True)
+    repo_slug: Mapped[str]
+    version: Mapped[int]
+    model_repo: Mapped[str]
+    model_name: Mapped[str]
+    developer_uid: Mapped[str | None]
+    content: Mapped[Submission]
+    """With the platform's defaults as they were when it was first admitted."""
+    plan: Mapped[Plan | None]
+    warnings: Mapped[tuple[Finding, ...]] = mapped_column(default=())
+
+    status: Mapped[Status]
+    failure: Mapped[Failure | None]
+    failure_code: Mapped[Code | None]
+    stress: Mapped[Stress | None]
+    service_url: Mapped[str | None]
+    spec_uris: Mapped[tuple[str, ...]] = mapped_column(default=())
+
+    owner: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    attempt: Mapped[int] = mapped_column(default=0)
+    deploy_run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    """The only run that may take it back."""
+    withdrawn: Mapped[bool] = mapped_column(default=False)
+    """Ended on purpose, so that not even that run may."""
+    was_inactive: Mapped[bool] = mapped_column(default=False)
+    closing: Mapped[Closing | None]
+    builds_expire_at: Mapped[datetime | None]
+
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    updated_at: Mapped[datetime] = mapped_column(default=now, onupdate=now)
+    deployed_at: Mapped[datetime | None]
+
+    @property
+    def served(self) -> Submission:
+        return self.plan.submission if self.plan else self.content
+
+
+class HistoryRow(Base):
+    __tablename__ = "slipway_history"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    status: Mapped[Status]
+    at: Mapped[datetime] = mapped_column(default=now)
+    by: Mapped[str]
+
+
+class BuildRow(Base):
+    __tablename__ = "slipway_builds"
+    __table_args__ = (
+        Index(
+            "slipway_builds_live",
+            *("repo", "commit", "profile", "format_version", "kind"),
+            unique=True,
+            postgresql_where=text("state IN ('building', 'complete')"),
+        ),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[Kind]
+    repo: Mapped[str]
+    commit: Mapped[str]
+    profile: Mapped[Profile]
+    format_version: Mapped[int]
+    uri: Mapped[str] = mapped_column(unique=True)
+    state: Mapped[BuildState] = mapped_column(index=True)
+    manifest: Mapped[Manifest | None]
+    holder: Mapped[str | None]
+    """The submission that has the lease to build it, or that is to delete it."""
+    holder_attempt: Mapped[int | None]
+    updated_at: Mapped[datetime] = mapped_column(default=now, onupdate=now)
+
+
+class ClaimRow(Base):
+    __tablename__ = "slipway_claims"
+
+    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), primary_key=True)
+    kind: Mapped[Kind] = mapped_column(primary_key=True)
+    build_id: Mapped[str] = mapped_column(ForeignKey(BuildRow.id), index=True)
+    reused: Mapped[bool]

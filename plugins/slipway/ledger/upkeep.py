@@ -1,0 +1,67 @@
+"""What the sweeper reads from the ledger, and writes to it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import or_, select, update
+from sqlalchemy.orm import defer
+
+from slipway.core.errors import SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.report import Status
+from slipway.core.ticket import Ticket
+from slipway.ledger.closing import take_over
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import find, ticket_of
+from slipway.ledger.tables import BuildRow, BuildState, Closing, RunRow, SubmissionRow
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    open: list[tuple[SubmissionRow, RunRow]]
+    """Each submission that has, or may have, something running or expiring, with its owner."""
+    builds: list[BuildRow]
+    """Those that are being built or deleted, and those that were asked about."""
+
+
+def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:
+    is_open = or_(SubmissionRow.status.not_in((Status.INACTIVE, Status.TORNDOWN)), SubmissionRow.closing.is_not(None))
+    in_flux = BuildRow.state.in_((BuildState.BUILDING, BuildState.DELETING))
+    with ledger.reading() as db:
+        rows = db.execute(select(SubmissionRow, RunRow).join(RunRow, RunRow.id == SubmissionRow.owner).where(is_open))
+        builds = select(BuildRow).options(defer(BuildRow.manifest)).where(in_flux | BuildRow.uri.in_(build_uris))
+        return Snapshot([(row, run) for row, run in rows], list(db.scalars(builds)))
+
+
+def is_superseded(ledger: Ledger, run: RunRow) -> bool:
+    """Was it deleted, and its id used again? Then what Airflow says of that id is about another run."""
+    newer = select(RunRow.id).filter_by(dag_id=run.dag_id, run_id=run.run_id).where(RunRow.id > run.id)
+    with ledger.reading() as db:
+        return db.scalar(newer.limit(1)) is not None
+
+
+def seize(ledger: Ledger, sweep: Ticket, seen: SubmissionRow, closing: Closing, cause: SlipwayError) -> Ticket | None:
+    """Take a submission over, unless it has changed since it was seen."""
+    with ledger.writing() as db:
+        row, run = find(db, seen.id), db.get_one(RunRow, sweep.run)
+        if row is None or row.updated_at != seen.updated_at:
+            return None
+        row.withdrawn |= row.status is Status.DEPLOYED
+        take_over(db, row, run, closing, cause)
+        return ticket_of(run)
+
+
+def mark_deleted(ledger: Ledger, uri: str) -> None:
+    with ledger.writing() as db:
+        deleting = update(BuildRow).filter_by(uri=uri, state=BuildState.DELETING)
+        db.execute(deleting.values(state=BuildState.DELETED, holder=None, manifest=None))
+
+
+def note_missing_service(ledger: Ledger, seen: SubmissionRow) -> None:
+    message = f"The service {seen.service_name} has vanished. Deactivate the submission, then redeploy it."
+    with ledger.writing() as db:
+        row = find(db, seen.id)
+        if row and row.updated_at == seen.updated_at:
+            row.warnings = tuple(
+                dict.fromkeys((*row.warnings, Finding(code="service_missing", field=None, message=message)))
+            )

@@ -1,0 +1,1 @@
+"""Slipway in Airflow: hooks, operators, triggers and the steps that they run."""

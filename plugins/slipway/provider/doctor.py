@@ -1,0 +1,114 @@
+"""Checks an installation, with Airflow's own connections."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from functools import partial
+
+from slipway.cluster import checks
+from slipway.cluster.api import Resource
+from slipway.cluster.manifests import image_probe
+from slipway.cluster.status import judge_quantizer
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.frozen import Frozen
+from slipway.core.keys import spec_uri
+from slipway.core.plan import BuildPlan, Plan
+from slipway.core.submission import Profile, Submission
+from slipway.core.ticket import Ticket
+from slipway.provider.hooks import PlatformHook
+from slipway.provider.readiness import check_manifests, missing_buckets
+
+_KNOWN_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Check(Frozen):
+    name: str
+    ok: bool
+    message: str
+    remedy: str | None = None
+
+
+def examine(image_timeout_s: float) -> Iterator[Check]:
+    hook = PlatformHook()
+    examinations: dict[str, Callable[[PlatformHook], str]] = {
+        "ledger": _ledger,
+        "buckets": _buckets,
+        "kserve": _kserve,
+        "permissions": _permissions,
+        "manifests": _manifests,
+        "quantizer image": partial(_image, role="quantizer", timeout_s=image_timeout_s),
+        "predictor image": partial(_image, role="predictor", timeout_s=image_timeout_s),
+        "hub": _hub,
+    }
+    for name, examination in examinations.items():
+        try:
+            yield Check(name=name, ok=True, message=examination(hook))
+        except Exception as cause:
+            error = SlipwayError.of(cause)
+            yield Check(name=name, ok=False, message=error.message, remedy=error.remedy)
+
+
+def _ledger(hook: PlatformHook) -> str:
+    hook.ledger.check_migrated()
+    return "Reachable and migrated."
+
+
+def _buckets(hook: PlatformHook) -> str:
+    if missing := missing_buckets(hook):
+        return f"S3 answers. The first run will create {' and '.join(missing)}, which needs s3:CreateBucket."
+    for bucket in hook.buckets:
+        hook.store(f"s3://{bucket}").unfinished()
+    probe = hook.store(spec_uri(hook.settings.model_bucket, hook.settings.installation, "_doctor", 0))
+    probe.write("probe", b"")
+    probe.delete(["probe"])
+    return "They exist, and Airflow can list, write and delete."
+
+
+def _kserve(hook: PlatformHook) -> str:
+    checks.check_kind(hook.cluster)
+    return "The InferenceService kind is there."
+
+
+def _permissions(hook: PlatformHook) -> str:
+    checks.check_rights(hook.cluster)
+    return f"Airflow has its rights in the namespace {hook.settings.namespace}."
+
+
+def _manifests(hook: PlatformHook) -> str:
+    sizes = dict.fromkeys(("source_bytes", "stored_bytes", "parameters", "gpu_bytes"), 10**8)
+    build = BuildPlan(kind="model", repo=_KNOWN_REPO, commit="0" * 40, profile=Profile.W8A16, **sizes)
+    plan = Plan(submission=Submission(model_repo=_KNOWN_REPO), builds=(build,))
+    check_manifests(hook, plan, "slipway-doctor", Ticket(run=0, run_id="doctor", submission_id="doctor"))
+    return "The cluster accepts a quantizer's pod and a service, in a dry run."
+
+
+def _image(hook: PlatformHook, role: str, timeout_s: float) -> str:
+    name, image = f"slipway-doctor-{uuid.uuid4().hex[:8]}", getattr(hook.settings, f"{role}_image")
+    pod = hook.cluster.create(Resource.POD, image_probe(name, role, hook.settings))
+    deadline = time.monotonic() + timeout_s
+    try:
+        while time.monotonic() < deadline:
+            state = judge_quantizer(hook.cluster.get(Resource.POD, name) or pod, datetime.now(UTC), hook.settings)
+            if state.error:
+                raise state.error
+            if state.known:
+                return f"{image} was pulled, and runs."
+            time.sleep(0.5)
+    finally:
+        hook.cluster.delete(Resource.POD, pod)
+    message = f"A pod with {image} did not finish in {timeout_s:g} s."
+    raise SlipwayError(Code.IMAGE_UNAVAILABLE, message, "Check that a node has room, or raise --image-timeout.")
+
+
+def _hub(hook: PlatformHook) -> str:
+    try:
+        with closing(hook.open_repo(_KNOWN_REPO, "main")) as repo:
+            repo.read_json("config.json")
+    except SlipwayError as error:
+        remedy = (
+            f"Check SLIPWAY_HUB_ENDPOINT, the network, and the token in the connection {hook.settings.hub_conn_id}."
+        )
+        raise SlipwayError(Code.HUB_UNAVAILABLE, error.message, remedy) from error
+    return f"Read a public model from {hook.settings.hub_endpoint}."

@@ -1,0 +1,63 @@
+"""The trigger form, generated from the submission model.
+
+Airflow refuses a conf that breaks a Param with its first error only and leaves no report. So every Param here takes
+anything, and `admit` alone judges.
+"""
+
+import json
+
+from airflow.sdk import Param
+from pydantic.fields import FieldInfo
+
+from slipway.core.formatter import DEFAULT_PRESET, PRESETS, Formatter
+from slipway.core.generation import GenerationParams
+from slipway.core.submission import Profile, Submission
+from slipway.core.templates import PLACEHOLDERS, allowed_in
+
+# The form draws the first type that is not null.
+_ANYTHING = ["null", "string", "number", "boolean", "array", "object"]
+_SUGGESTIONS = {
+    "model_repo": ["HuggingFaceTB/SmolLM2-135M-Instruct"],
+    "profile": list(map(str, Profile)),
+    "formatter": list(PRESETS),
+    "reward_formatter": list(PRESETS),
+    "truncate_by_message": ["true", "false"],
+}
+_TITLES = {"top_p": "Top p", "top_k": "Top k", "min_p": "Min p", "max_latency_s": "Latency limit"}
+
+
+def _section(name: str) -> str | None:
+    if name in ("model_repo", "model_revision", "profile", "formatter"):
+        return None
+    if name in GenerationParams.model_fields:
+        return "Generation"
+    if name in Formatter.model_fields:
+        return "Templates (each replaces the preset's)"
+    return "Reward model" if name.startswith("reward_") else "Identity and limits"
+
+
+def _param(name: str, field: FieldInfo) -> Param:
+    default = DEFAULT_PRESET if name == "formatter" else None if field.is_required() else field.get_default()
+    words = [field.description or ""]
+    if name in PLACEHOLDERS:
+        words.append(f"May use {allowed_in(name)}.")
+    if default is not None:
+        words.append(f"Default: {default if isinstance(default, str) else json.dumps(default)}.")
+    options = {
+        "section": _section(name),
+        "examples": _SUGGESTIONS.get(name),
+        "format": "multiline" if name in PLACEHOLDERS else None,
+    }
+    return Param(
+        None,
+        type=_ANYTHING,
+        title=_TITLES.get(name, name.replace("_", " ").capitalize()),
+        description=" ".join(words),
+        **{key: value for key, value in options.items() if value},
+    )
+
+
+def submission_params() -> dict[str, Param]:
+    fields = {name: field for name, field in Submission.model_fields.items() if name != "generation_params"}
+    fields = GenerationParams.model_fields | Formatter.model_fields | fields
+    return {name: _param(name, field) for name, field in fields.items()}

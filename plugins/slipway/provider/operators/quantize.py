@@ -1,0 +1,134 @@
+"""The task that makes one build, in a pod, unless it is made already."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk import Context
+
+from slipway.cluster.api import ClusterError, Object, Resource
+from slipway.cluster.labels import attempt_of, belongs_to
+from slipway.cluster.manifests import QUANTIZER_CONTAINER, quantizer_pod, quantizer_pod_name
+from slipway.cluster.status import Phase, State, judge_quantizer
+from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.plan import Kind
+from slipway.core.text import printable
+from slipway.ledger import builds, runs
+from slipway.ledger.tables import BuildRow, BuildState
+from slipway.provider.links import ReportLink
+from slipway.provider.operators.watching import watch_briefly
+from slipway.provider.run import Run, stage
+from slipway.provider.triggers import BuildTrigger
+from slipway.storage.builds import read_manifest
+
+_LOG_LINES = 200
+
+
+class QuantizeOperator(KubernetesPodOperator):
+    """Streams one repo from the Hub, through the quantizer, to S3.
+
+    A complete build starts no pod. If another run's pod is making it, this waits, and takes over if that pod goes.
+    """
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, kind: Kind, **kwargs: Any) -> None:
+        # The pod's name is its build's, which is all that a retry needs to find it again.
+        fixed = {"deferrable": True, "durable": False, "random_name_suffix": False, "log_events_on_startup": False}
+        super().__init__(**fixed | {"logging_interval": 10} | kwargs)
+        self.kind = kind
+
+    def execute(self, context: Context, event: object = None) -> None:
+        with stage(context) as run:
+            self._advance(run, had_pod=False)
+
+    def trigger_reentry(self, context: Context, event: dict[str, Any]) -> None:
+        with stage(context) as run:
+            self._advance(run, had_pod=True)
+
+    def _advance(self, run: Run, *, had_pod: bool) -> None:
+        build = builds.builds_of(run.ledger, run.ticket).get(self.kind)
+        if build is None:
+            run.pending()  # Its builds were released, and this says why.
+            raise SlipwayError(Code.INTERNAL_ERROR, "The build is not claimed.", "Clear preflight.", permanent=True)
+        if build.state is BuildState.COMPLETE and not had_pod:
+            self.log.info("The build is complete at %s, so no pod is needed", build.uri)
+            return None
+        self._configure(run)
+        pod = run.cluster.get(Resource.POD, quantizer_pod_name(build.id))
+        if pod and belongs_to(pod, run.ticket, run.settings):
+            if attempt_of(pod) == run.ticket.attempt:
+                return self._follow(run, build, pod)
+            run.workloads.remove_and_wait(earlier_only=True)
+            pod = None
+        if self._complete(run, build):
+            return None
+        if had_pod:
+            self._vanished(run)
+        if pod is None and builds.take_lease(run.ledger, run.ticket, self.kind) and (pod := self._launch(run, build)):
+            return self._follow(run, build, pod)
+        self.log.info("Another run is making this build; waiting for it")
+        return self.defer(trigger=BuildTrigger(run.ticket.model_dump(), kind=self.kind), method_name="execute")
+
+    def _configure(self, run: Run) -> None:
+        settings = run.settings
+        self.kubernetes_conn_id = settings.kubernetes_conn_id
+        self.poll_interval = settings.poll_s
+        self.startup_check_interval_seconds = max(1, round(settings.poll_s))
+        self.schedule_timeout_seconds = settings.schedule_timeout_s
+        self.startup_timeout_seconds = settings.pull_timeout_s
+
+    def _launch(self, run: Run, build: BuildRow) -> Object | None:
+        row = run.pending()
+        assert row
+        assert row.plan
+        name = quantizer_pod_name(build.id)
+        self.pod_template_dict = quantizer_pod(name, row.plan.build(self.kind), build.uri, run.ticket, run.settings)
+        self.termination_message_policy = "FallbackToLogsOnError"
+        # The parent adds Airflow's labels and applies the deployment's `pod_mutation_hook`.
+        manifest = self.hook.api_client.sanitize_for_serialization(self.build_pod_request_obj(run.context))
+        try:
+            with run.undone_if_displaced(lambda: run.cluster.delete(Resource.POD, pod)):
+                pod: Object = run.cluster.create(Resource.POD, manifest)
+        except ClusterError as error:
+            if error.status == 409:
+                return None
+            raise
+        return pod
+
+    def _follow(self, run: Run, build: BuildRow, pod: Object) -> None:
+        name = pod["metadata"]["name"]
+
+        def look() -> State:
+            current = run.cluster.get(Resource.POD, name)
+            if current is None or current["metadata"]["uid"] != pod["metadata"]["uid"]:
+                self._vanished(run)
+            return judge_quantizer(current, datetime.now(UTC), run.settings)
+
+        self.pod = self.hook.api_client.deserialize(json.dumps(pod), "V1Pod", "application/json")
+        state = watch_briefly(look, run.settings)
+        if not state.known:
+            self.invoke_defer_method()
+        for line in run.cluster.log(name, QUANTIZER_CONTAINER, lines=_LOG_LINES).splitlines():
+            self.log.info("[pod] %s", printable(line))
+        done = state.phase is Phase.DONE and self._complete(run, build)
+        error = state.error or SlipwayError(
+            Code.STORAGE_UNAVAILABLE, f"The pod left no manifest in {build.uri}.", "Retry."
+        )
+        if not done and error.code.owner is Owner.SUBMITTER:
+            # The submission is doomed, so its other pod must not go on using a GPU. The cause is recorded first.
+            runs.record_failure(run.ledger, run.ticket, error.at(self.task_id))
+            run.workloads.remove(role="quantizer")
+        run.cluster.delete(Resource.POD, pod)
+        if not done:
+            raise error
+
+    def _complete(self, run: Run, build: BuildRow) -> bool:
+        if manifest := read_manifest(run.store(build.uri)):
+            builds.complete_build(run.ledger, run.ticket, self.kind, manifest)
+        return manifest is not None
+
+    def _vanished(self, run: Run) -> NoReturn:
+        run.pending()
+        raise SlipwayError(Code.INTERNAL_ERROR, "The quantizer's pod was deleted.", "Retry: finished shards are kept.")

@@ -1,0 +1,84 @@
+"""The Amazon provider's S3 operators, told what to do by the ledger and the settings."""
+
+from typing import Any
+
+from airflow.providers.amazon.aws.operators.s3 import (
+    S3CreateBucketOperator,
+    S3CreateObjectOperator,
+    S3DeleteObjectsOperator,
+)
+from airflow.sdk import Context
+from botocore.exceptions import ClientError
+
+from slipway.core.keys import spec_uri, split_uri
+from slipway.core.stored import SPEC_NAME, Spec
+from slipway.ledger import builds, progress
+from slipway.provider.links import ReportLink
+from slipway.provider.run import stage
+from slipway.storage.s3 import error_code, storage_errors
+
+
+class CreateBucketsOperator(S3CreateBucketOperator):
+    """Creates the buckets that are missing. Those that exist need no right to create them."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(bucket_name="", **kwargs)
+
+    def execute(self, context: Context) -> None:
+        with stage(context) as run, storage_errors("the buckets"):
+            self.hook = run.s3
+            for self.bucket_name in run.buckets if run.pending() else ():
+                try:
+                    super().execute(context)
+                except ClientError as error:
+                    if error_code(error) != "BucketAlreadyOwnedByYou":  # Another run was quicker.
+                        raise
+
+
+class UploadSpecOperator(S3CreateObjectOperator):
+    """Writes the templates and parameters that the predictor reads, so that none of them enters a manifest."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, **kwargs: Any) -> None:
+        # The data is set after templating: a submitter's braces are not Jinja.
+        super().__init__(s3_key="", data=b"", replace=True, **kwargs)
+
+    def execute(self, context: Context) -> None:
+        with stage(context) as run:
+            if not (row := run.pending()):
+                return
+            settings = run.settings
+            uris: dict[str, str] = {kind: build.uri for kind, build in builds.builds_of(run.ledger, run.ticket).items()}
+            uri = spec_uri(settings.model_bucket, settings.installation, row.id, row.attempt)
+            progress.note_spec(run.ledger, run.ticket, uri)
+            self.hook = run.s3
+            self.s3_bucket, self.s3_key = split_uri(uri + SPEC_NAME)
+            self.data = Spec.of(row.served, row.service_name, uris, settings.model_aliases).model_dump_json().encode()
+            with run.undone_if_displaced(lambda: run.store(uri).delete([SPEC_NAME])), storage_errors(uri):
+                super().execute(context)
+
+
+class DeleteObjectsOperator(S3DeleteObjectsOperator):
+    """Empties one prefix that the ledger has given up, unfinished uploads included."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, uri: str, **kwargs: Any) -> None:
+        super().__init__(bucket="", keys=[], **kwargs)
+        self.uri = uri
+
+    def execute(self, context: Context) -> None:
+        with stage(context) as run, storage_errors(self.uri):
+            store = run.store(self.uri)
+            if not store.prefix:
+                raise ValueError(f"{self.uri} is a whole bucket")
+            for name in store.abort_unfinished():
+                self.log.info("Aborted the upload of %s%s", store.uri, name)
+            self.hook, self.bucket = run.s3, store.bucket
+            self.keys = [store.prefix + name for name in store.sizes()]
+            for key in self.keys:
+                self.log.info("Deleting s3://%s/%s", store.bucket, key)
+            super().execute(context)

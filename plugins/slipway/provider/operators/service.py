@@ -1,0 +1,120 @@
+"""The operators that create a service, check it and delete it."""
+
+import time
+
+from airflow.sdk import BaseOperator, Context
+
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import belongs_to
+from slipway.cluster.manifests import inference_service
+from slipway.cluster.sizing import size_service
+from slipway.cluster.status import Phase, State, service_url
+from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.keys import spec_uri
+from slipway.core.protocol import predict_url
+from slipway.core.stored import SPEC_NAME
+from slipway.ledger import closing, progress
+from slipway.ledger.tables import SubmissionRow
+from slipway.provider.links import ReportLink
+from slipway.provider.operators.watching import watch_briefly
+from slipway.provider.run import Run, stage
+from slipway.provider.triggers import RemovalTrigger, ServiceTrigger
+from slipway.stress.gate import run_gate
+
+
+class DeployOperator(BaseOperator):
+    """Creates the InferenceService, and waits until it is ready or it is known why it will not be."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> None:
+        with stage(context) as run:
+            if row := run.pending():
+                self._create(run, row)
+                self._await(run, row)
+
+    def execute_complete(self, context: Context, event: object) -> None:
+        with stage(context) as run:
+            if row := run.pending():
+                self._await(run, row)
+
+    def _create(self, run: Run, row: SubmissionRow) -> None:
+        assert row.plan
+        run.workloads.remove_and_wait(earlier_only=True)
+        if found := run.cluster.get(Resource.SERVICE, row.service_name):
+            if belongs_to(found, run.ticket, run.settings):
+                return
+            message = f"The namespace has an InferenceService {row.service_name} that is not this submission's."
+            raise SlipwayError(
+                Code.CLUSTER_NOT_READY, message, "Remove it, or submit under another id.", permanent=True
+            )
+        spec = spec_uri(run.settings.model_bucket, run.settings.installation, row.id, row.attempt) + SPEC_NAME
+        manifest = inference_service(row.service_name, row.plan, spec, run.ticket, run.settings)
+        self.log.info("Creating the InferenceService %s", row.service_name)
+        with run.undone_if_displaced(run.workloads.remove):
+            run.cluster.create(Resource.SERVICE, manifest)
+
+    def _await(self, run: Run, row: SubmissionRow) -> None:
+        assert row.plan
+        name, running_s = row.service_name, size_service(row.plan, run.settings).running_s
+        state = watch_briefly(lambda: run.workloads.service_state(name, running_s), run.settings)
+        if not state.known:
+            trigger = ServiceTrigger(run.ticket.model_dump(), name=name, running_s=running_s)
+            self.defer(trigger=trigger, method_name="execute_complete")
+        if state.error:
+            run.pending()
+            error = run.workloads.crash(name) or state.error
+            if error.retryable:
+                run.workloads.remove_and_wait(role="predictor")  # A retry must not find this one's failure.
+            raise error
+        url = service_url(run.cluster.get(Resource.SERVICE, name) or {}, run.settings)
+        if url is None:
+            raise SlipwayError(Code.INTERNAL_ERROR, f"The service {name} was deleted as it became ready.", "Retry.")
+        progress.note_service(run.ledger, run.ticket, url)
+        self.log.info("%s is ready at %s", name, url)
+
+
+class StressCheckOperator(BaseOperator):
+    """Sends full-length conversations until it is clear whether the service is fast enough and talks sense."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> None:
+        with stage(context) as run:
+            if not (row := run.pending()):
+                return
+            if not row.service_url:
+                raise SlipwayError(Code.INTERNAL_ERROR, "There is no service yet.", "Clear deploy.", permanent=True)
+            url, served = predict_url(row.service_url, row.service_name), row.served
+            limit_s = served.max_latency_s or run.settings.max_latency_s
+            try:
+                stress, fault = run_gate(url, served.generation_params.max_input_tokens, limit_s, run.settings)
+                progress.note_stress(run.ledger, run.ticket, stress)
+            except SlipwayError as error:
+                fault = error
+            if fault:
+                run.pending()
+                # A service that stopped answering may have crashed, which is the better explanation.
+                raise run.workloads.crash(row.service_name) or fault
+
+
+class DeleteServiceOperator(BaseOperator):
+    """Deletes the submission's service and pods, and waits until they are gone. Touches nothing that is to stay."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context, event: object = None, since: float | None = None) -> None:
+        with stage(context) as run:
+            if not closing.owes_cleanup(run.ledger, run.ticket):
+                self.log.info("This run owns nothing that is to be removed")
+                return
+            since = since or time.time()
+            if watch_briefly(
+                lambda: State(Phase.DONE if run.workloads.remove() else Phase.STARTING), run.settings
+            ).known:
+                return
+            if time.time() > since + REMOVAL_TIMEOUT_S:
+                raise run.workloads.stuck()
+            trigger = RemovalTrigger(run.ticket.model_dump(), since=since)
+            self.defer(trigger=trigger, method_name="execute", kwargs={"since": since})

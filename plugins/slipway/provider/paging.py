@@ -1,0 +1,22 @@
+"""Wakes on-call, for the platform's faults only."""
+
+import pkgutil
+
+from airflow.sdk import Context
+
+from slipway.core.errors import Code, Owner
+from slipway.provider.run import TaskFailedError
+from slipway.settings import Settings
+
+
+def page_on_call(context: Context) -> None:
+    """The failure callback of each DAG's last task. The notifier's templates can use `slipway_failure`."""
+    if not (path := Settings.load().notifier):
+        return
+    error = context.get("exception")
+    if isinstance(error, TaskFailedError):
+        # Whoever cancelled a run meant to.
+        expected = error.failure.owner is Owner.SUBMITTER or error.failure.code is Code.CANCELLED
+        if expected and not error.cleanup_failed:
+            return
+    pkgutil.resolve_name(path)({**context, "slipway_failure": str(error)})

@@ -1,0 +1,115 @@
+"""A task's view of its run, and the guard that times it and records its failure."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from airflow.providers.common.compat.sdk import Stats
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
+
+from slipway.cluster.workloads import Workloads
+from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.report import Status
+from slipway.core.ticket import Ticket
+from slipway.ledger import progress, runs
+from slipway.ledger.tables import SubmissionRow
+from slipway.provider.hooks import PlatformHook
+
+log = logging.getLogger(__name__)
+
+
+def fingerprint(dag_run: Any) -> str:
+    """Clearing a run changes neither of these; deleting it and using its id again does."""
+    return hashlib.sha256(
+        json.dumps([dag_run.run_after.timestamp(), dag_run.conf or {}], sort_keys=True).encode()
+    ).hexdigest()
+
+
+class Run(PlatformHook):
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self.ti = context["ti"]
+        self.conf: dict[str, Any] = context["dag_run"].conf or {}
+
+    @cached_property
+    def ticket(self) -> Ticket:
+        """Read once, so that a task left over from an earlier attempt can write nothing."""
+        return runs.open_run(self.ledger, self.ti.dag_id, self.ti.run_id, fingerprint(self.context["dag_run"]))
+
+    @property
+    def workloads(self) -> Workloads:
+        return Workloads(self.cluster, self.ticket, self.settings)
+
+    def pending(self) -> SubmissionRow | None:
+        """None if it is deployed, when a cleared task has nothing to do. Raises if the run has lost it."""
+        row = progress.live_submission(self.ledger, self.ticket)
+        if row.status is Status.DEPLOYED:
+            log.info("%s is deployed, so this task's recorded result stands", row.id)
+            return None
+        return row
+
+    @contextmanager
+    def undone_if_displaced(self, undo: Callable[[], object]) -> Iterator[None]:
+        """Around making something: whoever took the submission over meanwhile may have looked before it was there."""
+        yield
+        try:
+            self.pending()
+        except SlipwayError as error:
+            if error.code is Code.CANCELLED:
+                undo()
+            raise
+
+    @property
+    def on_last_try(self) -> bool:
+        return bool(self.ti.try_number > self.ti.max_tries)
+
+
+class TaskFailedError(AirflowFailException):
+    """Ends a task without a retry. The failure is in the ledger already."""
+
+    def __init__(self, failure: Failure, *, cleanup_failed: bool = False) -> None:
+        super().__init__(f"The teardown is unfinished. {failure}" if cleanup_failed else str(failure))
+        self.failure = failure
+        self.cleanup_failed = cleanup_failed
+
+
+@contextmanager
+def stage(context: Context, *, timed: bool = True, recorded: bool = True) -> Iterator[Run]:
+    """Gives every error a code, retries it only where that can help, and records it once it is final."""
+    run = Run(context)
+    place = (run.ti.task_id, run.ti.map_index if run.ti.map_index is not None else -1)
+    try:
+        if timed:
+            runs.begin_stage(run.ledger, run.ticket, *place)
+        yield run
+        if timed and (seconds := runs.end_stage(run.ledger, run.ticket, *place)) is not None:
+            Stats.timing(f"slipway.stage.{run.ti.task_id}", timedelta(seconds=seconds))
+    except TaskFailedError:
+        raise
+    except (Exception, AirflowTaskTimeout) as cause:
+        if not isinstance(cause, SlipwayError):
+            log.exception("Unexpected error")
+        error = SlipwayError.of(cause)
+        failure = error.at(run.ti.task_id)
+        if error.retryable and not run.on_last_try:
+            raise AirflowException(f"{failure} Airflow will try again.") from None
+        if recorded:
+            _record(run, failure, place)
+        raise TaskFailedError(failure) from None
+
+
+def _record(run: Run, failure: Failure, place: tuple[str, int]) -> None:
+    try:
+        runs.record_failure(run.ledger, run.ticket, failure)
+        runs.end_stage(run.ledger, run.ticket, *place)
+    except SlipwayError as error:
+        # `settle` finds it here when the ledger is back.
+        run.ti.xcom_push("failure", failure.model_dump(mode="json"))
+        log.warning("Could not record the failure: %s", error.message)

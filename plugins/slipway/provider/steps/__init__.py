@@ -1,0 +1,1 @@
+"""Tasks that are one function each, run by `StepOperator`."""

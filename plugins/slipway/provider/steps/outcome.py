@@ -1,0 +1,76 @@
+"""The steps that end a deploy run."""
+
+import logging
+
+from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.report import Status
+from slipway.ledger import closing, progress, reports, runs
+from slipway.provider.announcing import announce
+from slipway.provider.run import Run, TaskFailedError
+
+log = logging.getLogger(__name__)
+
+_PATH = ("admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish")
+
+
+def publish(run: Run) -> None:
+    """Records the submission as deployed, and announces it."""
+    # A retry announces again, under the same id, in case the first try died in between.
+    if run.pending() or run.ti.try_number > 1:
+        progress.publish(run.ledger, run.ticket)
+        announce(run, run.ticket)
+
+
+def settle(run: Run) -> None:
+    """Waits for every task above, and fails unless the ledger says deployed, which starts the teardown."""
+    _record_silent_failure(run)
+    report, _ = reports.own_report(run.ledger, run.ticket)
+    if report.status is not Status.DEPLOYED and report.failure:
+        raise TaskFailedError(report.failure)
+
+
+def verdict(run: Run) -> dict[str, object]:
+    """The run's result is the report. If the submission failed this task fails too, so the run stays red."""
+    # A run that is marked failed by hand runs this and `settle` in either order.
+    _record_silent_failure(run)
+    report, _ = reports.own_report(run.ledger, run.ticket)
+    result = report.model_dump(mode="json")
+    if report.failure is None:
+        log.info("%s is %s", report.submission_id, report.status)
+        return result
+    run.ti.xcom_push("return_value", result)
+    raise TaskFailedError(
+        report.failure, cleanup_failed=closing.owes_cleanup(run.ledger, run.ticket) and _branch_failed(run)
+    )
+
+
+def _states(run: Run) -> dict[str, str]:
+    states: dict[str, str] = run.ti.get_task_states(dag_id=run.ti.dag_id, run_ids=[run.ti.run_id])[run.ti.run_id]
+    return states
+
+
+def _branch_failed(run: Run) -> bool:
+    return _states(run).get("record_teardown") in ("failed", "upstream_failed")
+
+
+def _record_silent_failure(run: Run) -> None:
+    """A task that was killed, marked failed, or cut off from the ledger has recorded nothing."""
+    row = progress.held_submission(run.ledger, run.ticket)
+    if run.ticket.submission_id and (row is None or row.status is not Status.PENDING):
+        return
+    states = _states(run)
+    # The instances of a mapped task have their index after its id.
+    failed = next(
+        (task for task in _PATH for key, state in states.items() if key.startswith(task) and state == "failed"), None
+    )
+    kept = run.ti.xcom_pull(failed, key="failure", map_indexes=-1) if failed else None
+    if kept:
+        failure = Failure.model_validate(kept)
+    elif states.get("publish") == "skipped" or failed is None:
+        failure = SlipwayError(Code.CANCELLED, "The run was stopped by hand.", "Retry it if it is wanted.").at(
+            failed or "settle"
+        )
+    else:
+        message = f"{failed} ended without recording a cause: it was killed, or marked failed."
+        failure = SlipwayError(Code.INTERNAL_ERROR, message, "Read its log, then retry.").at(failed)
+    runs.record_failure(run.ledger, run.ticket, failure, overwrite=False)

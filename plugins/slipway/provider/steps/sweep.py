@@ -1,0 +1,103 @@
+"""Finds what dead runs left behind, and removes it."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from airflow.providers.common.compat.sdk import Stats
+
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import selector
+from slipway.cluster.workloads import Workloads
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.keys import builds_uri
+from slipway.ledger import closing, upkeep
+from slipway.ledger.tables import Closing, SubmissionRow
+from slipway.provider.announcing import announce
+from slipway.provider.run import Run
+from slipway.provider.steps.teardown import finish_cleanup
+from slipway.provider.sweep_rules import Chores, Sighting, decide
+
+log = logging.getLogger(__name__)
+
+
+def sweep(run: Run) -> list[str]:
+    """Lists what exists, then reads the ledger and Airflow, and only then acts. Returns what it did, or would do."""
+    seen = _look(run)
+    snapshot = upkeep.take_snapshot(run.ledger, seen.build_uris)
+    live_runs = {
+        owner.id
+        for row, owner in snapshot.open
+        if (row.closing or row.status == "pending")
+        and (owner.dag_id, owner.run_id) != (run.ti.dag_id, run.ti.run_id)  # What an earlier try of this run left.
+        and run.ti.get_dr_count(owner.dag_id, run_ids=[owner.run_id], states=["queued", "running"])
+        and not upkeep.is_superseded(run.ledger, owner)
+    }
+    chores = decide(seen, snapshot, live_runs, run.settings)
+    dry_run = run.context["params"]["dry_run"]
+    for line in chores.describe():
+        log.info("%s: %s", "Would" if dry_run else "Will", line)
+    if not dry_run:
+        _do(run, chores)
+        Stats.gauge("slipway.sweep.last_success", time.time())
+    return chores.describe()
+
+
+def _look(run: Run) -> Sighting:
+    at = datetime.now(UTC)
+    workloads = [(kind, found) for kind in Resource for found in run.cluster.find(kind, selector(run.settings))]
+    stores = [run.store(builds_uri(bucket, run.settings.installation)) for bucket in run.buckets]
+    uploads = [
+        (f"s3://{store.bucket}/{upload['Key'].rpartition('/')[0]}/", upload["Initiated"])
+        for store in stores
+        for upload in store.unfinished()
+    ]
+    return Sighting(at, workloads, {uri for store in stores for uri in store.folders()}, uploads)
+
+
+def _do(run: Run, chores: Chores) -> None:
+    """One chore that fails does not hold up the others."""
+    deeds: list[Callable[[], object]] = [
+        *(partial(run.cluster.delete, *orphan) for orphan in chores.orphans),
+        *(partial(_end, run, *ending) for ending in chores.to_end),
+        *(partial(_delete_build, run, uri) for uri in chores.to_empty),
+        *(run.store(uri).abort_unfinished for uri in chores.to_abort),
+        *(partial(upkeep.note_missing_service, run.ledger, row) for row in chores.vanished),
+    ]
+    errors = []
+    for deed in deeds:
+        try:
+            deed()
+        except SlipwayError as error:
+            log.warning("%s", error.message)
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _end(run: Run, row: SubmissionRow, how: Closing, reason: str) -> None:
+    cause = SlipwayError(Code.CANCELLED, f"The sweeper ended it: {reason}.", "Retry or redeploy it if it is wanted.")
+    if not (ticket := upkeep.seize(run.ledger, run.ticket, row, how, cause)):
+        log.info("%s has changed meanwhile, and is left alone", row.id)
+        return
+    Workloads(run.cluster, ticket, run.settings).remove_and_wait()
+    for uri in closing.release(run.ledger, ticket, run.settings):
+        _empty(run, uri)
+    if finish_cleanup(run, ticket):
+        announce(run, ticket)
+
+
+def _delete_build(run: Run, uri: str) -> None:
+    _empty(run, uri)
+    upkeep.mark_deleted(run.ledger, uri)
+
+
+def _empty(run: Run, uri: str) -> None:
+    store = run.store(uri)
+    for name in store.abort_unfinished():
+        log.info("Aborted the upload of %s%s", uri, name)
+    for name in store.sizes():
+        log.info("Deleting %s%s", uri, name)
+        store.delete([name])

@@ -1,0 +1,73 @@
+"""The steps of a teardown, shared by the failure branch and by `teardown_submission`."""
+
+import logging
+
+from pydantic import ValidationError
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.frozen import Frozen
+from slipway.core.report import DEPLOY_DAG
+from slipway.core.submission import SubmissionId
+from slipway.core.ticket import Ticket
+from slipway.ledger import closing, reports
+from slipway.provider.announcing import announce
+from slipway.provider.run import Run, TaskFailedError
+
+log = logging.getLogger(__name__)
+
+
+class TeardownRequest(Frozen):
+    # A misspelt keep_builds must not delete the builds.
+    model_config = Frozen.model_config | {"extra": "forbid"}
+
+    submission_id: SubmissionId
+    keep_builds: bool | None = False
+
+
+def take_ownership(run: Run) -> str:
+    """Takes the submission from whichever run has it. A run that is at work on it stops with `cancelled`."""
+    try:
+        request = TeardownRequest.model_validate(
+            {k: v.strip() or None if isinstance(v, str) else v for k, v in run.conf.items()}
+        )
+    except ValidationError:
+        remedy = 'Give {"submission_id": "…"}, with "keep_builds": true to deactivate it, and nothing else.'
+        raise SlipwayError(Code.INVALID_SUBMISSION, "The conf does not name a submission to end.", remedy) from None
+    run.ticket = closing.withdraw(run.ledger, run.ticket, request.submission_id, keep_builds=bool(request.keep_builds))
+    return request.submission_id
+
+
+def release_builds(run: Run) -> list[str]:
+    """Gives up the builds that are not to be kept, and lists the prefixes that no submission claims any more."""
+    return closing.release(run.ledger, run.ticket, run.settings)
+
+
+def record_teardown(run: Run) -> None:
+    """Checks that the objects are gone, and only then records and announces the final status."""
+    refused = run.ticket.submission_id is None and run.ti.dag_id == DEPLOY_DAG
+    if finish_cleanup(run, run.ticket) or refused:
+        announce(run, run.ticket)
+
+
+def finish_cleanup(run: Run, ticket: Ticket) -> bool:
+    uris = closing.release(run.ledger, ticket, run.settings)
+    for store in map(run.store, uris):
+        if left := len(store.sizes()) + len(store.unfinished()):
+            message = f"{store.uri} still holds {left} objects or uploads."
+            raise SlipwayError(Code.STORAGE_UNAVAILABLE, message, "Clear release_builds.", permanent=True)
+    return closing.finish(run.ledger, ticket, uris)
+
+
+def verdict(run: Run) -> dict[str, object]:
+    """The run's result is the submission's report. This task fails if the teardown did."""
+    report, failure = reports.own_report(run.ledger, run.ticket)
+    result = report.model_dump(mode="json")
+    unfinished = closing.owes_cleanup(run.ledger, run.ticket)
+    if unfinished or run.ticket.submission_id is None:
+        stopped = SlipwayError(Code.INTERNAL_ERROR, "The teardown did not finish.", "Clear it, or await the sweeper.")
+        failure = failure or stopped.at("verdict")
+    elif failure is None or failure.code is not Code.CANCELLED:
+        log.info("%s is %s", report.submission_id, report.status)
+        return result
+    run.ti.xcom_push("return_value", result)
+    raise TaskFailedError(failure, cleanup_failed=unfinished)

@@ -1,0 +1,89 @@
+"""Decides what a sweep is to do, from what it saw. Pure, so a dry run is the same decision without the deed."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from slipway.cluster.api import Object, Resource
+from slipway.cluster.labels import ROLE, SUBMISSION, attempt_of, created_at, label
+from slipway.core.report import Status
+from slipway.ledger.tables import BuildState, Closing, SubmissionRow
+from slipway.ledger.upkeep import Snapshot
+from slipway.settings import Settings
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What was there, listed before the ledger was read: so all of it is in the ledger, unless it is an orphan."""
+
+    at: datetime
+    workloads: list[tuple[Resource, Object]]
+    build_uris: set[str]
+    uploads: list[tuple[str, datetime]]
+    """The prefix of each unfinished upload, and when it began."""
+
+
+@dataclass(frozen=True)
+class Chores:
+    to_end: list[tuple[SubmissionRow, Closing, str]]
+    """With the reason."""
+    orphans: list[tuple[Resource, Object]]
+    to_empty: list[str]
+    to_abort: list[str]
+    vanished: list[SubmissionRow]
+
+    def describe(self) -> list[str]:
+        return [
+            *(f"end {row.id}: {reason}" for row, _, reason in self.to_end),
+            *(f"delete {resource.value[1]}/{found['metadata']['name']}" for resource, found in self.orphans),
+            *(f"empty {uri}" for uri in self.to_empty),
+            *(f"abort the uploads under {uri}" for uri in self.to_abort),
+            *(f"note that the service of {row.id} has vanished" for row in self.vanished),
+        ]
+
+
+def decide(seen: Sighting, ledger: Snapshot, live_runs: Collection[int], settings: Settings) -> Chores:
+    cutoff = seen.at - timedelta(seconds=settings.sweep_min_age_s)
+    rows = {row.id: row for row, _ in ledger.open}
+    settled = [row for row in rows.values() if row.updated_at < cutoff]
+    services = {label(found, SUBMISSION) for resource, found in seen.workloads if resource is Resource.SERVICE}
+    building = {build.uri for build in ledger.builds if build.state is BuildState.BUILDING}
+    return Chores(
+        to_end=[ending for row in settled if row.owner not in live_runs for ending in _ending(row, seen.at, settings)],
+        orphans=[
+            (resource, found)
+            for resource, found in seen.workloads
+            if created_at(found) < cutoff and _is_orphan(found, rows.get(label(found, SUBMISSION) or ""))
+        ],
+        to_empty=[
+            build.uri
+            for build in ledger.builds
+            if build.state in (BuildState.DELETING, BuildState.DELETED) and build.updated_at < cutoff
+        ],
+        to_abort=sorted({uri for uri, began in seen.uploads if began < cutoff and uri not in building}),
+        vanished=[
+            row for row in settled if row.status is Status.DEPLOYED and not row.closing and row.id not in services
+        ],
+    )
+
+
+def _ending(row: SubmissionRow, now: datetime, settings: Settings) -> Iterator[tuple[SubmissionRow, Closing, str]]:
+    if row.status is Status.PENDING:
+        yield row, Closing.FAILURE, "its run died, was marked failed, or was deleted"
+    elif row.closing:
+        yield row, row.closing, "its teardown was left unfinished"
+    elif row.status is Status.FAILED and row.builds_expire_at and row.builds_expire_at < now:
+        yield row, Closing.TEARDOWN, "the grace period of its builds is over"
+    elif row.status is Status.DEPLOYED and row.deployed_at and settings.lifetime_s:
+        if (now - row.deployed_at).total_seconds() > settings.lifetime_s:
+            yield row, Closing.DEACTIVATION, "it is past its lifetime"
+
+
+def _is_orphan(found: Object, row: SubmissionRow | None) -> bool:
+    if row is None:
+        return True
+    if row.closing:
+        return False  # Its teardown sees to it, in order.
+    if row.status is Status.FAILED or attempt_of(found) < row.attempt:
+        return True
+    return row.status is Status.DEPLOYED and label(found, ROLE) == "quantizer"

@@ -1,0 +1,83 @@
+"""Long waits. A trigger only wakes its task, which looks again and decides."""
+
+import asyncio
+import time
+from abc import abstractmethod
+from collections.abc import AsyncIterator
+from functools import cached_property
+from typing import Any
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
+
+from slipway.cluster.api import Resource
+from slipway.cluster.manifests import quantizer_pod_name
+from slipway.cluster.workloads import REMOVAL_TIMEOUT_S, Workloads
+from slipway.core.errors import SlipwayError
+from slipway.core.ticket import Ticket
+from slipway.ledger import builds
+from slipway.ledger.tables import BuildState
+from slipway.provider.hooks import PlatformHook
+
+# An outage shorter than this costs the task no retry.
+_PATIENCE_S = 30
+
+
+class PollingTrigger(BaseTrigger):
+    def __init__(self, ticket: dict[str, Any], **arguments: Any) -> None:
+        super().__init__()
+        self.ticket = Ticket.model_validate(ticket)
+        self.arguments = arguments
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{type(self).__module__}.{type(self).__name__}", {"ticket": self.ticket.model_dump(), **self.arguments}
+
+    @cached_property
+    def hook(self) -> PlatformHook:
+        return PlatformHook()
+
+    @abstractmethod
+    def is_due(self) -> bool:
+        """Blocks, so it runs in a thread."""
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        last_answer = time.monotonic()
+        while True:
+            try:
+                if await sync_to_async(self.is_due, thread_sensitive=False)():
+                    break
+                last_answer = time.monotonic()
+            except SlipwayError as error:
+                if not error.retryable or time.monotonic() - last_answer > _PATIENCE_S:
+                    break
+                self.log.warning("%s", error.message)
+            await asyncio.sleep(self.hook.settings.poll_s)
+        yield TriggerEvent(True)
+
+
+class ServiceTrigger(PollingTrigger):
+    """Until the service is ready, or cannot be. Arguments: `name`, `running_s`."""
+
+    def is_due(self) -> bool:
+        return Workloads(self.hook.cluster, self.ticket, self.hook.settings).service_state(**self.arguments).known
+
+
+class RemovalTrigger(PollingTrigger):
+    """Until the attempt's pods and service are gone, or should be. Argument: `since`, a Unix time."""
+
+    def is_due(self) -> bool:
+        late: bool = time.time() > self.arguments["since"] + REMOVAL_TIMEOUT_S
+        return late or Workloads(self.hook.cluster, self.ticket, self.hook.settings).remove()
+
+
+class BuildTrigger(PollingTrigger):
+    """Until another run's pod has made the build, or has left it to be taken over. Argument: `kind`."""
+
+    def is_due(self) -> bool:
+        ledger, kind = self.hook.ledger, self.arguments["kind"]
+        is_open = builds.lease_is_open(ledger, self.ticket, kind)
+        build = builds.builds_of(ledger, self.ticket)[kind]
+        if build.state is BuildState.COMPLETE:
+            return True
+        pod = self.hook.cluster.get(Resource.POD, quantizer_pod_name(build.id))
+        return is_open if pod is None else pod.get("status", {}).get("phase") == "Succeeded"

@@ -1,0 +1,1 @@
+"""The Airflow plugin: JSON routes under /slipway/api/, and pages."""

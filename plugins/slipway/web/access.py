@@ -1,0 +1,36 @@
+"""Who may call what. A plugin's routes have no authentication until they are given these."""
+
+from typing import Annotated
+
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
+from fastapi import Depends, HTTPException, Request
+
+from slipway.core.report import DEPLOY_DAG, TEARDOWN_DAG, Action
+from slipway.provider.hooks import PlatformHook
+
+CSRF_HEADER = "X-Slipway-Request"
+
+may_read = requires_access_dag("GET", DagAccessEntity.RUN, DEPLOY_DAG)
+Platform = Annotated[PlatformHook, Depends(lambda: PlatformHook())]
+
+
+def dag_of(action: Action) -> str:
+    return TEARDOWN_DAG if action in (Action.TEARDOWN, Action.DEACTIVATE) else DEPLOY_DAG
+
+
+def may_act(action: Action, request: Request, user: GetUserDep) -> None:
+    requires_access_dag("POST", DagAccessEntity.RUN, dag_of(action))(request, user)
+
+
+def bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() or None if scheme.lower() == "bearer" else None
+
+
+def is_not_forged(request: Request) -> None:
+    """A browser adds its cookie to any site's request, but lets only our own pages add a header to one."""
+    if request.method in ("GET", "HEAD") or bearer_token(request):
+        return
+    if CSRF_HEADER not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise HTTPException(403, f"With a cookie, a POST must come from this site and carry {CSRF_HEADER}.")

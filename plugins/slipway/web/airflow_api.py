@@ -1,0 +1,56 @@
+"""Airflow's own REST API, called inside this process as the caller. So its permissions and audit log apply."""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import httpx
+from airflow.api_fastapi.auth.managers.base_auth_manager import COOKIE_NAME_JWT_TOKEN
+from anyio import from_thread
+from fastapi import Depends, Request
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import shorten
+from slipway.web.access import bearer_token
+from slipway.web.addresses import address
+from slipway.web.problems import RefusedError
+
+
+class AirflowApi:
+    """For routes that run in a worker thread."""
+
+    def __init__(self, request: Request) -> None:
+        self._token = bearer_token(request) or request.cookies.get(COOKIE_NAME_JWT_TOKEN)
+
+    def run_state(self, dag_id: str, run_id: str) -> str | None:
+        answer = self._call("GET", f"{dag_id}/dagRuns/{quote(run_id, safe='')}", None, tolerated=404)
+        return answer.json()["state"] if answer.is_success else None
+
+    def trigger(self, dag_id: str, run_id: str, conf: dict[str, Any]) -> None:
+        self._call(
+            "POST", f"{dag_id}/dagRuns", {"dag_run_id": run_id, "logical_date": None, "conf": conf}, tolerated=409
+        )
+
+    def clear(self, dag_id: str, run_id: str, task_id: str) -> None:
+        # With only_failed, which is the default, the setups that succeeded would not run again.
+        options = {"dry_run": False, "only_failed": False, "include_downstream": True, "reset_dag_runs": True}
+        self._call("POST", f"{dag_id}/clearTaskInstances", {"dag_run_id": run_id, "task_ids": [task_id], **options})
+
+    def _call(self, method: str, path: str, body: object, tolerated: int | None = None) -> httpx.Response:
+        answer = from_thread.run(self._send, method, f"{address('/api/v2/dags')}/{path}", body)
+        if answer.is_success or answer.status_code == tolerated:
+            return answer
+        message = f"Airflow answered {answer.status_code}: {shorten(answer.text, 300)}."
+        if answer.status_code in (401, 403):
+            raise RefusedError(answer.status_code, message, "Ask for the right to trigger and clear Slipway's DAGs.")
+        raise SlipwayError(Code.INTERNAL_ERROR, message, "Check that Slipway's DAGs are loaded.")
+
+    async def _send(self, method: str, path: str, body: object) -> httpx.Response:
+        # The application that this plugin is mounted in, which does not exist yet when plugins are imported.
+        from airflow.api_fastapi.main import app
+
+        transport = httpx.ASGITransport(app, raise_app_exceptions=False)
+        async with httpx.AsyncClient(transport=transport, base_url="http://airflow") as http:
+            return await http.request(method, path, json=body, headers={"Authorization": f"Bearer {self._token}"})
+
+
+Airflow = Annotated[AirflowApi, Depends()]

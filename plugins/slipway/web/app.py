@@ -1,0 +1,66 @@
+"""The application that Airflow mounts."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from slipway import __version__
+from slipway.core.errors import SlipwayError
+from slipway.core.protocol import MAX_REQUEST_BYTES
+from slipway.web import pages, routes
+from slipway.web.access import is_not_forged, may_read
+from slipway.web.addresses import PREFIX
+from slipway.web.problems import Problem, RefusedError, status_of
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_REMEDIES = {401: "Log in to Airflow.", 403: "Log in again, or ask for the right to do this with Slipway's DAGs."}
+
+
+def create_app() -> FastAPI:
+    # FastAPI's own documentation routes would bypass these dependencies.
+    app = FastAPI(
+        title="Slipway", version=__version__, openapi_url=None, dependencies=[Depends(may_read), Depends(is_not_forged)]
+    )
+    app.include_router(routes.router)
+    app.include_router(pages.router)
+    for kind in (SlipwayError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    app.middleware("http")(_bound_and_harden)
+
+    @app.get("/api/openapi.json", include_in_schema=False)
+    def openapi(request: Request) -> dict[str, Any]:
+        return app.openapi() | {"servers": [{"url": request.scope["root_path"]}]}
+
+    return app
+
+
+async def _bound_and_harden(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    if "Transfer-Encoding" in request.headers:
+        return _explain(request, RefusedError(411, "The body has no stated length.", "Send Content-Length."))
+    if int(request.headers.get("Content-Length", 0)) > MAX_REQUEST_BYTES:
+        return _explain(request, RefusedError(413, f"A body may have {MAX_REQUEST_BYTES:,} bytes.", "Send less."))
+    response = await proceed(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _explain(request: Request, cause: Exception) -> Response:
+    if isinstance(cause, HTTPException):
+        remedy = _REMEDIES.get(cause.status_code, "See /slipway/api/openapi.json.")
+        cause = RefusedError(cause.status_code, f"{cause.detail.rstrip('.')}.", remedy)
+    elif isinstance(cause, RequestValidationError):
+        found = "; ".join(f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in cause.errors()[:5])
+        cause = RefusedError(422, f"{found}.", "See /slipway/api/openapi.json.")
+    error = SlipwayError.of(cause)
+    problem = Problem(code=error.code, message=error.message, remedy=error.remedy)
+    if f"{PREFIX}/api/" in request.url.path:
+        return JSONResponse(problem.model_dump(), status_of(error))
+    return pages.page("problem", status_of(error), problem=problem)

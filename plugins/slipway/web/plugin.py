@@ -1,0 +1,33 @@
+"""What Airflow loads."""
+
+import base64
+from pathlib import Path
+
+from airflow.plugins_manager import AirflowPlugin
+
+from slipway.provider.preloading import preload
+from slipway.web.addresses import PREFIX, address
+from slipway.web.app import create_app
+
+preload()
+
+
+def _icon(colour: str) -> str:
+    drawing = (Path(__file__).parent / "static" / "icon.svg").read_text().replace("currentColor", colour)
+    return f"data:image/svg+xml;base64,{base64.b64encode(drawing.encode()).decode()}"
+
+
+class SlipwayPlugin(AirflowPlugin):
+    name = "slipway"
+    fastapi_apps = [{"name": "Slipway", "app": create_app(), "url_prefix": PREFIX}]  # noqa: RUF012
+    external_views = [  # noqa: RUF012
+        {
+            "name": "Slipway",
+            "href": address(PREFIX, ""),
+            "url_route": "slipway",
+            "destination": "nav",
+            "nav_top_level": True,
+            "icon": _icon("#52525b"),
+            "icon_dark_mode": _icon("#d4d4d8"),
+        }
+    ]

@@ -1,0 +1,120 @@
+"""The JSON routes."""
+
+import uuid
+from typing import Annotated, Any
+
+import httpx
+from fastapi import APIRouter, Body, Depends, Header, Query, Request
+from pydantic import BeforeValidator, ValidationError
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.intake import Validation, validate_file
+from slipway.core.prompt import EXAMPLE, render
+from slipway.core.protocol import Conversation, Prediction, PredictResponse, predict_url
+from slipway.core.report import Action, Page, Report, Started, Status
+from slipway.core.submission import Submission
+from slipway.core.text import shorten
+from slipway.ledger import reports
+from slipway.web import actions, lookups
+from slipway.web.access import Platform, may_act
+from slipway.web.airflow_api import Airflow
+from slipway.web.problems import Problem, RefusedError
+
+router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}})
+
+_CHAT_TIMEOUT_S = 120
+_BlankIsNone = BeforeValidator(
+    lambda value: (value.replace("\0", "").strip() or None) if isinstance(value, str) else value
+)
+
+
+class Previewed(Validation):
+    prompt_preview: str | None = None
+
+
+@router.get("/submissions")
+def list_submissions(
+    platform: Platform,
+    status: Annotated[Status | None, _BlankIsNone] = None,
+    developer: Annotated[str | None, _BlankIsNone] = None,
+    code: Annotated[Code | None, _BlankIsNone] = None,
+    search: Annotated[str | None, _BlankIsNone] = None,
+    cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> Page:
+    """Newest first. Pass `next_cursor` as `cursor` for the next page."""
+    return reports.list_submissions(
+        platform.ledger, status=status, developer=developer, code=code, search=search, cursor=cursor, limit=limit
+    )
+
+
+@router.get("/submissions/{submission_id}")
+def submission_report(submission_id: str, platform: Platform) -> Report:
+    return lookups.submission(platform, submission_id)[1]
+
+
+@router.get("/runs/{run_id}")
+def run_report(run_id: str, platform: Platform, airflow: Airflow) -> Report:
+    """For a caller that knows only its run. A refused run has a report too."""
+    return lookups.run(platform, airflow, run_id)
+
+
+@router.get("/schema")
+def submission_schema() -> dict[str, Any]:
+    """The JSON Schema of a submission as reports give it. Input may also use presets and top-level parameters."""
+    return Submission.model_json_schema()
+
+
+async def _raw_body(request: Request) -> bytes:
+    return await request.body()
+
+
+@router.post(
+    "/validate", openapi_extra={"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+)
+def validate(body: Annotated[bytes, Depends(_raw_body)], platform: Platform) -> Previewed:
+    """Checks a submission, as JSON or YAML, and shows a sample conversation in its templates."""
+    found = validate_file(body, platform.settings)
+    preview = str(render(EXAMPLE, found.submission.formatter)) if found.submission else None
+    return Previewed(**dict(found), prompt_preview=preview)
+
+
+@router.post("/submissions/{submission_id}/chat")
+def chat(submission_id: str, conversation: Conversation, platform: Platform) -> Prediction:
+    """Asks a deployed model for its next reply."""
+    row, _ = lookups.submission(platform, submission_id)
+    if row.status is not Status.DEPLOYED or not row.service_url:
+        raise RefusedError(409, f"{row.id} is {row.status}, not deployed.", "Wait for it, or redeploy it.")
+    url, body = predict_url(row.service_url, row.service_name), {"instances": [conversation.model_dump()]}
+    try:
+        # Only the recorded address: no redirect is followed.
+        answer = httpx.post(url, json=body, timeout=httpx.Timeout(_CHAT_TIMEOUT_S, connect=5))
+    except httpx.TransportError as error:
+        message = f"The service of {row.id} did not answer ({type(error).__name__})."
+        raise SlipwayError(Code.CLUSTER_NOT_READY, message, "Try again, or look at its pod.") from error
+    try:
+        return PredictResponse.model_validate_json(answer.content).predictions[0]
+    except (ValidationError, IndexError):
+        code = Code.NO_CAPACITY if answer.status_code in (429, 503) else Code.BAD_REPLIES
+        message = f"The service answered {answer.status_code}: {shorten(answer.text, 300)}"
+        raise SlipwayError(code, message, "Try again, or look at its pod.") from None
+
+
+@router.post("/submissions/{submission_id}/{action}", status_code=202, dependencies=[Depends(may_act)])
+def act(
+    submission_id: str,
+    action: Action,
+    platform: Platform,
+    airflow: Airflow,
+    changes: Annotated[dict[str, Any] | None, Body(description="For resubmit: the fields to change.")] = None,
+    idempotency_key: Annotated[str | None, Header(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = None,
+) -> Started:
+    """Starts the run that does it. A request that is repeated with its key starts no second run."""
+    row, report = lookups.submission(platform, submission_id)
+    if changes and action is not Action.RESUBMIT:
+        raise RefusedError(422, f"{action} takes no changes.", "Resubmit to change a submission.")
+    if action is Action.RETRY:
+        return actions.retry(airflow, row, report)
+    return actions.start(
+        airflow, row, action, idempotency_key or uuid.uuid4().hex[:12], changes or {}, platform.settings
+    )
