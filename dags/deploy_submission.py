@@ -59,7 +59,8 @@ with DAG(
     chain(*setups, stress_check, publish, settle)
     # As their teardown, settle waits for every pod, so the branch below cannot race an upload.
     # As setups, they run again when any task that stands on them is cleared.
-    settle.as_teardown(setups=setups)
+    for setup in setups:
+        setup.as_setup() >> settle.as_teardown()
 
     delete_service, record_teardown = teardown_tasks(TriggerRule.ONE_FAILED)
     settle >> Label("if not deployed") >> delete_service

@@ -35,6 +35,8 @@ class FromEnvironment(BaseSettings):
 class SubmissionSettings(FromEnvironment, Policy):
     """Submissions"""
 
+    model_config = FromEnvironment.model_config
+
     default_reward_formatter: _PresetOrTemplates = Policy.model_fields["default_reward_formatter"]  # type: ignore[assignment]
     max_live_per_developer: int | None = Field(None, ge=0, description="Pending and deployed submissions each.")
     max_live: int | None = Field(None, ge=0, description="Pending and deployed submissions in all.")
@@ -172,6 +174,8 @@ class Settings(
     LifecycleSettings,
 ):
     """All that Airflow's processes read."""
+
+    model_config = FromEnvironment.model_config
 
 
 class ClientSettings(FromEnvironment):

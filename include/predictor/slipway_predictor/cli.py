@@ -1,6 +1,7 @@
 """`slipway-predict`, the predictor pod's program."""
 
 import argparse
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -26,7 +27,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     arguments = _parser().parse_args()
+    os.environ["TQDM_DISABLE"] = "1"  # Loaders would fill the pod's log with progress bars.
+    # Loading makes millions of objects and little garbage. `serve` turns collection on again when it is ready.
+    gc.disable()
     with program("deploy"), tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
         from slipway_predictor.startup import Options, serve
 
-        serve(Options(**vars(arguments) | {"scratch": arguments.scratch or Path(temporary)}))
+        arguments.scratch = arguments.scratch or Path(temporary)
+        serve(Options(**vars(arguments)))

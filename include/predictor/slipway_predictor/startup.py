@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import signal
 import sys
@@ -46,6 +47,9 @@ def serve(options: Options) -> None:
     spec = _read_spec(options.spec)
     with ExitStack() as stack:
         predictor = _load(spec, options, stack)
+        gc.collect()
+        gc.freeze()
+        gc.enable()
         log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
         app = create_app(predictor.predict, spec, at_once=predictor.engine.at_once, queue=options.queue)
         run_server(app, options.host, options.port, check=predictor.engine.check)

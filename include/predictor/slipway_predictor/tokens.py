@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import transformers
 
@@ -37,7 +38,9 @@ class Tokens:
 
     def encode(self, prompt: str) -> list[int]:
         """With one BOS, whether the tokenizer adds it or the template does, and never an EOS."""
-        ids = [self._bos] * self._adds_bos + self._with_rows(self._tokenizer.encode(prompt, add_special_tokens=False))
+        ids = self._with_rows(self._tokenizer.encode(prompt, add_special_tokens=False))
+        if self._adds_bos and self._bos is not None:
+            ids.insert(0, self._bos)
         while ids[:2] == [self._bos, self._bos]:
             del ids[0]
         return ids or [self._bos if self._bos is not None else min(self._ends, default=0)]
@@ -69,5 +72,5 @@ class Tokens:
         end = min((place for word in stop_words if (place := reply.find(word)) >= 0), default=len(reply))
         return self._special_pattern.sub("", reply[:end])
 
-    def _with_rows(self, encoding: object) -> list[int]:
-        return [index for index in encoding.ids if index < self._rows]  # type: ignore[attr-defined]
+    def _with_rows(self, encoding: Any) -> list[int]:
+        return [index for index in encoding.ids if index < self._rows]

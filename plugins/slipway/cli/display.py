@@ -78,7 +78,7 @@ def show_page(page: Page) -> None:
     for row in page.submissions:
         cells = (row.failure_code or "", row.model_repo, row.developer_uid or "", f"{row.created_at:%Y-%m-%d %H:%M}")
         table.add_row(row.submission_id, Text(row.status, _TONES[row.status]), *(Text(printable(c)) for c in cells))
-    out.print(table, soft_wrap=False, width=None if out.is_terminal else 200)
+    (out if out.is_terminal else Console(width=250)).print(table, soft_wrap=False)
     if page.next_cursor:
         err.print(f"For older ones, add --cursor {page.next_cursor}")
 

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -12,7 +13,7 @@ from slipway.cli import local, platform, remote
 from slipway.cli.running import guarded
 from slipway.core.report import Action
 
-_PANELS = {
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Check a submission on this machine": {"validate": local.validate, "preflight": local.preflight, "try": local.try_},
     "Submit and look": {
         "submit": remote.submit,

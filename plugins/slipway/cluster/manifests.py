@@ -51,7 +51,7 @@ def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, sett
         "scratch": _SCRATCH,
     }
     args = [spec_uri, *(f"--{option}={value}" for option, value in options.items())]
-    container = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
+    container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
         "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
         "readinessProbe": {
             "httpGet": {"path": f"/v1/models/{name}", "port": _PORT},
@@ -61,7 +61,7 @@ def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, sett
     }
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
     metadata = _metadata(name, "predictor", ticket, settings)
-    predictor = _pod_spec("predictor", container, size, settings) | {
+    predictor: Object = _pod_spec("predictor", container, size, settings) | {
         "labels": dict(metadata["labels"]),
         "minReplicas": settings.min_replicas,
         "maxReplicas": max(settings.min_replicas, settings.max_replicas),

@@ -48,6 +48,8 @@ def _problem_with(item: object, depth: int) -> str | None:
         return _REVOKE
     if isinstance(item, str) and _TOKEN.search(item):
         return _REVOKE
+    if isinstance(item, str) and "\0" in item:
+        return "The submission holds a NUL character, which Airflow cannot store. Remove it."
     if isinstance(item, str) and _SURROGATE.search(item):
         return "The submission holds half of a UTF-16 surrogate pair, which is not text. Retype that character."
     return None

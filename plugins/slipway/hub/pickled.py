@@ -100,7 +100,7 @@ def read_pickled(repo: Repo, name: str) -> list[Tensor]:
 
 
 def _from_zip(repo: Repo, name: str) -> bytes:
-    with zipfile.ZipFile(_RangedFile(repo, name)) as archive:  # type: ignore[call-overload]
+    with zipfile.ZipFile(_RangedFile(repo, name)) as archive:
         member = next(member for member in archive.namelist() if member.endswith("/data.pkl"))
         with archive.open(member) as file:
             return _next_pickle(io.BytesIO(file.read(_MAX_PICKLE_BYTES)))

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, text
@@ -58,7 +58,7 @@ def _by_value(members: type[StrEnum]) -> Enum:
 
 
 class Base(DeclarativeBase):
-    type_annotation_map = {  # noqa: RUF012
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
         Kind: Text,
         int: BigInteger,

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from datetime import UTC, datetime
+from typing import Any
 
 import httpx
 import tenacity
@@ -30,7 +31,8 @@ def announce(run: Run, ticket: Ticket) -> None:
     if failure:
         tags |= {"owner": failure.owner.value, "code": failure.code.value}
     log.info("%s is %s", report.submission_id or "The run", report.status)
-    run.context["outlet_events"][OUTCOMES].add(SUBMISSIONS, extra=tags | {"submission_id": report.submission_id})
+    extra: dict[str, Any] = {**tags, "submission_id": report.submission_id, "run_id": report.run_id}
+    run.context["outlet_events"][OUTCOMES].add(SUBMISSIONS, extra=extra)
     # Plain StatsD has no tags, so the name says it too.
     Stats.incr("slipway.outcome.{status}.{owner}.{code}".format_map(tags), tags=tags)
     send_webhook(report, run.settings)

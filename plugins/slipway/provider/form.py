@@ -5,6 +5,7 @@ anything, and `admit` alone judges.
 """
 
 import json
+from typing import Any
 
 from airflow.sdk import Param
 from pydantic.fields import FieldInfo
@@ -43,7 +44,7 @@ def _param(name: str, field: FieldInfo) -> Param:
         words.append(f"May use {allowed_in(name)}.")
     if default is not None:
         words.append(f"Default: {default if isinstance(default, str) else json.dumps(default)}.")
-    options = {
+    options: dict[str, Any] = {
         "section": _section(name),
         "examples": _SUGGESTIONS.get(name),
         "format": "multiline" if name in PLACEHOLDERS else None,

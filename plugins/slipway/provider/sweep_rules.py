@@ -68,15 +68,15 @@ def decide(seen: Sighting, ledger: Snapshot, live_runs: Collection[int], setting
 
 
 def _ending(row: SubmissionRow, now: datetime, settings: Settings) -> Iterator[tuple[SubmissionRow, Closing, str]]:
+    lifetime_s = settings.lifetime_s or float("inf")
     if row.status is Status.PENDING:
         yield row, Closing.FAILURE, "its run died, was marked failed, or was deleted"
     elif row.closing:
         yield row, row.closing, "its teardown was left unfinished"
     elif row.status is Status.FAILED and row.builds_expire_at and row.builds_expire_at < now:
         yield row, Closing.TEARDOWN, "the grace period of its builds is over"
-    elif row.status is Status.DEPLOYED and row.deployed_at and settings.lifetime_s:
-        if (now - row.deployed_at).total_seconds() > settings.lifetime_s:
-            yield row, Closing.DEACTIVATION, "it is past its lifetime"
+    elif row.status is Status.DEPLOYED and (now - (row.deployed_at or now)).total_seconds() > lifetime_s:
+        yield row, Closing.DEACTIVATION, "it is past its lifetime"
 
 
 def _is_orphan(found: Object, row: SubmissionRow | None) -> bool:

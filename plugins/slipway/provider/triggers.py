@@ -25,7 +25,7 @@ _PATIENCE_S = 30
 
 class PollingTrigger(BaseTrigger):
     def __init__(self, ticket: dict[str, Any], **arguments: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.ticket = Ticket.model_validate(ticket)
         self.arguments = arguments
 

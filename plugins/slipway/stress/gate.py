@@ -72,7 +72,7 @@ def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings) -> Ve
     elif (measured := percentile(latencies, rank)) > limit_s:
         fault = SlipwayError(
             Code.TOO_SLOW,
-            f"The {rank}th percentile of {len(latencies)} latencies is {measured:.3f} s, and the limit is {limit_s:g} s.",
+            f"The {rank}th percentile of {len(latencies)} latencies is {measured:.3f} s; the limit is {limit_s:g} s.",
             "Lower best_of, max_output_tokens or max_input_tokens, or choose a smaller model.",
         )
     elif found := find_fault(replies):

@@ -11,10 +11,9 @@ from slipway.web.app import create_app
 
 preload()
 
-
-def _icon(colour: str) -> str:
-    drawing = (Path(__file__).parent / "static" / "icon.svg").read_text().replace("currentColor", colour)
-    return f"data:image/svg+xml;base64,{base64.b64encode(drawing.encode()).decode()}"
+_ICON = (
+    "data:image/svg+xml;base64," + base64.b64encode((Path(__file__).parent / "static/icon.svg").read_bytes()).decode()
+)
 
 
 class SlipwayPlugin(AirflowPlugin):
@@ -27,7 +26,6 @@ class SlipwayPlugin(AirflowPlugin):
             "url_route": "slipway",
             "destination": "nav",
             "nav_top_level": True,
-            "icon": _icon("#52525b"),
-            "icon_dark_mode": _icon("#d4d4d8"),
+            "icon": _ICON,
         }
     ]

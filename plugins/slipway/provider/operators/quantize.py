@@ -35,8 +35,9 @@ class QuantizeOperator(KubernetesPodOperator):
 
     def __init__(self, *, kind: Kind, **kwargs: Any) -> None:
         # The pod's name is its build's, which is all that a retry needs to find it again.
-        fixed = {"deferrable": True, "durable": False, "random_name_suffix": False, "log_events_on_startup": False}
-        super().__init__(**fixed | {"logging_interval": 10} | kwargs)
+        kwargs |= {"durable": False, "random_name_suffix": False}
+        kwargs |= {"deferrable": True, "logging_interval": 10, "log_events_on_startup": False}
+        super().__init__(**kwargs)
         self.kind = kind
 
     def execute(self, context: Context, event: object = None) -> None:
@@ -54,22 +55,24 @@ class QuantizeOperator(KubernetesPodOperator):
             raise SlipwayError(Code.INTERNAL_ERROR, "The build is not claimed.", "Clear preflight.", permanent=True)
         if build.state is BuildState.COMPLETE and not had_pod:
             self.log.info("The build is complete at %s, so no pod is needed", build.uri)
-            return None
+            return
         self._configure(run)
         pod = run.cluster.get(Resource.POD, quantizer_pod_name(build.id))
         if pod and belongs_to(pod, run.ticket, run.settings):
             if attempt_of(pod) == run.ticket.attempt:
-                return self._follow(run, build, pod)
+                self._follow(run, build, pod)
+                return
             run.workloads.remove_and_wait(earlier_only=True)
             pod = None
         if self._complete(run, build):
-            return None
+            return
         if had_pod:
             self._vanished(run)
         if pod is None and builds.take_lease(run.ledger, run.ticket, self.kind) and (pod := self._launch(run, build)):
-            return self._follow(run, build, pod)
+            self._follow(run, build, pod)
+            return
         self.log.info("Another run is making this build; waiting for it")
-        return self.defer(trigger=BuildTrigger(run.ticket.model_dump(), kind=self.kind), method_name="execute")
+        self.defer(trigger=BuildTrigger(run.ticket.model_dump(), kind=self.kind), method_name="execute")
 
     def _configure(self, run: Run) -> None:
         settings = run.settings
@@ -87,7 +90,7 @@ class QuantizeOperator(KubernetesPodOperator):
         self.pod_template_dict = quantizer_pod(name, row.plan.build(self.kind), build.uri, run.ticket, run.settings)
         self.termination_message_policy = "FallbackToLogsOnError"
         # The parent adds Airflow's labels and applies the deployment's `pod_mutation_hook`.
-        manifest = self.hook.api_client.sanitize_for_serialization(self.build_pod_request_obj(run.context))
+        manifest = self.client.api_client.sanitize_for_serialization(self.build_pod_request_obj(run.context))
         try:
             with run.undone_if_displaced(lambda: run.cluster.delete(Resource.POD, pod)):
                 pod: Object = run.cluster.create(Resource.POD, manifest)
@@ -106,7 +109,7 @@ class QuantizeOperator(KubernetesPodOperator):
                 self._vanished(run)
             return judge_quantizer(current, datetime.now(UTC), run.settings)
 
-        self.pod = self.hook.api_client.deserialize(json.dumps(pod), "V1Pod", "application/json")
+        self.pod = self.client.api_client.deserialize(json.dumps(pod), "V1Pod", "application/json")
         state = watch_briefly(look, run.settings)
         if not state.known:
             self.invoke_defer_method()

@@ -7,15 +7,20 @@ from airflow.providers.amazon.aws.operators.s3 import (
     S3CreateObjectOperator,
     S3DeleteObjectsOperator,
 )
-from airflow.sdk import Context
+from airflow.sdk import BaseOperator, Context
 from botocore.exceptions import ClientError
 
 from slipway.core.keys import spec_uri, split_uri
 from slipway.core.stored import SPEC_NAME, Spec
 from slipway.ledger import builds, progress
 from slipway.provider.links import ReportLink
-from slipway.provider.run import stage
+from slipway.provider.run import Run, stage
 from slipway.storage.s3 import error_code, storage_errors
+
+
+def _lend_hook(operator: BaseOperator, run: Run) -> None:
+    """The parent's hook is a cached property that takes no endpoint and no encryption."""
+    vars(operator)["hook"] = run.s3
 
 
 class CreateBucketsOperator(S3CreateBucketOperator):
@@ -28,7 +33,7 @@ class CreateBucketsOperator(S3CreateBucketOperator):
 
     def execute(self, context: Context) -> None:
         with stage(context) as run, storage_errors("the buckets"):
-            self.hook = run.s3
+            _lend_hook(self, run)
             for self.bucket_name in run.buckets if run.pending() else ():
                 try:
                     super().execute(context)
@@ -54,7 +59,7 @@ class UploadSpecOperator(S3CreateObjectOperator):
             uris: dict[str, str] = {kind: build.uri for kind, build in builds.builds_of(run.ledger, run.ticket).items()}
             uri = spec_uri(settings.model_bucket, settings.installation, row.id, row.attempt)
             progress.note_spec(run.ledger, run.ticket, uri)
-            self.hook = run.s3
+            _lend_hook(self, run)
             self.s3_bucket, self.s3_key = split_uri(uri + SPEC_NAME)
             self.data = Spec.of(row.served, row.service_name, uris, settings.model_aliases).model_dump_json().encode()
             with run.undone_if_displaced(lambda: run.store(uri).delete([SPEC_NAME])), storage_errors(uri):
@@ -77,7 +82,8 @@ class DeleteObjectsOperator(S3DeleteObjectsOperator):
                 raise ValueError(f"{self.uri} is a whole bucket")
             for name in store.abort_unfinished():
                 self.log.info("Aborted the upload of %s%s", store.uri, name)
-            self.hook, self.bucket = run.s3, store.bucket
+            _lend_hook(self, run)
+            self.bucket = store.bucket
             self.keys = [store.prefix + name for name in store.sizes()]
             for key in self.keys:
                 self.log.info("Deleting s3://%s/%s", store.bucket, key)

@@ -17,7 +17,9 @@ class StepOperator(BaseOperator):
     custom_operator_name = "Slipway"
 
     def __init__(self, *, step: Callable[[Run], Any], timed: bool = True, recorded: bool = True, **kwargs: Any) -> None:
-        super().__init__(**{"task_id": step.__name__, "doc_md": inspect.getdoc(step)} | kwargs)
+        kwargs.setdefault("task_id", step.__name__)
+        kwargs.setdefault("doc_md", inspect.getdoc(step))
+        super().__init__(**kwargs)
         self.step = step
         self.timed = timed
         self.recorded = recorded

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def admit(run: Run) -> str | None:
-    """Judges the conf, and allots the submission's id, service name and quota. Cleared, it takes the submission back."""
+    """Judges the conf, and allots an id, a service name and quota. Cleared, it takes its submission back."""
     if run.ticket.submission_id:
         run.ticket = admission.readmit(run.ledger, run.ticket, run.settings)
     else:
