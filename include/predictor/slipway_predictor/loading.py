@@ -1,6 +1,7 @@
 """Loads a stored build with transformers."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
     config = json.loads((folder / "config.json").read_bytes())
     options: dict[str, Any] = {}
     if config.get("quantization_config"):
+        warnings.filterwarnings("ignore", "You passed `quantization_config`")
         options["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
     if device.type == "cpu":
         dtype = torch.float32

@@ -145,6 +145,6 @@ def _same(model: type[Frozen], name: str, one: object, other: object) -> bool:
     """Compare as the field's type, for which "0.9" and 0.9 are one value."""
     adapter: TypeAdapter[Any] = TypeAdapter(model.model_fields[name].annotation or object)
     try:
-        return adapter.validate_python(one) == adapter.validate_python(other)
+        return bool(adapter.validate_python(one) == adapter.validate_python(other))
     except ValidationError:
         return one == other

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from slipway.cluster.manifests import inference_service, quantizer_pod
+from slipway.core.intake import validate
+from slipway.settings import Settings
+from tests.support.cases import case
+from tests.support.plans import TICKET, small_plan
+
+
+def pod(profile="w8a16", **settings):
+    return quantizer_pod("p", small_plan(profile=profile).builds[0], "s3://b/k/", TICKET, Settings(**settings))
+
+
+def service(plan=None, **settings):
+    return inference_service("s", plan or small_plan(), "s3://b/spec.json", TICKET, Settings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("manifest", "gpus"),
+    [(pod(), "1"), (pod("none"), None), (pod(quantizer_gpus=0), None)],
+    ids=["by default", "copying", "by setting"],
+)
+def test_only_a_pod_that_quantizes_asks_for_a_gpu(manifest, gpus):
+    assert manifest["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu") == gpus
+
+
+def test_no_text_of_a_submitters_enters_a_manifest():
+    submission = validate(case("quoted-stop-words", model_repo="acme/chat"), Settings()).submission
+    assert service(small_plan(submission)) == service()
+
+
+def test_the_hub_token_is_a_reference_and_dollars_stay_dollars():
+    variables = {each["name"]: each for each in pod(s3_kms_key_id="a$(B)")["spec"]["containers"][0]["env"]}
+    assert variables["HF_TOKEN"]["valueFrom"]["secretKeyRef"]["name"] == "slipway-hub"
+    assert variables["SLIPWAY_S3_KMS_KEY_ID"]["value"] == "a$$(B)"
+
+
+@pytest.mark.parametrize("role", ["quantizer", "predictor"])
+def test_placement_and_labels_are_settings(role):
+    placement = {"node_selector": {"pool": "gpu"}, "tolerations": [{"key": "gpu"}], "priority_class": "low"}
+    settings = {f"{role}_{name}": value for name, value in placement.items()}
+    manifest = (pod if role == "quantizer" else service)(labels={"team": "x", "slipway/attempt": "9"}, **settings)
+    spec, labels = manifest["spec"].get("predictor", manifest["spec"]), manifest["metadata"]["labels"]
+    assert [spec["nodeSelector"], spec["tolerations"], spec["priorityClassName"]] == list(placement.values())
+    assert (labels["team"], labels["slipway/attempt"], spec["automountServiceAccountToken"]) == ("x", "2", False)
+
+
+def test_knative_mode_waits_as_long_as_slipway_does():
+    manifest = service(deployment_mode="Knative", min_replicas=2)
+    assert manifest["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Knative"
+    assert int(manifest["metadata"]["annotations"]["serving.knative.dev/progress-deadline"][:-1]) > 7200 + 1200
+    assert (manifest["spec"]["predictor"]["minReplicas"], manifest["spec"]["predictor"]["maxReplicas"]) == (2, 2)
+    assert "PYTHONPATH" not in json.dumps(manifest)  # KServe's webhook refuses it.

@@ -1,0 +1,105 @@
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slipway.cluster.sizing import GIB, size_quantizer, size_service
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.generation import GenerationParams
+from slipway.core.plan import BuildPlan, Plan
+from slipway.core.submission import Profile, Submission
+from slipway.hub.architectures import ARCHITECTURES
+from slipway.hub.checkpoint import Checkpoint
+from slipway.hub.dimensions import Dimensions
+from slipway.hub.inventory import _slots
+from slipway.hub.layout import lay_out
+from slipway.hub.tensors import Tensor
+from slipway.hub.weights import WeightFile
+from slipway.preflight import _plan_build
+from slipway.settings import Settings
+
+KEYS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+# The family, the sizes above, and billions of parameters. All have 8 key heads of 128.
+SHAPES = {
+    "7B": ("mistral", (32_000, 4096, 14_336, 32, 32), 7.2),
+    "12B": ("mistral", (131_072, 5120, 14_336, 40, 32), 12.2),
+    "15B": ("llama", (128_256, 4096, 14_336, 64, 32), 15.0),
+    "22B": ("mistral", (32_768, 6144, 16_384, 56, 48), 22.2),
+    "8x7B": ("mixtral", (32_000, 4096, 14_336, 32, 32), 46.7),
+}
+GPT2_XL = BuildPlan(
+    kind="reward",
+    repo="a/reward",
+    commit="c",
+    profile="none",
+    source_bytes=6_230_000_000,
+    stored_bytes=6_230_000_000,
+    parameters=1_557_000_000,
+    gpu_bytes=3_115_000_000,
+)
+
+
+def plan_for(shape, profile="w8a16", **params):
+    family, sizes, _ = SHAPES[shape]
+    config = dict(zip(KEYS, sizes, strict=True)) | {"num_key_value_heads": 8, "head_dim": 128}
+    dimensions = Dimensions.of(config, ARCHITECTURES[family], "a/b")
+    slots = {name: slot for name, slot in _slots(ARCHITECTURES[family], dimensions).items() if slot.required}
+    file = WeightFile("model.safetensors", [Tensor(name, "BF16", slot.shape) for name, slot in slots.items()])
+    size = SimpleNamespace(size=sum(tensor.nbytes for tensor in file.tensors))
+    repo = SimpleNamespace(name="a/b", commit="c", files={file.name: size})
+    checkpoint = Checkpoint(repo, config, [file], sizes[0], ARCHITECTURES[family], dimensions, slots)
+    submission = Submission(model_repo="a/b", generation_params=GenerationParams(**params))
+    return Plan(submission=submission, builds=(_plan_build(lay_out(checkpoint, Profile(profile)), "model"), GPT2_XL))
+
+
+@pytest.mark.parametrize(
+    ("shape", "gpus_by_memory"),
+    [
+        ("7B", {24: 1, 48: 1, 80: 1}),
+        ("12B", {24: 1, 48: 1, 80: 1}),
+        ("15B", {24: 2, 48: 1, 80: 1}),
+        ("22B", {24: 2, 48: 1, 80: 1}),
+        ("8x7B", {24: 4, 48: 2, 80: 1}),
+    ],
+)
+def test_a_service_gets_the_fewest_gpus_that_hold_it(shape, gpus_by_memory):
+    plan = plan_for(shape)
+    assert plan.build("model").parameters / 1e9 == pytest.approx(SHAPES[shape][2], abs=0.06)
+    assert {gib: size_service(plan, Settings(gpu_memory_gib=gib)).gpus for gib in gpus_by_memory} == gpus_by_memory
+
+
+def test_the_cache_grows_with_best_of_window_and_concurrency():
+    # 128 KiB a token, for 8,256 tokens, 32 candidates and 2 requests, is 64.5 GiB.
+    plan = plan_for("7B", max_input_tokens=8192, best_of=32)
+    assert [size_service(plan, Settings(concurrency=n)).gpus for n in (1, 2, 4)] == [1, 2, 2]
+
+
+def test_what_no_pod_can_hold_is_too_large():
+    with pytest.raises(SlipwayError, match="w4a16") as raised:
+        size_service(plan_for("8x7B", "none"), Settings(gpu_memory_gib=24, gpus_per_pod=4))
+    assert raised.value.code is Code.TOO_LARGE
+
+
+def test_scratch_space_and_deadlines_grow_with_the_build_and_the_quantizers_memory_does_not():
+    small, large, settings = plan_for("7B"), plan_for("8x7B"), Settings()
+    assert size_service(large, settings).scratch_bytes > sum(build.stored_bytes for build in large.builds)
+    assert size_service(large, settings).running_s > size_service(small, settings).running_s
+    pods = [size_quantizer(plan.build("model"), settings) for plan in (small, large)]
+    assert pods[0].memory_bytes == pods[1].memory_bytes
+    assert pods[0].running_s < pods[1].running_s
+
+
+PLAN = plan_for("22B")
+
+
+@given(st.floats(8, 200), st.integers(1, 16))
+def test_the_count_is_a_power_of_two_with_a_tenth_to_spare(gib, most):
+    try:
+        gpus = size_service(PLAN, Settings(gpu_memory_gib=gib, gpus_per_pod=most)).gpus
+    except SlipwayError:
+        assert gib < 33
+    else:
+        assert gpus in (1, 2, 4, 8, 16)
+        assert gpus <= most
+        assert gpus * gib * GIB >= 1.1 * sum(build.gpu_bytes for build in PLAN.builds)

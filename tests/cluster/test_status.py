@@ -1,0 +1,107 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from slipway.cluster.status import Phase, judge_quantizer, judge_service, service_url
+from slipway.core.errors import Code, SlipwayError
+from slipway.settings import Settings
+
+THEN = "2026-01-01T00:00:00Z"
+SETTINGS = Settings(schedule_timeout_s=1000, pull_timeout_s=500)
+RUNNING = {"running": {"startedAt": THEN}}
+READY = {"conditions": [{"type": "Ready", "status": "True"}], "url": "http://out", "address": {"url": "http://in"}}
+
+
+def pod(state=None, *, last=None, ready=False, placed=True, name="kserve-container", **status):
+    conditions = [
+        {"type": "PodScheduled", "status": str(placed), "lastTransitionTime": THEN, "message": "Insufficient gpu"},
+        {"type": "Ready", "status": str(ready)},
+    ]
+    containers = [{"name": name, "state": state, "lastState": last or {}}] if state else []
+    return {
+        "metadata": {"creationTimestamp": THEN},
+        "spec": {"containers": [{"image": "i:1"}]},
+        "status": {"conditions": conditions, "containerStatuses": containers, **status},
+    }
+
+
+def waiting(reason, message=""):
+    return {"waiting": {"reason": reason, "message": message}}
+
+
+def ended(exit_code, code=None, reason="Error"):
+    words = SlipwayError(code, "Found.", "Do.").at("x").as_last_words() if code else "Traceback"
+    return {"terminated": {"exitCode": exit_code, "reason": reason, "message": f"noise\n{words}\n"}}
+
+
+def crashed(*how):
+    return pod(waiting("CrashLoopBackOff"), last=ended(*how))
+
+
+def outcome(state):
+    return state.error.code if state.error else state.phase
+
+
+def at(seconds):
+    return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+
+
+SERVICES = {
+    "no status yet": (None, [], 1, Phase.STARTING),
+    "no pod ever": (None, [], 501, Code.CLUSTER_NOT_READY),
+    "ready": (READY, [pod(RUNNING, ready=True)], 1, Phase.DONE),
+    "stale Ready": (READY, [pod(RUNNING)], 1, Phase.STARTING),
+    "pod ready before KServe says so": ({}, [pod(RUNNING, ready=True)], 1, Phase.STARTING),
+    "KServe never says so": ({}, [pod(RUNNING, ready=True)], 301, Code.CLUSTER_NOT_READY),
+    "queued": ({}, [pod(placed=False)], 999, Phase.QUEUED),
+    "queued too long": ({}, [pod(placed=False)], 1001, Code.NO_CAPACITY),
+    "pulling": ({}, [pod(waiting("ContainerCreating"))], 499, Phase.STARTING),
+    "pulling too long": ({}, [pod(waiting("ContainerCreating"))], 501, Code.IMAGE_UNAVAILABLE),
+    "no such image": ({}, [pod(waiting("ErrImagePull", "not found"))], 1, Code.IMAGE_UNAVAILABLE),
+    "registry busy": ({}, [pod(waiting("ErrImagePull", "429 Too Many Requests"))], 1, Phase.STARTING),
+    "no Secret": ({}, [pod(waiting("CreateContainerConfigError"))], 1, Code.CLUSTER_NOT_READY),
+    "crash loop": ({}, [crashed(1)], 1, Code.MODEL_CRASHED),
+    "out of memory": ({}, [crashed(137, None, "OOMKilled")], 1, Code.MODEL_CRASHED),
+    "killed from outside": ({}, [crashed(137)], 1, Code.INTERNAL_ERROR),
+    "S3 away at start-up": ({}, [crashed(3, Code.STORAGE_UNAVAILABLE)], 1, Code.STORAGE_UNAVAILABLE),
+    "never ready": ({}, [pod(RUNNING)], 301, Code.MODEL_CRASHED),
+    "evicted and replaced": ({}, [pod(ended(1), phase="Failed"), pod(RUNNING)], 1, Phase.STARTING),
+    "Knative finds no image": (
+        {"conditions": [{"type": "Ready", "status": "False", "message": 'Unable to fetch image "i:1"'}]},
+        [],
+        1,
+        Code.IMAGE_UNAVAILABLE,
+    ),
+    "Knative removed the crashed pod": (
+        {"modelStatus": {"lastFailureInfo": {"reason": "ModelLoadFailed"}}},
+        [],
+        1,
+        Code.MODEL_CRASHED,
+    ),
+}
+
+
+@pytest.mark.parametrize("situation", SERVICES)
+def test_a_services_outcome_is_known_as_soon_as_it_can_be(situation):
+    status, pods, seconds, expected = SERVICES[situation]
+    service = {"metadata": {"creationTimestamp": THEN}} | ({} if status is None else {"status": status})
+    assert outcome(judge_service(service, pods, 300, at(seconds), SETTINGS)) is expected
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        (pod(RUNNING, name="base"), Phase.STARTING),
+        (pod(phase="Succeeded"), Phase.DONE),
+        (pod(ended(1, Code.BAD_WEIGHTS), name="base", phase="Failed"), Code.BAD_WEIGHTS),
+        (pod(ended(1), name="base", phase="Failed"), Code.INTERNAL_ERROR),
+        (pod(phase="Failed", reason="DeadlineExceeded"), Code.INTERNAL_ERROR),
+    ],
+)
+def test_a_quantizers_failure_is_the_submitters_only_if_it_says_so(found, expected):
+    assert outcome(judge_quantizer(found, at(1), SETTINGS)) is expected
+
+
+def test_the_address_is_the_clusters_unless_airflow_is_outside():
+    urls = [service_url({"status": READY}, Settings(service_address=where)) for where in ("cluster", "ingress")]
+    assert urls == ["http://in", "http://out"]

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slipway.core.intake import validate, validate_file
+from slipway.core.submission import Policy
+from tests.support.cases import CASES, case
+
+RECORD = case("quoted-stop-words", model_name="Café")
+FORMS = {
+    "json": json.dumps(RECORD, indent=2, ensure_ascii=False),
+    "yaml": yaml.safe_dump(RECORD, allow_unicode=True),
+    "python": repr(RECORD),
+    "request body": json.dumps({"logical_date": None, "conf": RECORD}),
+    "page": (CASES / "copied-from-page.txt").read_text().replace("name: example-quoted-stop-words", "name: Café"),
+}
+
+
+def read(text):
+    return validate_file(text if isinstance(text, bytes) else text.encode(), Policy())
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(form, line_end, encoding):
+    assert read(FORMS[form].replace("\n", line_end).encode(encoding)) == validate(RECORD, Policy())
+
+
+def test_yaml_scalars_stay_what_was_typed():
+    submission = read("model_repo: a/b\nmodel_revision: 1.10\nstopping_words: [no, 007]").submission
+    assert (submission.model_revision, submission.generation_params.stopping_words) == ("1.10", ("no", "007"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ('{"model_repo": "a/b",\n}', "line "),
+        ('{"stopping_words": ["a" "b"]}', "not valid JSON"),
+        ('{"top_k": 1, "top_k": 2}', "top_k is given twice"),
+        ("top_k: 1\ntop_k: 2", "top_k is given twice"),
+        ("a: [\nb", "line 2"),
+        ("a: !!python/object/apply:os.getcwd []", "valid YAML"),
+        ("[" * 100_000, "nested"),
+        ("a: " + "[" * 5000, "nested"),
+        (" " * 300_000, "256 KiB"),
+        ("just words", "is an object"),
+        ("a: &a [*a]", "nested"),
+        ("k0: &k0 [x, x]\n" + "".join(f"k{n}: &k{n} [{f'*k{n - 1},' * 99}]\n" for n in range(1, 6)), "256 KiB"),
+        ("k0: &k0 {x: 1}\n" + "".join(f"k{n}: &k{n} {{<<: [*k{n - 1}, *k{n - 1}]}}\n" for n in range(1, 60)), "KiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_an_unreadable_file_is_refused_with_the_cause(text, cause):
+    assert cause in read(text).errors[0].message
+
+
+def test_a_syntax_error_does_not_quote_a_token():
+    assert "aB3" not in read(f'token: "hf_{"aB3" * 12}\nb: [').model_dump_json()
+
+
+@given(
+    st.binary() | st.text("{}[]'\":,-&*!\n ab1\\").map(str.encode),
+    st.sampled_from(list(FORMS.values())),
+    st.integers(0, 900),
+)
+def test_no_damage_to_a_file_crashes_the_reader(noise, form, place):
+    for data in (noise, form.encode()[:place] + noise + form.encode()[place:]):
+        found = read(data)
+        assert bool(found.errors) != bool(found.submission)

@@ -1,0 +1,171 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import uvicorn
+
+from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.formatter import preset
+from slipway.core.generation import GenerationParams
+from slipway.core.protocol import Prediction
+from slipway.core.stored import Spec
+from slipway.storage.builds import fetch_build
+from slipway.storage.folder import FolderStore
+from slipway_predictor.server import create_app
+from slipway_sandbox.home import free_port
+from tests.support.commands import program
+from tests.support.serving import eventually
+
+pytestmark = pytest.mark.models
+
+PREDICT = "/v1/models/chat:predict"
+ONE = {"instances": ["hello"]}
+
+
+def spec_for(uri="m", **params):
+    return Spec(
+        service="chat",
+        aliases=("old",),
+        model_uri=str(uri),
+        formatter=preset(),
+        generation_params=GenerationParams(**params),
+    )
+
+
+@pytest.fixture
+def gate():
+    return threading.Event()
+
+
+@pytest.fixture
+def http(gate):
+    def predict(instance):
+        if instance == "fail":
+            raise RuntimeError("no memory")
+        assert instance != "wait" or gate.wait(60)
+        return Prediction(model_output="hi", model_input="", reward_input=None, candidates=())
+
+    port = free_port()
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(predict, spec_for(), at_once=1, queue=1), port=port, log_level="error")
+    )
+    (thread := threading.Thread(target=server.run)).start()
+    eventually(lambda: server.started, every_s=0.01)
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+        yield client
+    gate.set()
+    server.should_exit = True
+    thread.join()
+
+
+def test_it_speaks_kserve_v1_under_each_of_its_names(http):
+    assert http.get("/v1/models").json() == {"models": ["chat", "old"]}
+    assert http.get("/v1/models/old").json() == {"name": "old", "ready": True}
+    answer = http.post("/v1/models/old:predict", json={"instances": ["a", {"memory": None, "bot_name": "B"}]})
+    assert [each["model_output"] for each in answer.json()["predictions"]] == ["hi", "hi"]
+    assert 'slipway_requests_total{status="200"} 1.0' in http.get("/metrics").text
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/v1/models/other:predict", b"{}", 404, "other"),
+        (PREDICT, b"{", 400, "Invalid JSON"),
+        (PREDICT, b'{"instances": []}', 400, "at least 1"),
+        (PREDICT, b'{"instances": [{"chat_history": [{"sender": "a"}]}]}', 400, "chat_history.0.message"),
+        (PREDICT, b'{"instances": [{"history": []}]}', 400, "instances.0.history"),
+        (PREDICT, b" " * (2**20 + 1), 413, "1,048,576"),
+        (PREDICT, b'{"instances": ["fail"]}', 500, "no memory"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_request_gets_its_cause(http, path, body, status, cause):
+    answer = http.post(path, content=body)
+    assert answer.status_code == status
+    assert cause in answer.json()["error"]
+
+
+def test_a_full_queue_answers_429_while_health_answers(http, gate):
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(http.post, PREDICT, json={"instances": ["wait"]}) for _ in range(2)]
+        eventually(lambda: "slipway_requests_open 2.0" in http.get("/metrics").text)
+        assert http.post(PREDICT, json=ONE).status_code == 429
+        assert http.get("/v1/models/chat").status_code == 200
+        gate.set()
+        assert [each.result().status_code for each in waiting] == [200, 200]
+
+
+def test_a_damaged_download_is_fetched_again_and_a_damaged_build_is_the_platforms_fault(tiny_build, tmp_path):
+    class Flaky(FolderStore):
+        damages = 1
+
+        def download(self, name, target):
+            super().download(name, target)
+            if name.endswith(".safetensors") and self.damages:
+                self.damages -= 1
+                target.write_bytes(target.read_bytes()[:-1] + b"?")
+
+    store, [shard] = Flaky(tiny_build), tiny_build.glob("*.safetensors")
+    fetch_build(store, tmp_path / "once")
+    assert (tmp_path / "once" / shard.name).read_bytes() == shard.read_bytes()
+    store.damages = 99
+    with pytest.raises(SlipwayError, match="SHA-256") as raised:
+        fetch_build(store, tmp_path / "always")
+    assert raised.value.code is Code.STORAGE_UNAVAILABLE
+
+
+@contextmanager
+def on_vllm(build, tmp_path, **params):
+    """The real program, with a stand-in for vLLM that holds it to vLLM's rules."""
+    (tmp_path / "spec.json").write_text(spec_for(build, **params).model_dump_json())
+    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tests.support.vllm "$@"\n')
+    (tmp_path / "vllm").chmod(0o755)
+    port = free_port()
+    command = [program("slipway-predict"), tmp_path / "spec.json", "--engine=vllm", "--gpus=2", f"--port={port}"]
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(Path(__file__).parents[2])}
+    with (
+        subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
+    ):
+
+        def is_ready():
+            assert process.poll() is None, process.stderr.read()
+            with suppress(httpx.TransportError):
+                return client.get("/").is_success
+
+        try:
+            eventually(is_ready)
+            yield process, client
+        finally:
+            process.terminate()
+
+
+def test_vllm_gets_every_parameter_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
+    stop_words = ("STOP", "<|im_end|>", "a1", "a2", "a3")
+    with on_vllm(tiny_build, tmp_path, best_of=3, top_k=0, stopping_words=stop_words) as (process, http):
+        [child] = psutil.Process(process.pid).children()
+        assert {"--tensor-parallel-size=2", "--max-model-len=1088", "--host=127.0.0.1"} <= set(child.cmdline())
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(http.post, PREDICT, json=ONE)
+            eventually(lambda: answer.done() or "slipway_requests_open 1.0" in http.get("/metrics").text, every_s=0.02)
+            process.send_signal(signal.SIGTERM)
+            [prediction] = answer.result().json()["predictions"]
+        assert prediction["candidates"] == [{"text": f" reply {n}", "score": -1.5 - n} for n in range(3)]
+        assert process.wait(60) == 0
+        assert not child.is_running()
+
+
+def test_when_vllm_dies_so_does_the_predictor_with_its_last_lines(tiny_build, tmp_path):
+    with on_vllm(tiny_build, tmp_path, temperature=0) as (process, _):
+        psutil.Process(process.pid).children()[0].send_signal(signal.SIGUSR1)
+        failure = Failure.from_last_words(process.stderr.read())
+        assert (process.wait(60), failure.code) == (1, Code.MODEL_CRASHED)
+        assert "CUDA error" in failure.message

@@ -1,0 +1,196 @@
+"""Whole runs, under the real scheduler. Those that can share the machine's time run side by side."""
+
+import json
+import shutil
+
+import httpx
+import pytest
+
+from slipway.cluster.api import Resource
+from slipway.core.errors import Code
+from slipway.core.report import DEPLOY_DAG
+from tests.support.cases import ROOT, case
+from tests.support.commands import slipway_json
+from tests.support.models import edit_json, edit_weights, save_reward_model
+from tests.support.repos import DOOMED, ORDINARY
+from tests.support.serving import eventually
+
+pytestmark = pytest.mark.usefixtures("tidy")
+
+PATH = ["admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"]
+
+
+def assert_refused_at_once(stack, run, code, stage="preflight"):
+    report, tasks = stack.end(run), stack.tasks(run)
+    assert (report.failure.code, report.failure.stage) == (code, stage), report.failure
+    assert (tasks[stage]["try_number"], tasks["quantize"]["try_number"]) == (1, 0)
+    assert stack.on_run("GET", run)["state"] == "failed"
+    return report
+
+
+def test_the_demos_two_runs_one_deployed_and_one_too_slow_and_gone(stack):
+    env = {"SLIPWAY_HOME": str(stack.home.path)}
+    code, report = slipway_json("submit", ROOT / "examples/smollm2.yaml", "--wait", env=env)
+    assert (code, report["status"], report["failure"]) == (0, "deployed", None)
+    assert [stage["name"] for stage in report["stages"]] == PATH
+    assert [change["status"] for change in report["history"]] == ["pending", "deployed"]
+    assert [(build["profile"], build["uri"].split("/")[2], build["reused"]) for build in report["builds"]] == [
+        ("w8a16", "slipway-models", False),
+        ("none", "slipway-rewards", False),
+    ]
+    assert "smollm2-v1" in stack.kubectl("get", "inferenceservices")
+    code, prediction = slipway_json("chat", "smollm2_v1", "What should I cook tonight?", env=env)
+    assert (code, len(prediction["candidates"])) == (0, 4)
+    assert prediction["model_output"].strip()
+
+    before = stack.objects()
+    code, slow = slipway_json("submit", ROOT / "examples/too-slow.yaml", "--wait", env=env)
+    assert (code, slow["status"], slow["failure"]["code"], slow["failure"]["owner"]) == (
+        1,
+        "torndown",
+        "too_slow",
+        "submitter",
+    )
+    assert stack.airflow("GET", f"dags/{DEPLOY_DAG}/dagRuns/{slow['run_id']}")["state"] == "failed"
+    assert (stack.pods(slow["submission_id"]), stack.objects()) == ([], before)
+    assert stack.answers("smollm2_v1").model_output
+
+
+def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stack):
+    runs = [stack.client.submit(case(name)) for name in ("chatml", "quoted-stop-words", "with-reward")]
+    slow = stack.client.submit(
+        case(
+            "pasted-stop-words",
+            max_latency_s=0.01,
+            generation_params=case("pasted-stop-words")["generation_params"] | {"best_of": 1},
+        )
+    )
+    chatml, quoted, rewarded = map(stack.end, runs)
+    assert [report.status for report in (chatml, quoted, rewarded)] == ["deployed"] * 3
+    assert chatml.warnings == ()
+    assert "pasted_stop_words" in [warning.code for warning in quoted.warnings]
+    spec = stack.s3.get_object(Bucket="slipway-models", Key=f"slipway/specs/{quoted.submission_id}/1/spec.json")
+    assert (
+        json.load(spec["Body"])["generation_params"]["stopping_words"]
+        == case("quoted-stop-words")["generation_params"]["stopping_words"]
+    )
+    assert rewarded.service.name == "example-with-reward-3473-v88"
+    prediction = stack.answers(rewarded.submission_id)
+    assert prediction.reward_input.endswith(prediction.model_output)
+    failed = stack.end(slow)
+    assert (failed.status, failed.failure.code, failed.stress.passed) == ("torndown", Code.TOO_SLOW, False)
+    assert "Deleting inferenceservices/example-pasted-stop-words-v3" in stack.log(slow, "delete_service")
+    # They arrived together, and one pod built for all.
+    assert sum("Building pod" in "".join(dict(stack.client.logs(run))["quantize[model]"]) for run in (*runs, slow)) == 1
+
+
+def test_doomed_submissions_are_refused_with_no_pod_and_no_second_try(stack, hub, tiny_llama, tmp_path, outside):
+    def damaged(kind):
+        DOOMED[kind][0](folder := shutil.copytree(tiny_llama, tmp_path / kind))
+        return hub.publish(folder).name
+
+    token = "hf_" + "Zq9" * 12
+    at_preflight = {
+        Code.UNSUPPORTED_WEIGHTS: case("chatml", submission_id=None, model_repo=damaged("vendor-native")),
+        Code.UNSUPPORTED_ARCHITECTURE: {"model_repo": damaged("own code")},
+        Code.INCOMPLETE_REPO: {"model_repo": damaged("LFS pointer")},
+        Code.INCONSISTENT_REPO: {"model_repo": damaged("wrong width")},
+        Code.REPO_GATED: {"model_repo": hub.publish(tiny_llama, gated=True).name},
+        Code.REPO_NOT_FOUND: {"model_repo": "acme/nothing"},
+    }
+    runs = {code: stack.client.submit(conf) for code, conf in at_preflight.items()}
+    placeholder, folder = (
+        stack.client.submit(case("bad-placeholder")),
+        stack.client.submit({"model_repo": str(tiny_llama)}),
+    )
+    leaked = stack.trigger(DEPLOY_DAG, model_repo="acme/private", model_name=token)
+
+    for code, run in runs.items():
+        assert assert_refused_at_once(stack, run, code).status == "torndown"
+    refused = {
+        run.run_id: assert_refused_at_once(stack, run, Code.INVALID_SUBMISSION, "admit")
+        for run in (placeholder, folder, leaked)
+    }
+    report = refused[placeholder.run_id]
+    assert (report.status, report.submission_id) == ("failed", None)
+    assert "formatter.response_template: {prompt}" in report.failure.message
+    assert stack.result(placeholder) == report.model_dump(mode="json")
+    assert (
+        "invalid_submission (the submitter's fault) at admit" in stack.log(placeholder, "verdict").split("Error: ")[-1]
+    )
+    assert "Revoke" in refused[leaked.run_id].failure.message
+    assert token not in str(stack.sql("SELECT * FROM slipway_runs"))
+    assert not [path for path in (stack.home.path / "airflow/logs").rglob("*.log") if token in path.read_text()]
+    assert not any(run.run_id in outside.pages.read_text() for run in (*runs.values(), placeholder))
+
+
+def test_a_cluster_without_kserve_is_found_before_any_pod_and_wakes_on_call(stack, outside):
+    def serve(served):
+        patch = json.dumps([{"op": "replace", "path": "/spec/versions/0/served", "value": served}])
+        stack.kubectl("patch", "crd", "inferenceservices.serving.kserve.io", "--type=json", f"--patch={patch}")
+        eventually(lambda: ("serving.kserve.io" in str(stack.cluster.call("GET", "/apis"))) == served)
+
+    with stack.without("kserve"):
+        serve(False)
+        try:
+            run = stack.client.submit(case("with-reward", submission_id=None))
+            report = assert_refused_at_once(stack, run, Code.CLUSTER_NOT_READY)
+        finally:
+            serve(True)
+    assert (report.failure.owner, report.status) == ("platform", "torndown")
+    eventually(lambda: f"{run.run_id} cluster_not_ready" in outside.pages.read_text())
+
+
+def test_any_text_goes_through_the_real_dag_unchanged(stack, hub, repo, tmp_path):
+    text = "'\"$(HOME) $$ {{ 7*7 }} {% raw %} %s \\ \r\n# é 龍 🙂 \x1b[31m <b>"
+    literal = text.replace("{", "{{").replace("}", "}}")
+    ORDINARY["pickled"](repo)
+    ORDINARY["sentencepiece"](repo)
+    reward = hub.publish(save_reward_model(tmp_path / "reward"))
+    conf = {"memory_template": literal, "stopping_words": [text], "max_input_tokens": 400, "profile": "w4a16"}
+    report = stack.deploy(hub.publish(repo), reward_repo=reward.name, model_name="{{ x }} $(y)", **conf)
+    assert report.submission.generation_params.stopping_words == (text,)
+    assert stack.answers(report.submission_id).model_input.startswith(text)
+    assert "7*7" not in json.dumps([stack.cluster.find(resource, {}) for resource in Resource])
+    assert httpx.post(
+        f"{report.service.url}/v1/models/old-name:predict", json={"instances": ["Hi"]}, timeout=60
+    ).is_success
+
+
+def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(stack, hub, tiny_llama, tmp_path):
+    nan, crashing, garbage = (shutil.copytree(tiny_llama, tmp_path / name) for name in ("nan", "crashing", "garbage"))
+    edit_weights(nan, lambda tensors: tensors["model.norm.weight"].fill_(float("nan")))
+    edit_json(crashing / "config.json", hidden_act="nonsense")
+    edit_weights(garbage, lambda tensors: tensors["lm_head.weight"].zero_())
+    # Its pod would wait for ever, so the run ends only if the doomed submission's other pod is stopped.
+    stalled = hub.publish(save_reward_model(tmp_path / "reward"), hold_from=0)
+    expected = {
+        stack.submit(hub.publish(nan), reward_repo=stalled.name): (Code.BAD_WEIGHTS, "quantize", "model.norm.weight"),
+        stack.submit(hub.publish(crashing)): (Code.MODEL_CRASHED, "deploy", "last lines"),
+        stack.submit(hub.publish(garbage), temperature=0): (Code.BAD_REPLIES, "stress_check", "Of 3 replies"),
+    }
+    for run, (code, stage, said) in expected.items():
+        report = stack.end(run)
+        assert (report.status, report.failure.code, report.failure.stage) == ("torndown", code, stage), report.failure
+        assert said in report.failure.message
+        assert stack.tasks(run)[stage]["try_number"] == 1
+    stalled.hold_from = None
+
+
+def test_a_missing_image_is_the_platforms_fault_for_either_pod(stack, hub, tiny_llama, resident):
+    with stack.node_full():
+        runs = {"quantize": stack.submit(hub.publish(tiny_llama)), "deploy": stack.submit(resident.repo)}
+        for stage, run in runs.items():
+            stack.await_task(run, stage, "deferred")
+            [pod] = eventually(lambda run=run: stack.pods(stack.client.run_report(run.run_id).submission_id))
+            stack.kubectl("set", "image", f"pod/{pod['metadata']['name']}", "*=missing:1")
+    for stage, run in runs.items():
+        failure = stack.end(run).failure
+        assert (failure.code, failure.owner, failure.stage) == (Code.IMAGE_UNAVAILABLE, "platform", stage)
+
+
+def test_a_hub_that_is_away_for_a_while_is_retried(stack, hub, repo):
+    (repo / "config.json").unlink()
+    run = stack.submit(hub.publish(repo, statuses=[503] * 3))
+    assert stack.end(run).failure.code is Code.INCOMPLETE_REPO
+    assert stack.tasks(run)["preflight"]["try_number"] == 2

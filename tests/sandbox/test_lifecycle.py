@@ -1,0 +1,240 @@
+"""What on-call and submitters do to a submission, through Airflow's REST API."""
+
+import json
+
+import pytest
+from standardwebhooks import Webhook
+
+from slipway.client import Action, SlipwayError, Started
+from slipway.cluster.api import Resource
+from slipway.cluster.manifests import image_probe
+from slipway.core.errors import Code
+from slipway.core.report import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.settings import Settings
+from tests.support.serving import eventually
+
+pytestmark = pytest.mark.usefixtures("tidy")
+
+PATH = ["admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"]
+
+
+def run_of(report):
+    return Started(dag_id=DEPLOY_DAG, run_id=report.run_id)
+
+
+@pytest.mark.timeout(900)
+def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama):
+    with stack.failing({f"fails_at_{task}": task for task in PATH}):
+        runs = {task: stack.submit(hub.publish(tiny_llama), run_id=f"fails_at_{task}") for task in PATH}
+        failed = {task: stack.end(run) for task, run in runs.items()}
+    for task, report in failed.items():
+        assert (report.failure.code, report.failure.stage) == (Code.INTERNAL_ERROR, task)
+        assert bool(report.builds) == (PATH.index(task) > PATH.index("quantize"))
+        tasks = stack.tasks(runs[task])
+        assert (tasks[task]["try_number"], tasks["record_teardown"]["state"]) == (3, "success")
+    assert stack.leaks() == []
+
+    for task, run in runs.items():
+        stack.clear(run, task)
+    for task, run in runs.items():
+        report = stack.end(run)
+        assert (report.status, report.failure, stack.state_at_end(run)) == ("deployed", None, "success"), task
+        assert stack.answers(report.submission_id).candidates
+        assert ("no pod is needed" in stack.log(run, "quantize")) == bool(failed[task].builds)
+
+
+def test_clearing_a_deployed_submission_never_takes_it_down_even_with_the_hub_away(stack, resident):
+    before = stack.client.report(resident.id), stack.pods(resident.id)[0]["metadata"]["uid"]
+    resident.repo.statuses += [503] * 99
+    try:
+        for task in ("stress_check", "delete_service"):
+            assert stack.state_at_end(stack.clear(resident.run, task)) == "success"
+        # Even where a cleared task fails, and the teardown branch runs.
+        with stack.failing({resident.run.run_id: "preflight"}):
+            stack.state_at_end(stack.clear(resident.run, "admit"))
+        assert stack.tasks(resident.run)["record_teardown"]["state"] == "success"
+        assert len(resident.repo.statuses) == 99
+    finally:
+        resident.repo.statuses.clear()
+    after = stack.client.report(resident.id)
+    assert (after.status, after.history, after.stress) == ("deployed", before[0].history, before[0].stress)
+    assert stack.pods(resident.id)[0]["metadata"]["uid"] == before[1]
+    assert stack.answers(resident.id).candidates
+
+
+def test_old_runs_that_are_cleared_neither_revive_a_submission_nor_harm_a_newer_run(stack, tiny):
+    first = stack.deploy(tiny)
+    name = first.submission_id
+    inactive = stack.act(name, Action.DEACTIVATE)
+    assert (inactive.status, inactive.service, inactive.builds, stack.pods(name)) == (
+        "inactive",
+        None,
+        first.builds,
+        [],
+    )
+    cleared = stack.end(stack.clear(run_of(first), "deploy"))
+    assert (cleared.failure.code, stack.client.report(name).status) == (Code.CANCELLED, "inactive")
+
+    original_commit, tiny.commit = tiny.commit, "f" * 40
+    again = stack.act(name, Action.REDEPLOY)
+    assert (again.status, again.submission_id, again.builds[0].commit) == ("deployed", name, original_commit)
+    assert "no pod is needed" in stack.log(run_of(again), "quantize")
+    deactivation = Started(dag_id=TEARDOWN_DAG, run_id=inactive.run_id)
+    for run in [stack.clear(run_of(first), "admit"), stack.clear(deactivation, "take_ownership")]:
+        assert stack.end(run).failure.code is Code.CANCELLED
+    assert stack.client.report(name).history == again.history
+    assert stack.answers(name).candidates
+
+
+def test_tearing_down_v1_leaves_v10_and_the_build_that_they_share(stack, tiny):
+    runs = [stack.submit(tiny, submission_id=f"twins_v{version}") for version in (1, 10)]
+    one, ten = map(stack.end, runs)
+    assert one.builds[0].uri == ten.builds[0].uri
+    assert sorted(report.builds[0].reused for report in (one, ten)) == [False, True]
+    for _ in range(2):
+        assert stack.act("twins_v1", Action.TEARDOWN).status == "torndown"
+    assert stack.leaks() == []
+    assert stack.end(stack.clear(runs[0], "publish")).status == "torndown"
+    # A new pod proves that the spec and the build are whole.
+    [old] = stack.pods("twins_v10")
+    stack.cluster.delete(Resource.POD, old)
+    eventually(
+        lambda: [
+            p
+            for p in stack.pods("twins_v10")
+            if p["metadata"]["uid"] != old["metadata"]["uid"]
+            and p["status"].get("containerStatuses", [{}])[0].get("ready")
+        ]
+    )
+    assert stack.answers("twins_v10").candidates
+
+    bucket, prefix = ten.builds[0].uri.removeprefix("s3://").split("/", 1)
+    for number in range(1050):
+        stack.s3.put_object(Bucket=bucket, Key=f"{prefix}extra-{number}", Body=b"")
+    stack.s3.create_multipart_upload(Bucket=bucket, Key=f"{prefix}unfinished")
+    log = stack.log(
+        Started(dag_id=TEARDOWN_DAG, run_id=stack.act("twins_v10", Action.TEARDOWN).run_id), "delete_objects"
+    )
+    assert f"Deleting s3://{bucket}/{prefix}extra-1049" in log
+    assert f"Aborted the upload of s3://{bucket}/{prefix}unfinished" in log
+    assert not [uri for uri in stack.objects() if prefix in uri]
+
+
+def test_a_resubmission_is_a_new_version_that_starts_no_pod_and_is_announced(stack, resident, outside):
+    outside.broken = True
+    try:
+        report = stack.act(resident.id, Action.RESUBMIT, {"best_of": 3})
+    finally:
+        outside.broken = False
+    assert (report.status, report.builds[0].reused) == ("deployed", True)
+    assert report.submission_id != resident.id
+    assert len(stack.answers(report.submission_id).candidates) == 3
+    assert "Building pod" not in stack.log(run_of(report), "quantize")
+
+    deliveries = [(h["webhook-id"], Webhook(outside.secret).verify(body, h)) for h, body in outside.webhooks]
+    ours = [(key, body["status"]) for key, body in deliveries if body["submission_id"] == report.submission_id]
+    assert ours == [(ours[0][0], "deployed")] * 3
+    [event] = stack.airflow("GET", "assets/events", source_run_id=report.run_id)["asset_events"]
+    assert (event["extra"]["submission_id"], event["extra"]["status"]) == (report.submission_id, "deployed")
+    for metric in ("slipway.outcome.deployed.none.none:1", "slipway.stage.deploy:"):
+        assert any(metric in line for line in outside.metrics)
+    links = stack.on_run("GET", run_of(report), "/taskInstances/deploy/links")["extra_links"]
+    assert links == {"Slipway report": f"{stack.url}/slipway/runs/{report.run_id}"}
+
+
+def test_a_duplicate_changes_nothing_of_the_original(stack, resident, tiny):
+    before = stack.client.report(resident.id)
+    for run in [stack.client.submit(before.submission), stack.submit(tiny, submission_id=resident.id)]:
+        assert stack.end(run).failure.code is Code.DUPLICATE_SUBMISSION
+    assert stack.client.report(resident.id) == before
+    assert stack.answers(resident.id).candidates
+
+
+def test_a_teardown_cancels_a_run_and_the_run_that_waited_for_its_build_takes_over(stack, tiny, outside):
+    tiny.hold_from = 0
+    builder = stack.submit(tiny, submission_id="builder_v1")
+    assert tiny.held.wait(180)
+    waiter = stack.submit(tiny)
+    stack.await_task(waiter, "quantize", "deferred")
+    assert stack.act("builder_v1", Action.TEARDOWN).status == "torndown"
+    tiny.hold_from = None
+    cancelled = stack.end(builder)
+    assert (cancelled.status, cancelled.failure.code) == ("torndown", Code.CANCELLED)
+    assert (stack.end(waiter).status, stack.end(waiter).builds[0].reused) == ("deployed", False)
+    assert builder.run_id not in outside.pages.read_text()
+    with pytest.raises(SlipwayError, match="on purpose"):
+        stack.client.act("builder_v1", Action.RETRY)
+
+
+def test_retry_clears_a_failed_run_and_a_sweep_releases_builds_after_their_grace(stack, hub, tiny_llama):
+    with stack.failing(dict.fromkeys(("retried", "expired"), "upload_spec")):
+        retried, expired = map(
+            stack.end, [stack.submit(hub.publish(tiny_llama), run_id=name) for name in ("retried", "expired")]
+        )
+    assert (expired.status, len(expired.builds)) == ("failed", 1)
+    stack.sql("UPDATE slipway_submissions SET builds_expire_at = now() WHERE id = %s", [expired.submission_id])
+    assert stack.sweep() == [f"end {expired.submission_id}: the grace period of its builds is over"]
+    after = stack.client.report(expired.submission_id)
+    assert (after.status, after.failure, after.builds) == ("torndown", expired.failure, ())
+    again = stack.act(retried.submission_id, Action.RETRY)
+    assert (again.status, again.run_id, again.builds) == ("deployed", "retried", retried.builds)
+
+
+def test_a_sweep_removes_our_orphans_and_nothing_else(stack, resident, outside):
+    for name, installation in (("orphan", "slipway"), ("foreign", "another")):
+        stack.cluster.create(Resource.POD, image_probe(name, "quantizer", Settings(installation=installation)))
+    uploads = [
+        stack.s3.create_multipart_upload(Bucket="slipway-models", Key=f"{owner}/builds/dead/shard")
+        for owner in ("slipway", "another")
+    ]
+    planned = stack.sweep(dry_run=True)
+    assert planned == ["delete pods/orphan", "abort the uploads under s3://slipway-models/slipway/builds/dead/"]
+    assert len(stack.leaks()) == 4
+    assert stack.sweep() == planned
+    eventually(lambda: stack.leaks() == ["foreign", "another/builds/dead/shard"])
+    assert any("slipway.sweep.last_success" in line for line in outside.metrics)
+    stack.kubectl("delete", "pod", "foreign")
+    stack.s3.abort_multipart_upload(Bucket="slipway-models", Key=uploads[1]["Key"], UploadId=uploads[1]["UploadId"])
+
+
+def test_runs_that_are_marked_failed_or_deleted_are_swept_up(stack, hub, tiny_llama):
+    repos = [hub.publish(tiny_llama, hold_from=0) for _ in range(3)]
+    marked, deleted, living = runs = [stack.submit(repo, submission_id=f"swept_v{n}") for n, repo in enumerate(repos)]
+    for run in runs:
+        stack.await_task(run, "quantize", "deferred")
+    stack.on_run("PATCH", marked, body={"state": "failed"})
+    assert stack.state_at_end(marked) == "failed"
+    # Airflow deletes only a run that has ended or is queued.
+    stack.sql("DELETE FROM dag_run WHERE run_id = %s", [deleted.run_id], database="airflow")
+    stack.sweep()
+    for repo in repos:
+        repo.hold_from = None
+    for name in ("swept_v0", "swept_v1"):
+        report = stack.client.report(name)
+        assert (report.status, report.failure.code) == ("torndown", Code.CANCELLED)
+    assert stack.end(living).status == "deployed"
+
+    stack.kubectl("delete", "inferenceservice", "swept-v2")
+    assert "note that the service of swept_v2 has vanished" in stack.sweep()
+    assert [warning.code for warning in stack.client.report("swept_v2").warnings] == ["service_missing"]
+
+
+def test_a_teardown_that_fails_halfway_wakes_on_call_and_the_sweeper_finishes_it(stack, tiny, outside):
+    name = stack.deploy(tiny).submission_id
+    body = {"dag_run_id": "halfway", "logical_date": None, "conf": {"submission_id": name}}
+    with stack.failing({"halfway": "delete_objects"}):
+        stack.airflow("POST", f"dags/{TEARDOWN_DAG}/dagRuns", body)
+        succeeded, report = stack.client.wait(Started(dag_id=TEARDOWN_DAG, run_id="halfway"))
+    assert (succeeded, report.failure.stage, stack.pods(name)) == (False, "delete_objects", [])
+    assert report.status != "torndown"
+    eventually(lambda: "halfway The teardown is unfinished" in outside.pages.read_text())
+    stack.sweep()
+    assert stack.client.report(name).status == "torndown"
+
+
+def test_a_teardown_of_nothing_or_with_a_misspelt_conf_is_refused(stack, resident):
+    confs = [{"submission_id": "never_v1"}, {"submission_id": resident.id, "keep_build": True}]
+    for run in [stack.trigger(TEARDOWN_DAG, **conf) for conf in confs]:
+        assert stack.state_at_end(run) == "failed"
+        assert "invalid_submission" in json.dumps(stack.result(run))
+    assert stack.answers(resident.id).candidates

@@ -1,0 +1,96 @@
+"""The sandbox itself, and the files in deploy/ that it runs under."""
+
+import json
+import os
+import ssl
+
+import httpx
+import psutil
+import pytest
+
+from slipway.cluster import checks
+from slipway.cluster.api import ClusterError, Resource
+from slipway.cluster.manifests import image_probe, inference_service
+from slipway.settings import Settings
+from slipway_sandbox import processes
+from slipway_sandbox.certificates import tls_file
+from slipway_sandbox.home import SandboxError
+from tests.support.plans import TICKET, small_plan
+from tests.support.serving import eventually
+
+
+def everyone(stack):
+    return [process for name in stack.home.state.processes for process in processes.family(stack.home, name)]
+
+
+def test_everything_listens_on_loopback_only(stack, resident):
+    ours = {process.pid for process in everyone(stack)}
+    listening = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in ours]
+    assert len(listening) >= 8
+    # MinIO adds IPv6's loopback by itself.
+    assert {address.ip for address in listening if address != ("::1", stack.home.port("minio"))} == {"127.0.0.1"}
+
+
+def test_no_server_lets_a_stranger_in(stack):
+    home, trusting = stack.home, ssl.create_default_context(cafile=tls_file(stack.home, "ca"))
+    for name in ("etcd", "etcd_peer", "node"):
+        with pytest.raises(httpx.TransportError):
+            httpx.get(f"{home.url(name, 'https')}/version", verify=trusting)
+    assert httpx.get(f"{home.url('kubernetes', 'https')}/api", verify=trusting).status_code == 401
+    assert httpx.get(home.url("minio")).status_code == 403
+    assert home.path.stat().st_mode & 0o077 == 0
+
+
+def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack):
+    config = json.loads((stack.home.path / "airflow/kubeconfig").read_text())
+    token = f"--token={config['users'][0]['user']['token']}"
+    assert "system:serviceaccount:airflow:airflow-worker" in stack.kubectl("auth", "whoami", token)
+    with pytest.raises(SandboxError, match="Forbidden"):
+        stack.kubectl("get", "secrets", token)
+    lax = image_probe("lax", "quantizer", Settings())
+    del lax["spec"]["securityContext"]
+    with pytest.raises(ClusterError, match="restricted"):
+        checks.dry_run(stack.cluster, Resource.POD, lax)
+
+
+@pytest.mark.skipif("SLIPWAY_KSERVE_CRD" not in os.environ, reason="SLIPWAY_KSERVE_CRD does not name KServe's own CRD")
+@pytest.mark.parametrize("mode", ["Standard", "Knative"])
+def test_kserves_own_crd_accepts_a_gpu_service_strictly(stack, mode):
+    placement = {"predictor_node_selector": {"a": "b"}, "predictor_tolerations": [{"key": "gpu", "operator": "Exists"}]}
+    settings = Settings(deployment_mode=mode, predictor_priority_class="low", image_pull_secrets=["s"], **placement)
+    manifest = inference_service("strict", small_plan(), "s3://b/spec.json", TICKET, settings)
+    assert stack.cluster.create(Resource.SERVICE, manifest, dry_run=True)["spec"] == manifest["spec"]
+    manifest["spec"]["predictor"]["minReplica"] = 1
+    with pytest.raises(ClusterError, match="unknown field"):
+        checks.dry_run(stack.cluster, Resource.SERVICE, manifest)
+
+
+def test_the_node_leaves_pending_what_does_not_fit_and_refuses_what_it_cannot_honour(stack):
+    gpu, aliased, hungry = (image_probe(name, "quantizer", Settings()) for name in ("gpu", "aliased", "hungry"))
+    gpu["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "1"
+    aliased["spec"]["hostname"] = "other"
+    hungry["spec"]["containers"][0] |= {
+        "command": ["sleep", "600"],
+        "args": [],
+        "resources": {"limits": {"memory": "1"}},
+    }
+    for manifest, said in (
+        (gpu, "Insufficient nvidia.com/gpu"),
+        (aliased, "cannot honour hostname"),
+        (hungry, "OOMKilled"),
+    ):
+        name = stack.cluster.create(Resource.POD, manifest)["metadata"]["name"]
+        eventually(lambda name=name, said=said: said in json.dumps(stack.cluster.get(Resource.POD, name)["status"]))
+        assert stack.cluster.get(Resource.POD, name)["status"]["phase"] == ("Pending" if name == "gpu" else "Failed")
+        stack.kubectl("delete", "pod", name)
+
+
+def test_down_leaves_no_process_and_up_brings_the_data_and_the_services_back(stack, resident):
+    before, report = everyone(stack), stack.client.report(resident.id)
+    stack.sandbox.down()
+    try:
+        assert [process for process in before if process.is_running() and process.status() != "zombie"] == []
+    finally:
+        stack.up()
+    assert stack.client.report(resident.id) == report
+    assert stack.answers(resident.id).candidates

@@ -1,0 +1,85 @@
+"""The quantizer against MinIO."""
+
+import subprocess
+import uuid
+
+import boto3
+import pytest
+from botocore.exceptions import ClientError
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.settings import Settings
+from slipway.storage.s3 import S3Store
+from slipway_sandbox.provisioning import s3_credentials
+from tests.support.commands import program, run
+from tests.support.models import save_model
+from tests.support.serving import eventually
+
+
+@pytest.fixture
+def bucket(stack):
+    stack.s3.create_bucket(Bucket=(name := f"test-{uuid.uuid4().hex[:8]}"))
+    return name
+
+
+def test_killing_the_quantizer_mid_upload_and_running_it_again_gives_the_same_bytes(stack, hub, bucket, tmp_path):
+    repo = hub.publish(save_model(tmp_path, intermediate_size=16_384, num_hidden_layers=4), hold_from=40_000_000)
+    env = {name: value for name, value in stack.exports.items() if name.startswith("AWS_")} | {"HF_ENDPOINT": hub.url}
+    retried, clean = (S3Store(stack.s3, f"s3://{bucket}/{name}", Settings()) for name in ("retried", "clean"))
+    arguments = [repo.name, retried.uri, "--shard-mb=12"]
+    with subprocess.Popen(
+        [program("slipway-quantize"), *arguments], env=env | {"AWS_EC2_METADATA_DISABLED": "true"}
+    ) as first:
+        try:
+            eventually(lambda: b"model-00001" in (retried.read("slipway-journal.json") or b"") and retried.unfinished())
+        finally:
+            first.kill()
+    assert retried.read("manifest.json") is None
+    kept = stack.s3.head_object(Bucket=bucket, Key="retried/model-00001-of-00003.safetensors")["LastModified"]
+    repo.hold_from = None
+    second = run("slipway-quantize", *arguments, env=env)
+    assert (second.returncode, "Keeping 1 of 3 shards" in second.stderr) == (0, True), second.stderr
+    assert run("slipway-quantize", repo.name, clean.uri, "--shard-mb=12", env=env).returncode == 0
+    assert {name: retried.read(name) for name in retried.sizes()} == {name: clean.read(name) for name in clean.sizes()}
+    assert stack.s3.head_object(Bucket=bucket, Key="retried/model-00001-of-00003.safetensors")["LastModified"] == kept
+    assert stack.uploads(bucket) == []
+
+
+def test_a_writer_that_fails_leaves_neither_an_object_nor_an_upload(stack, bucket):
+    store = S3Store(stack.s3, f"s3://{bucket}/x", Settings())
+
+    def fail_halfway():
+        with store.create("shard") as write:
+            write(bytes(20_000_000))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fail_halfway()
+    assert (store.sizes(), store.unfinished()) == ({}, [])
+
+
+def as_role(stack, role, settings):
+    granted = s3_credentials(stack.home, role, settings)
+    keys = (granted[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
+    return boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=granted["AWS_ENDPOINT_URL"])
+
+
+@pytest.mark.parametrize(
+    ("role", "action", "key"),
+    [
+        ("predictor", "put_object", "slipway/builds/x/a"),
+        ("quantizer", "put_object", "slipway/specs/x/a"),
+        ("quantizer", "delete_object", "slipway/builds/x/a"),
+        ("airflow", "put_object", "slipway/builds/x/a"),
+        ("airflow", "delete_object", "someone-elses/a"),
+    ],
+)
+def test_each_role_has_no_more_than_its_policy(stack, bucket, role, action, key):
+    with pytest.raises(ClientError, match="AccessDenied"):
+        getattr(as_role(stack, role, Settings(model_bucket=bucket)), action)(Bucket=bucket, Key=key)
+
+
+def test_a_bucket_that_refuses_us_is_not_taken_for_a_missing_one(stack, bucket):
+    with pytest.raises(SlipwayError) as raised:
+        S3Store(as_role(stack, "airflow", Settings()), f"s3://{bucket}", Settings()).bucket_exists()
+    assert raised.value.code is Code.STORAGE_UNAVAILABLE

@@ -1,0 +1,30 @@
+"""How far a build's predictions are from its original's, as stock transformers loads both."""
+
+from itertools import islice
+
+import torch
+import transformers
+
+from slipway.core.formatter import preset
+from slipway.core.prompt import render
+from slipway.stress.conversations import conversations
+
+
+def sample_tokens(folder, rows=4, length=256):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = [str(render(talk, preset("chatml"))) for talk in islice(conversations(length, seed=0), rows)]
+    return torch.tensor([ids[:length] for ids in tokenizer(texts).input_ids])
+
+
+def log_probabilities(folder, tokens):
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not loading["missing_keys"]
+    with torch.no_grad():
+        return model(tokens).logits.log_softmax(-1)
+
+
+def divergence(original, other):
+    """KL, in nats a token."""
+    return (original.exp() * (original - other)).sum(-1).mean().item()

@@ -1,0 +1,132 @@
+"""A local Hub that serves folders, and can misbehave."""
+
+import hashlib
+import re
+import threading
+import time
+import uuid
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tests.support.serving import serving
+
+TOKEN = "the-platform-s-token"
+_PAGE = 4
+_CHUNK = 256 * 1024
+
+
+@cache
+def _sha256(path, _modified):
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass
+class Published:
+    name: str
+    folder: Path
+    commit: str = field(default_factory=lambda: hashlib.sha1(uuid.uuid4().bytes).hexdigest())
+    gated: bool = False
+    private: bool = False
+    statuses: list[int] = field(default_factory=list)
+    """Answered, one to a request, before anything else."""
+    drops: int = 0
+    """This many large reads break off halfway."""
+    flip_byte: int | None = None
+    bytes_per_s: float | None = None
+    hold_from: int | None = None
+    """A large read of weights waits at this offset, until it is None again."""
+    held: threading.Event = field(default_factory=threading.Event)
+    reads: list[tuple[str, int, int]] = field(default_factory=list)
+    free_at: float = 0
+
+    @property
+    def bytes_read(self):
+        return sum(length for _, _, length in self.reads)
+
+
+class LocalHub:
+    def __enter__(self):
+        self.repos, self.cdn_headers = {}, []
+        self._lock, self._stack = threading.Lock(), ExitStack()
+        self.url = self._stack.enter_context(serving(self._answer))
+        self._cdn = self._stack.enter_context(serving(self._answer_as_cdn))
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def publish(self, folder, name=None, **behaviour):
+        name = name or f"acme/chat-{uuid.uuid4().hex[:6]}"
+        self.repos[name] = repo = Published(name, Path(folder), **behaviour)
+        return repo
+
+    def _answer(self, exchange):
+        url = urlsplit(exchange.path)
+        found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)", url.path)
+        repo = found and self.repos.get(found[1])
+        if not repo or (repo.private and exchange.headers["Authorization"] != f"Bearer {TOKEN}"):
+            return exchange.reply(401, {"error": "Invalid username or password."})
+        _, route, revision, name = found.groups()
+        if repo.statuses:
+            return exchange.reply(repo.statuses.pop(0))
+        if revision not in ("main", repo.commit):
+            return exchange.reply(404, {"error": "Revision not found"})
+        if route == "revision":
+            return exchange.reply(200, {"sha": repo.commit})
+        if route == "tree":
+            return self._list(exchange, repo, url)
+        if repo.gated:
+            return exchange.reply(403, {"error": "Access is restricted"})
+        if name.endswith((".safetensors", ".bin")):
+            return exchange.reply(302, None, {"Location": f"{self._cdn}/{repo.name}/{name}"})
+        return self._send(exchange, repo, unquote(name))
+
+    def _answer_as_cdn(self, exchange):
+        self.cdn_headers.append(exchange.headers)
+        name, _, file = exchange.path[1:].rpartition("/")
+        self._send(exchange, self.repos[name], file)
+
+    def _list(self, exchange, repo, url):
+        entries = []
+        for path in sorted(repo.folder.iterdir()):
+            entry = {"type": "file" if path.is_file() else "directory", "path": path.name, "size": path.stat().st_size}
+            if path.suffix in (".safetensors", ".bin"):
+                entry["lfs"] = {"oid": _sha256(path, path.stat().st_mtime_ns), "size": entry["size"]}
+            entries.append(entry)
+        start = int(url.query.removeprefix("cursor=") or 0)
+        more = {"Link": f'<{self.url}{url.path}?cursor={start + _PAGE}>; rel="next"'}
+        exchange.reply(200, entries[start : start + _PAGE], more if start + _PAGE < len(entries) else None)
+
+    def _send(self, exchange, repo, name):
+        first, last = map(int, re.findall(r"\d+", exchange.headers["Range"]))
+        length = last + 1 - first
+        is_bulk = length > 128 * 1024 and name.endswith((".safetensors", ".bin"))
+        with self._lock:
+            repo.reads.append((name, first, length))
+            if breaks := is_bulk and repo.drops > 0:
+                repo.drops -= 1
+        exchange.begin(206, length)
+        with (repo.folder / name).open("rb") as file:
+            file.seek(first)
+            while (position := file.tell()) < (end := first + (length // 2 if breaks else length)):
+                chunk = bytearray(file.read(min(_CHUNK, end - position)))
+                while is_bulk and repo.hold_from is not None and position >= repo.hold_from:
+                    repo.held.set()
+                    time.sleep(0.05)
+                if is_bulk and repo.flip_byte is not None and 0 <= repo.flip_byte - position < len(chunk):
+                    chunk[repo.flip_byte - position] ^= 1
+                self._throttle(repo, len(chunk))
+                exchange.wfile.write(chunk)
+        if breaks:
+            exchange.hang_up()
+
+    def _throttle(self, repo, count):
+        """One link for all connections. Time in which nobody reads is lost, but for a socket buffer's worth."""
+        if repo.bytes_per_s:
+            with self._lock:
+                repo.free_at = due = max(repo.free_at, time.monotonic() - 0.02) + count / repo.bytes_per_s
+            time.sleep(max(0, due - time.monotonic()))

@@ -1,0 +1,202 @@
+"""Drives a sandbox as its users would, and looks for what it leaks. The benchmarks use it too."""
+
+import json
+import os
+import uuid
+from contextlib import contextmanager
+from unittest import mock
+
+import boto3
+import psycopg
+
+from slipway.client import Action, Client, Conversation, Started, Turn
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import ROLE, SUBMISSION, label
+from slipway.core.report import SWEEP_DAG
+from slipway_sandbox.home import Home
+from slipway_sandbox.mirror import admin_cluster
+from slipway_sandbox.provisioning import kubectl
+from slipway_sandbox.sandbox import Sandbox
+from tests.support.serving import eventually
+
+QUICK = {"max_input_tokens": 96, "max_output_tokens": 12, "best_of": 2}
+SETTINGS = {
+    "SLIPWAY_RETRIES": "2",
+    "SLIPWAY_RETRY_DELAY_S": "1",
+    "SLIPWAY_SWEEP_INTERVAL_S": "0",
+    "SLIPWAY_SWEEP_MIN_AGE_S": "0",
+    "SLIPWAY_PREDICTOR_CPUS": "1",
+    "SLIPWAY_STRESS_MIN_REQUESTS": "3",
+    "SLIPWAY_STRESS_MAX_REQUESTS": "3",
+}
+_PATIENCE_S = 480
+
+
+@contextmanager
+def running_stack(path, environment):
+    stack = Stack(path, environment)
+    try:
+        stack.up()
+        with stack.client:
+            yield stack
+    finally:
+        stack.sandbox.down()
+
+
+class Stack:
+    def __init__(self, path, environment):
+        self.home, self.environment = Home(path), environment
+        self.sandbox = Sandbox(self.home)
+
+    def up(self):
+        with mock.patch.dict(os.environ, self.environment):
+            self.sandbox.up()
+        self.exports = exports = self.home.exports()
+        self.url = exports["SLIPWAY_AIRFLOW_URL"]
+        self.client = Client(self.url, "admin", exports["SLIPWAY_AIRFLOW_PASSWORD"])
+        self.cluster = admin_cluster(self.home)
+        keys = exports["AWS_ACCESS_KEY_ID"], exports["AWS_SECRET_ACCESS_KEY"]
+        self.s3 = boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=exports["AWS_ENDPOINT_URL"])
+
+    def kubectl(self, *arguments, stdin=None):
+        return kubectl(self.home, *arguments, stdin=stdin)
+
+    def sql(self, statement, values=None, database="slipway"):
+        with psycopg.connect(self.home.database_url(database), autocommit=True) as db:
+            cursor = db.execute(statement, values)
+            return cursor.fetchall() if cursor.description else None
+
+    def airflow(self, method, path, body=None, **params):
+        return self.client.session.call(method, f"/api/v2/{path}", json=body, params=params)
+
+    def on_run(self, method, run, path="", body=None, **params):
+        return self.airflow(method, f"dags/{run.dag_id}/dagRuns/{run.run_id}{path}", body, **params)
+
+    def submit(self, repo, run_id=None, **conf):
+        return self.client.submit({"model_repo": repo.name} | QUICK | conf, run_id=run_id)
+
+    def end(self, run):
+        return self.client.wait(run, timeout_s=_PATIENCE_S).report
+
+    def deploy(self, repo, **conf):
+        report = self.end(self.submit(repo, **conf))
+        assert report.status == "deployed", report.failure
+        return report
+
+    def act(self, submission_id, action, changes=None):
+        succeeded, report = self.client.wait(self.client.act(submission_id, action, changes), timeout_s=_PATIENCE_S)
+        assert succeeded, report.failure
+        return report
+
+    def answers(self, submission_id):
+        return self.client.chat(submission_id, Conversation(chat_history=[Turn(sender="user", message="Hello")]))
+
+    def tasks(self, run):
+        """The last instance of each, where a task is mapped."""
+        return {each["task_id"]: each for each in self.on_run("GET", run, "/taskInstances")["task_instances"]}
+
+    def await_task(self, run, task, *states):
+        eventually(lambda: self.tasks(run).get(task, {}).get("state") in states, every_s=0.5)
+
+    def clear(self, run, task):
+        """With its downstream tasks, as Airflow's UI does."""
+        options = {"dry_run": False, "only_failed": False, "include_downstream": True}
+        self.airflow(
+            "POST", f"dags/{run.dag_id}/clearTaskInstances", {"dag_run_id": run.run_id, "task_ids": [task], **options}
+        )
+        return run
+
+    def log(self, run, task=None):
+        return "\n".join(line for _, lines in self.client.logs(run, task) for line in lines)
+
+    def trigger(self, dag_id, **conf):
+        run = Started(dag_id=dag_id, run_id=f"test__{uuid.uuid4().hex[:8]}")
+        self.airflow("POST", f"dags/{dag_id}/dagRuns", {"dag_run_id": run.run_id, "logical_date": None, "conf": conf})
+        return run
+
+    def state_at_end(self, run):
+        ended = {"success": "success", "failed": "failed"}
+        return eventually(lambda: ended.get(self.on_run("GET", run)["state"]), _PATIENCE_S, 0.5)
+
+    def result(self, run, task="verdict"):
+        return self.on_run("GET", run, f"/taskInstances/{task}/xcomEntries/return_value")["value"]
+
+    def sweep(self, **conf):
+        run = self.trigger(SWEEP_DAG, **conf)
+        assert self.state_at_end(run) == "success", self.log(run)
+        return self.result(run, "sweep")
+
+    def pods(self, submission_id=None, role=None):
+        wanted = {SUBMISSION: submission_id, ROLE: role}
+        return self.cluster.find(Resource.POD, {key: value for key, value in wanted.items() if value})
+
+    def buckets(self):
+        return [bucket["Name"] for bucket in self.s3.list_buckets()["Buckets"] if bucket["Name"].startswith("slipway")]
+
+    def objects(self):
+        pages = self.s3.get_paginator("list_objects_v2")
+        return [
+            f"s3://{bucket}/{item['Key']}"
+            for bucket in self.buckets()
+            for page in pages.paginate(Bucket=bucket)
+            for item in page.get("Contents", [])
+        ]
+
+    def uploads(self, *buckets):
+        listings = (self.s3.list_multipart_uploads(Bucket=bucket) for bucket in buckets or self.buckets())
+        return [upload["Key"] for listing in listings for upload in listing.get("Uploads", [])]
+
+    def leaks(self):
+        """All that exists without a deployed submission, or a claim on a complete build, to account for it."""
+        deployed = dict(self.sql("SELECT id, spec_uris FROM slipway_submissions WHERE status = 'deployed'"))
+        claimed = self.sql(
+            "SELECT uri FROM slipway_builds JOIN slipway_claims ON id = build_id WHERE state = 'complete'"
+        )
+        kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
+        workloads = [found for resource in Resource for found in self.cluster.find(resource, {})]
+        return [
+            *(
+                w["metadata"]["name"]
+                for w in workloads
+                if label(w, SUBMISSION) not in deployed or label(w, ROLE) != "predictor"
+            ),
+            *(uri for uri in self.objects() if not uri.startswith(kept)),
+            *self.uploads(),
+        ]
+
+    def tear_down(self, *, keep=()):
+        rows = self.sql("SELECT id FROM slipway_submissions WHERE status != 'torndown'")
+        for run in [self.client.act(found, Action.TEARDOWN) for (found,) in rows if found not in keep]:
+            assert self.state_at_end(run) == "success", self.log(run)
+
+    @contextmanager
+    def node_full(self):
+        self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": "0"}}})
+        try:
+            yield
+        finally:
+            self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": "110"}}})
+
+    @contextmanager
+    def without(self, *components, **how):
+        self.sandbox.stop(*components, **how)
+        try:
+            yield
+        finally:
+            self.sandbox.start(*components)
+
+    @contextmanager
+    def failing(self, stages):
+        """Has Postgres fail these tasks, by run id, as they begin. The product has no switch for that."""
+        self.sql(
+            f"""CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF NEW.name = '{json.dumps(stages)}'::json ->> (SELECT run_id FROM slipway_runs WHERE id = NEW.run)
+                THEN RAISE 'an injected fault'; END IF;
+                RETURN NEW;
+            END $$;
+            CREATE TRIGGER fault BEFORE INSERT ON slipway_stages FOR EACH ROW EXECUTE FUNCTION fault()"""
+        )
+        try:
+            yield
+        finally:
+            self.sql("DROP FUNCTION fault CASCADE")

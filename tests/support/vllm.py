@@ -1,0 +1,51 @@
+"""Stands in for `vllm serve`, and refuses what vLLM's completions API refuses or would silently default."""
+
+import json
+import os
+import signal
+import sys
+import time
+from http.server import ThreadingHTTPServer
+
+from tests.support.serving import Exchange
+
+OPTIONS = dict(word.removeprefix("--").partition("=")[::2] for word in sys.argv[3:])
+SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+
+
+def broken_rules(request):
+    rules = {
+        "the model's name": request["model"] == OPTIONS["served-model-name"],
+        "every sampling parameter": request.keys() >= SAMPLING,
+        "no best_of": "best_of" not in request,
+        "greedy has one candidate": request["temperature"] > 0 or request["n"] == 1,
+        "few enough stop strings": len(request["stop"]) <= int(os.environ.get("VLLM_MAX_STOP_STRINGS", 4)),
+        "no empty stop string": all(request["stop"]),
+        "special tokens stop as ids": ("<|im_end|>" in request["stop"]) == (3 in request["stop_token_ids"]),
+        "the prompt is token ids": all(isinstance(token, int) for token in request["prompt"]),
+        "it fits": len(request["prompt"]) + request["max_tokens"] <= int(OPTIONS["max-model-len"]),
+        "log-probabilities": request["logprobs"] is not None,
+        "no telemetry": os.environ.get("VLLM_NO_USAGE_STATS") == "1",
+    }
+    return [rule for rule, holds in rules.items() if not holds]
+
+
+def answer(exchange):
+    if exchange.path == "/health":
+        return exchange.reply()
+    if (
+        exchange.path != "/v1/completions"
+        or exchange.headers["Authorization"] != f"Bearer {os.environ['VLLM_API_KEY']}"
+    ):
+        return exchange.reply(401)
+    if broken := broken_rules(request := json.loads(exchange.body)):
+        return exchange.reply(400, broken)
+    time.sleep(1)
+    choices = [{"text": f" reply {n}", "logprobs": {"token_logprobs": [-1 - n, -2 - n]}} for n in range(request["n"])]
+    return exchange.reply(200, {"choices": choices})
+
+
+signal.signal(signal.SIGUSR1, lambda *_: sys.exit("CUDA error: an illegal memory access"))
+server = ThreadingHTTPServer((OPTIONS["host"], int(OPTIONS["port"])), Exchange)
+server.answer = answer
+server.serve_forever()
