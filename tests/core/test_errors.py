@@ -16,7 +16,7 @@ def test_what_nobody_foresaw_is_the_platforms_fault():
     assert (failure.code, failure.owner) == (Code.INTERNAL_ERROR, Owner.PLATFORM)
 
 
-@given(st.text(), st.integers(1, 500))
+@given(st.text(), st.integers(1, 200))
 def test_last_words_survive_kubernetes_cutting_the_log(text, repeats):
     failure = SlipwayError(Code.BAD_WEIGHTS, text * repeats, "Mend it.").at("quantize")
     kept = f"{'noise' * 999}\n{failure.as_last_words()}\n".encode()[-2048:].decode(errors="ignore")

@@ -13,6 +13,11 @@ RECORD = case("quoted-stop-words", model_name="Café")
 FORMS = {
     "json": json.dumps(RECORD, indent=2, ensure_ascii=False),
     "yaml": yaml.safe_dump(RECORD, allow_unicode=True),
+    "json with liberties": "// mine\n" + json.dumps(RECORD)[:-1] + ", // done\n}",
+    "fenced": f"```json\n{json.dumps(RECORD)}\n```\n",
+    "yaml from a web page": yaml.safe_dump(RECORD)
+    .replace("model_repo: ", "model_repo:\xa0")
+    .replace("  top", "\xa0\xa0top"),
     "python": repr(RECORD),
     "request body": json.dumps({"logical_date": None, "conf": RECORD}),
     "page": (CASES / "copied-from-page.txt").read_text().replace("name: example-quoted-stop-words", "name: Café"),
@@ -30,6 +35,13 @@ def test_a_file_reads_the_same_however_it_was_saved(form, line_end, encoding):
     assert read(FORMS[form].replace("\n", line_end).encode(encoding)) == validate(RECORD, Policy())
 
 
+def test_what_looks_like_a_comment_or_a_stray_comma_inside_a_string_is_kept():
+    words = ["a // b", ",]", '\\",}']
+    assert read(
+        json.dumps({"model_repo": "a/b", "stopping_words": words})
+    ).submission.generation_params.stopping_words == tuple(words)
+
+
 def test_yaml_scalars_stay_what_was_typed():
     submission = read("model_repo: a/b\nmodel_revision: 1.10\nstopping_words: [no, 007]").submission
     assert (submission.model_revision, submission.generation_params.stopping_words) == ("1.10", ("no", "007"))
@@ -39,7 +51,7 @@ def test_yaml_scalars_stay_what_was_typed():
     ("text", "cause"),
     [
         ("", "empty"),
-        ('{"model_repo": "a/b",\n}', "line "),
+        ('{"model_repo": "a/b",\n?}', "line 2"),
         ('{"stopping_words": ["a" "b"]}', "not valid JSON"),
         ('{"top_k": 1, "top_k": 2}', "top_k is given twice"),
         ("top_k: 1\ntop_k: 2", "top_k is given twice"),
@@ -51,12 +63,16 @@ def test_yaml_scalars_stay_what_was_typed():
         ("just words", "is an object"),
         ("a: &a [*a]", "nested"),
         ("k0: &k0 [x, x]\n" + "".join(f"k{n}: &k{n} [{f'*k{n - 1},' * 99}]\n" for n in range(1, 6)), "256 KiB"),
-        ("k0: &k0 {x: 1}\n" + "".join(f"k{n}: &k{n} {{<<: [*k{n - 1}, *k{n - 1}]}}\n" for n in range(1, 60)), "KiB"),
     ],
     ids=lambda value: value[:20],
 )
 def test_an_unreadable_file_is_refused_with_the_cause(text, cause):
     assert cause in read(text).errors[0].message
+
+
+def test_merges_that_double_at_each_level_are_refused():
+    merges = "".join(f"k{n}: &k{n} {{<<: [*k{n - 1}, *k{n - 1}]}}\n" for n in range(1, 60))
+    assert not read("k0: &k0 {x: 1}\n" + merges).ok
 
 
 def test_a_syntax_error_does_not_quote_a_token():

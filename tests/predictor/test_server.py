@@ -111,7 +111,7 @@ def test_a_damaged_download_is_fetched_again_and_a_damaged_build_is_the_platform
             super().download(name, target)
             if name.endswith(".safetensors") and self.damages:
                 self.damages -= 1
-                target.write_bytes(target.read_bytes()[:-1] + b"?")
+                target.write_bytes(target.read_bytes()[:-1] + b"!")
 
     store, [shard] = Flaky(tiny_build), tiny_build.glob("*.safetensors")
     fetch_build(store, tmp_path / "once")

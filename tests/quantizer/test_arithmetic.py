@@ -28,7 +28,7 @@ def round_trip(scheme, weight, device="cpu"):
         values = unpack_from_int32(out.cpu().view(torch.int32).view(len(weight), -1), scheme.bits, weight.shape)
     else:
         values = out.cpu().view(torch.float8_e4m3fn if scheme.floating else torch.int8)
-    return (values.float().view(len(scales), -1) * scales.cpu().float()).view_as(weight), squares.cpu()
+    return (values.float().view(len(scales), -1) * scales.cpu().float()).view_as(weight), squares.tolist()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -47,8 +47,8 @@ def test_weights_come_back_close_and_the_error_is_reported_truly(device, scheme,
     underflow = 2**-24 * 448 if dtype is torch.float16 else 0
     assert (error.abs().amax(1) <= SCHEMES[scheme] * weight.float().abs().amax(1) + underflow).all()
     assert not restored[0].any()
-    assert squared_error == pytest.approx(error.double().square().sum(), rel=1e-2)
-    assert squared_weight == pytest.approx(weight.double().square().sum(), rel=1e-4)
+    assert squared_error == pytest.approx(error.double().square().sum().item(), abs=0, rel=1e-2)
+    assert squared_weight == pytest.approx(weight.double().square().sum().item(), abs=0, rel=1e-4)
 
 
 def test_fp8_rounds_every_bf16_value_as_torch_does():

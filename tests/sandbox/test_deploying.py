@@ -81,7 +81,7 @@ def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stac
     assert (failed.status, failed.failure.code, failed.stress.passed) == ("torndown", Code.TOO_SLOW, False)
     assert "Deleting inferenceservices/example-pasted-stop-words-v3" in stack.log(slow, "delete_service")
     # They arrived together, and one pod built for all.
-    assert sum("Building pod" in "".join(dict(stack.client.logs(run))["quantize[model]"]) for run in (*runs, slow)) == 1
+    assert sum(map(stack.pods_started, (*runs, slow))) == 1
 
 
 def test_doomed_submissions_are_refused_with_no_pod_and_no_second_try(stack, hub, tiny_llama, tmp_path, outside):
@@ -173,7 +173,7 @@ def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(st
         report = stack.end(run)
         assert (report.status, report.failure.code, report.failure.stage) == ("torndown", code, stage), report.failure
         assert said in report.failure.message
-        assert stack.tasks(run)[stage]["try_number"] == 1
+        assert stack.retries(run, stage) == 0
     stalled.hold_from = None
 
 

@@ -233,7 +233,8 @@ def test_a_release_that_races_new_claims_never_deletes_a_claimed_build(stack, da
         @invariant()
         def what_was_given_up_is_claimed_by_nobody_and_all_else_by_somebody(self):
             with ledger.engine.connect() as db:
-                query = "SELECT uri, EXISTS (SELECT FROM slipway_claims WHERE build_id = id) FROM slipway_builds WHERE repo = %s"
+                claimed = "EXISTS (SELECT FROM slipway_claims WHERE build_id = id)"
+                query = f"SELECT uri, {claimed} FROM slipway_builds WHERE repo = %s"
                 for uri, is_claimed in db.exec_driver_sql(query, (self.repo,)):
                     assert is_claimed != (uri in self.given_up)
 

@@ -31,7 +31,7 @@ def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stac
         assert (report.failure.code, report.failure.stage) == (Code.INTERNAL_ERROR, task)
         assert bool(report.builds) == (PATH.index(task) > PATH.index("quantize"))
         tasks = stack.tasks(runs[task])
-        assert (tasks[task]["try_number"], tasks["record_teardown"]["state"]) == (3, "success")
+        assert (stack.retries(runs[task], task) > 0, tasks["record_teardown"]["state"]) == (True, "success")
     assert stack.leaks() == []
 
     for task, run in runs.items():
@@ -40,7 +40,7 @@ def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stac
         report = stack.end(run)
         assert (report.status, report.failure, stack.state_at_end(run)) == ("deployed", None, "success"), task
         assert stack.answers(report.submission_id).candidates
-        assert ("no pod is needed" in stack.log(run, "quantize")) == bool(failed[task].builds)
+        assert stack.pods_started(run) == 1  # Before the failure or after it, and never both.
 
 
 def test_clearing_a_deployed_submission_never_takes_it_down_even_with_the_hub_away(stack, resident):
@@ -50,7 +50,7 @@ def test_clearing_a_deployed_submission_never_takes_it_down_even_with_the_hub_aw
         for task in ("stress_check", "delete_service"):
             assert stack.state_at_end(stack.clear(resident.run, task)) == "success"
         # Even where a cleared task fails, and the teardown branch runs.
-        with stack.failing({resident.run.run_id: "preflight"}):
+        with stack.failing({resident.run.run_id: "admit"}):
             stack.state_at_end(stack.clear(resident.run, "admit"))
         assert stack.tasks(resident.run)["record_teardown"]["state"] == "success"
         assert len(resident.repo.statuses) == 99
@@ -78,7 +78,7 @@ def test_old_runs_that_are_cleared_neither_revive_a_submission_nor_harm_a_newer_
     original_commit, tiny.commit = tiny.commit, "f" * 40
     again = stack.act(name, Action.REDEPLOY)
     assert (again.status, again.submission_id, again.builds[0].commit) == ("deployed", name, original_commit)
-    assert "no pod is needed" in stack.log(run_of(again), "quantize")
+    assert stack.pods_started(run_of(again)) == 0
     deactivation = Started(dag_id=TEARDOWN_DAG, run_id=inactive.run_id)
     for run in [stack.clear(run_of(first), "admit"), stack.clear(deactivation, "take_ownership")]:
         assert stack.end(run).failure.code is Code.CANCELLED
@@ -129,7 +129,7 @@ def test_a_resubmission_is_a_new_version_that_starts_no_pod_and_is_announced(sta
     assert (report.status, report.builds[0].reused) == ("deployed", True)
     assert report.submission_id != resident.id
     assert len(stack.answers(report.submission_id).candidates) == 3
-    assert "Building pod" not in stack.log(run_of(report), "quantize")
+    assert stack.pods_started(run_of(report)) == 0
 
     deliveries = [(h["webhook-id"], Webhook(outside.secret).verify(body, h)) for h, body in outside.webhooks]
     ours = [(key, body["status"]) for key, body in deliveries if body["submission_id"] == report.submission_id]

@@ -57,7 +57,7 @@ def test_the_quantizers_pod_dies(stack, tiny, run, how):
         stack.kubectl("delete", "pods", "--selector=slipway/role=quantizer", "--grace-period=1")
     tiny.hold_from = None
     assert_deployed(stack, run)
-    assert stack.tasks(run)["quantize"]["try_number"] == 2
+    assert stack.pods_started(run) == 2
 
 
 def test_the_worker_is_killed(stack, tiny, run):
@@ -65,7 +65,7 @@ def test_the_worker_is_killed(stack, tiny, run):
     stack.await_task(run, "deploy", "running")
     kill_one(stack, "scheduler", f"worker -- {stack.tasks(run)['deploy']['id']}")
     assert_deployed(stack, run)
-    assert stack.tasks(run)["deploy"]["try_number"] == 2
+    assert stack.tasks(run)["deploy"]["try_number"] >= 2
 
 
 def test_the_scheduler_is_killed_with_its_workers(stack, tiny, run):

@@ -71,7 +71,7 @@ def _sharded_pickles(repo):
     for number in (1, 2):
         torch.save(part := dict(tensors[number - 1 :: 2]), repo / (name := f"pytorch_model-{number}-of-2.bin"))
         places |= dict.fromkeys(part, name)
-    (repo / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
+    (repo / "pytorch_model.bin.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
 
 
 _SHARDED = _resaved(max_shard_size="300KB")

@@ -109,6 +109,18 @@ class Stack:
     def log(self, run, task=None):
         return "\n".join(line for _, lines in self.client.logs(run, task) for line in lines)
 
+    def times_logged(self, run, task, text):
+        """Over all tries. Counting tries would not do: a busy Airflow repeats one whose trigger fires at once."""
+        folder = self.home.path / f"airflow/logs/dag_id={run.dag_id}/run_id={run.run_id}/task_id={task}"
+        return sum(path.read_text().count(text) for path in folder.rglob("*.log"))
+
+    def pods_started(self, run):
+        return self.times_logged(run, "quantize", "Building pod")
+
+    def retries(self, run, task):
+        """Those that Slipway asked for."""
+        return self.times_logged(run, task, "Airflow will try again")
+
     def trigger(self, dag_id, **conf):
         run = Started(dag_id=dag_id, run_id=f"test__{uuid.uuid4().hex[:8]}")
         self.airflow("POST", f"dags/{dag_id}/dagRuns", {"dag_run_id": run.run_id, "logical_date": None, "conf": conf})

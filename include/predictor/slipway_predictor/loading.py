@@ -1,7 +1,5 @@
 """Loads a stored build with transformers."""
 
-import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +19,17 @@ def choose_device(name: str) -> torch.device:
 def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
     """Quantized weights become floats here. A CPU computes fastest in 32 bits."""
     transformers.logging.disable_progress_bar()
-    config = json.loads((folder / "config.json").read_bytes())
-    options: dict[str, Any] = {}
-    if config.get("quantization_config"):
-        warnings.filterwarnings("ignore", "You passed `quantization_config`")
-        options["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
     if device.type == "cpu":
         dtype = torch.float32
     else:
         dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    model, loading = auto_class.from_pretrained(
-        folder, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
-    )
+    model, loading = auto_class.from_pretrained(folder, dtype=dtype, trust_remote_code=False, output_loading_info=True)
     if missing := sorted(loading["missing_keys"]):
         # transformers would fill these with noise and carry on.
         raise ValueError(f"the weights lack {', '.join(missing[:3])}")
-    return model.to(device).eval().requires_grad_(False)
+    model = model.to(device).eval().requires_grad_(False)
+    if hasattr(model.config, "quantization_config"):
+        # The first pass decompresses. Asking for that at load would round the weights to the scales' 16 bits.
+        with torch.no_grad():
+            model(torch.zeros(1, 1, dtype=torch.long, device=device))
+    return model

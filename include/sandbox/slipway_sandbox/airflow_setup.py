@@ -57,8 +57,8 @@ def airflow_environment(home: Home, settings: Settings, s3: dict[str, str]) -> d
         "api.workers": 1,
         "api.secret_key": home.secret("api_key"),
         "api_auth.jwt_secret": home.secret("jwt_key"),
-        # A task hop then takes 0.4 s, not 1.5 s.
-        "scheduler.scheduler_idle_sleep_time": 0.1,
+        # Tasks then follow each other quickly. Any less, and an idle scheduler takes half a core.
+        "scheduler.scheduler_idle_sleep_time": 0.25,
         "scheduler.task_instance_heartbeat_timeout": 60,
         "scheduler.orphaned_tasks_check_interval": 30,
         "dag_processor.min_file_process_interval": 3600,

@@ -2,7 +2,8 @@
 
 import os
 
-_CORES = min(os.cpu_count() or 1, 8)
+# One is left to Airflow: threads that wait for each other slow to a crawl when they must share a core.
+_CORES = max(1, min((os.cpu_count() or 1) - 1, 8))
 _MEMORY_GIB = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
 
 # Each is a default, which the user's own variable overrides.

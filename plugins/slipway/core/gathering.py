@@ -1,6 +1,7 @@
 """Brings the many ways of writing a submission into the one shape that the model validates."""
 
 import difflib
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -25,6 +26,10 @@ def _blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def _keyword(typed: str) -> str:
+    return unicodedata.normalize("NFKC", typed).strip().lower()
+
+
 class Gathering:
     """Holds the gathered `fields`, and the `errors` and `warnings` that came up on the way."""
 
@@ -42,7 +47,7 @@ class Gathering:
         if self.fields.pop("reward_formatter", None):
             self.fields["reward_formatter"] = self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):
-            self.fields["profile"] = profile.lower()
+            self.fields["profile"] = _keyword(profile)
         for kind in ("model", "reward"):
             self._name_repo(kind, is_folder)
 
@@ -115,8 +120,8 @@ class Gathering:
     def _formatter(self, field: str) -> dict[str, Any]:
         value, name = self._unwrapped(field, self._top.get(field)), DEFAULT_PRESET
         if isinstance(value, str):
-            if value.strip().lower() in PRESETS:
-                name = value.strip().lower()
+            if _keyword(value) in PRESETS:
+                name = _keyword(value)
             else:
                 self._refuse(field, f"{quote(value)} is not a preset. Use one of {', '.join(PRESETS)}, or templates.")
             value = None

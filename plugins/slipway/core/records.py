@@ -10,20 +10,26 @@ from typing import Any
 import yaml
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.screening import MAX_BYTES, TOO_BIG, TOO_DEEP
+from slipway.core.screening import MAX_BYTES, MAX_VALUES, TOO_BIG, TOO_DEEP
 
-_PAGE_FIELD = re.compile(r"\s*([a-z][a-z0-9_]*)\s*:\s*(.*?)\s*")
-_PAGE_MARK = re.compile(r"^\s*(generation_params|formatter)\s*:\s*\{'", re.MULTILINE)
+_PAGE_FIELD = re.compile(r"([a-z][a-z0-9_]*+)\s*+:\s*+(.*)")
+_PAGE_MARK = re.compile(r"^[ \t]*+(generation_params|formatter)\s*:\s*\{'", re.MULTILINE)
+_FENCED = re.compile(r"\s*```[a-z]*\n(.*\n)```\s*", re.DOTALL)
+# Strings come first, so that nothing inside one is taken for a comment or a comma.
+_JSON_STRING = r'("(?:\\.|[^"\\])*+"?)'
+_JSON_LIBERTIES = (re.compile(rf"{_JSON_STRING}|//.*"), re.compile(rf"{_JSON_STRING}|,(?=\s*+[}}\]])"))
+# The indentation of a line, and the gap after its key.
+_YAML_SPACING = re.compile(r"^[ \xa0]*+(?:\w++:[ \xa0]*|-[ \xa0]+)?", re.MULTILINE)
 
 
 def read_record(data: bytes) -> object:
     if len(data) > MAX_BYTES:
         raise _unreadable(TOO_BIG, "")
-    text = re.sub(r"\r+\n?", "\n", _decode(data)).strip("\ufeff\x1a")
+    text = re.sub(r"\r\r\n|\r\n?", "\n", _decode(data)).strip("\ufeff\x1a")
     if not text.strip():
         raise _unreadable("The file is empty.", "A submission needs at least a model_repo.")
     try:
-        return _parse(text)
+        return _parse(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise _unreadable(f"The file is not valid JSON at {where}: {error.msg}.") from None
@@ -31,7 +37,7 @@ def read_record(data: bytes) -> object:
         # Only the position: PyYAML's message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        remedy = "Correct it. In YAML, indent with spaces and put templates in double quotes."
+        remedy = "Correct it. In YAML, indent with spaces, not tabs, and put templates in double quotes."
         raise _unreadable(f"The file is neither JSON nor valid YAML{where}.", remedy) from None
     except RecursionError:
         raise _unreadable(TOO_DEEP, "") from None
@@ -65,10 +71,14 @@ def _decode(data: bytes) -> str:
 
 
 def _parse(text: str) -> object:
-    if re.match(r'\s*(\[|\{\s*")', text):
+    if re.match(r'(?:\s|//.*+)*+(?:\[|\{(?:\s|//.*+)*+")', text):
+        for liberty in _JSON_LIBERTIES:
+            text = liberty.sub(lambda found: found[1] or " " * len(found[0]), text)
         return json.loads(text, object_pairs_hook=_without_repeats)
     if re.match(r"\s*\{\s*'", text) and isinstance(literal := read_literal(text), dict):
         return literal
+    # Text that was copied from a web page has no-break spaces.
+    text = _YAML_SPACING.sub(lambda found: found[0].replace("\xa0", " "), text)
     if _PAGE_MARK.search(text) and (record := _read_page(text)):
         return record
     return yaml.load(text, _TextLoader)
@@ -108,6 +118,15 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    _nodes = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        # Reading YAML is slow, so this is counted on the way and not afterwards.
+        self._nodes += 1
+        if self._nodes > MAX_VALUES:
+            raise _unreadable(TOO_BIG, "")
+        return super().compose_node(parent, index)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         scalars = [(k.value, v.value) for k, v in node.value if isinstance(k.value, str) and k.value != "<<"]
         _without_repeats(scalars)
@@ -116,7 +135,7 @@ class _TextLoader(yaml.SafeLoader):
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         super().flatten_mapping(node)
         # Merges of merges double at each level.
-        if len(node.value) > 1024:
+        if len(node.value) > MAX_VALUES:
             raise _unreadable(TOO_BIG, "")
 
 

@@ -7,13 +7,15 @@ from slipway.core.findings import Finding
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8
 MAX_ITEMS = 256
-_MAX_VALUES = 4096
+MAX_VALUES = 1024
 
 _TOKEN = re.compile(r"(hf|api_org)_[A-Za-z0-9]{30,}|https?://[^\s/:@]{1,100}:[^\s/@]{1,200}@")
 _SECRET_KEY = re.compile(r"(^|[_-])(token|password|secret|api_?key|authorization)$", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-TOO_BIG = f"A submission may have at most {MAX_BYTES // 1024} KiB. Check that this is the right file."
+TOO_BIG = (
+    f"A submission may have at most {MAX_BYTES // 1024} KiB and {MAX_VALUES} values. Check that this is the right file."
+)
 TOO_DEEP = f"The submission is nested more than {MAX_DEPTH} levels deep. Check that this is the right file."
 _REVOKE = (
     "The submission holds a credential. Revoke it now, since Airflow keeps a run's conf, and submit without it: "
@@ -29,7 +31,7 @@ def screen(value: object) -> Finding | None:
         item, depth = pending.pop()
         values += 1
         characters += len(item) if isinstance(item, str) else 0
-        if characters > MAX_BYTES or values > _MAX_VALUES:
+        if characters > MAX_BYTES or values > MAX_VALUES:
             return Finding.invalid(None, TOO_BIG)
         if problem := _problem_with(item, depth):
             return Finding.invalid(None, problem)

@@ -1,6 +1,7 @@
 """A submission, and the platform's policy on it."""
 
 import re
+import unicodedata
 from enum import StrEnum
 from typing import Annotated, Self
 
@@ -39,7 +40,7 @@ def _check_revision(value: str) -> str:
 def _check_name(value: str) -> str:
     if printable(value) != value or "\n" in value:
         raise ValueError(f"{quote(value)} holds a control character. Use one line of plain text.")
-    return value
+    return unicodedata.normalize("NFC", value)
 
 
 SubmissionId = Annotated[str, AfterValidator(_check_id)]

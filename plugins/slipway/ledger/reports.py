@@ -11,7 +11,7 @@ from slipway.core.ticket import Ticket
 from slipway.ledger.builds import claimed_builds
 from slipway.ledger.database import Ledger
 from slipway.ledger.ownership import find
-from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, now
+from slipway.ledger.tables import SEARCHED, HistoryRow, RunRow, StageRow, SubmissionRow, now
 
 _LIVE = (Status.PENDING, Status.DEPLOYED)
 
@@ -66,7 +66,7 @@ def list_submissions(
         if wanted:
             query = query.where(column == wanted)
     if search:
-        searched = (table.id, table.model_repo, table.model_name, table.developer_uid)
+        searched = (getattr(table, name) for name in SEARCHED)
         query = query.where(or_(*(column.icontains(search, autoescape=True) for column in searched)))
     if cursor is not None:
         query = query.where(table.number < cursor)

@@ -15,6 +15,8 @@ from slipway.core.report import Report, Status, Stress
 from slipway.core.stored import Manifest
 from slipway.core.submission import Profile, Submission
 
+SEARCHED = ("id", "model_repo", "model_name", "developer_uid")
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -109,6 +111,12 @@ class SubmissionRow(Base):
         Index("slipway_submissions_by_developer", "developer_uid", "number"),
         Index("slipway_submissions_by_failure", "failure_code", "number"),
         Index("slipway_submissions_by_repo", "repo_slug", "version"),
+        Index(
+            "slipway_submissions_by_text",
+            *SEARCHED,
+            postgresql_using="gin",
+            postgresql_ops=dict.fromkeys(SEARCHED, "gin_trgm_ops"),
+        ),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)

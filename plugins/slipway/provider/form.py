@@ -39,22 +39,20 @@ def _section(name: str) -> str | None:
 
 def _param(name: str, field: FieldInfo) -> Param:
     default = DEFAULT_PRESET if name == "formatter" else None if field.is_required() else field.get_default()
-    words = [field.description or ""]
+    typed = [] if default is None else [default if isinstance(default, str) else json.dumps(default)]
+    words = [field.description or "", *(f"Default: {each}." for each in typed)]
+    options: dict[str, Any] = {"section": section} if (section := _section(name)) else {}
     if name in PLACEHOLDERS:
         words.append(f"May use {allowed_in(name)}.")
-    if default is not None:
-        words.append(f"Default: {default if isinstance(default, str) else json.dumps(default)}.")
-    options: dict[str, Any] = {
-        "section": _section(name),
-        "examples": _SUGGESTIONS.get(name),
-        "format": "multiline" if name in PLACEHOLDERS else None,
-    }
+        options["format"] = "multiline"
     return Param(
         None,
         type=_ANYTHING,
         title=_TITLES.get(name, name.replace("_", " ").capitalize()),
         description=" ".join(words),
-        **{key: value for key, value in options.items() if value},
+        # Without examples, even none, the form would guess each value's type, and make the revision 1.10 a number.
+        examples=_SUGGESTIONS.get(name, typed),
+        **options,
     )
 
 

@@ -54,6 +54,11 @@ def upgrade() -> None:
         sa.Index("slipway_submissions_by_failure", "failure_code", "number"),
         sa.Index("slipway_submissions_by_repo", "repo_slug", "version"),
     )
+    op.execute("CREATE EXTENSION IF NOT EXISTS pg_trgm")
+    op.execute(
+        "CREATE INDEX slipway_submissions_by_text ON slipway_submissions USING gin "
+        "(id gin_trgm_ops, model_repo gin_trgm_ops, model_name gin_trgm_ops, developer_uid gin_trgm_ops)"
+    )
     op.create_table(
         "slipway_history",
         sa.Column("id", sa.BigInteger, primary_key=True),

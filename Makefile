@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: setup demo check lint test soak bench docs chromium
+
+setup: .venv/installed
+
+# pip, unlike uv, compiles bytecode, without which each Airflow task starts seconds later.
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slipway needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	@sh examples/demo.sh
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check: lint
+	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore tests/sandbox --ignore tests/quantizer --ignore tests/predictor
+
+test: setup chromium
+	$(BIN)/pytest -m 'not soak'
+
+soak: setup
+	$(BIN)/pytest -m soak tests/sandbox
+
+# make bench ONLY=quantizer
+bench: setup
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: setup
+	$(BIN)/python -m tests.support.settings_page > docs/settings.md
+
+# For the browser test. Where there is none and apt cannot bring one, that test says what is missing.
+chromium:
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
+		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } || true

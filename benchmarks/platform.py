@@ -1,0 +1,172 @@
+"""Whole runs on the sandbox, with a tiny model."""
+
+import shutil
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from benchmarks.llama import generate_llama
+from benchmarks.measuring import show, timed, whole_process
+from slipway.client import Action
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import ROLE, label
+from slipway.core.submission import Submission
+from slipway.hub.remote import HubRepo
+from slipway.preflight import run_preflight
+from slipway.settings import Settings
+from slipway_sandbox.mirror import Mirror
+from tests.support.cases import CASES
+from tests.support.commands import program
+from tests.support.hub import LocalHub
+from tests.support.models import edit_weights, save_model
+from tests.support.repos import DOOMED
+from tests.support.serving import eventually
+from tests.support.stack import SETTINGS, running_stack
+
+COPY_A_ROW = """
+INSERT INTO slipway_submissions (
+    id, service_name, owner, deploy_run, repo_slug, model_repo, model_name, developer_uid, version, attempt, status,
+    failure_code, withdrawn, was_inactive, content, warnings, spec_uris, created_at, updated_at)
+SELECT 'bulk_v' || n, 'bulk-v' || n, owner, deploy_run, 'bulk', 'bulk/' || n %% 700, 'bulk ' || n, 'dev' || n %% 19,
+    n, 1, 'torndown', CASE WHEN n %% 7 = 0 THEN 'too_slow' END, true, false, content, warnings, '[]', now(), now()
+FROM (SELECT * FROM slipway_submissions LIMIT 1) AS sample, generate_series(%s::int, %s::int) AS n
+"""
+
+
+def measure(scratch):
+    for arguments in (["--help"], ["validate", CASES / "chatml.json"]):
+        seconds = statistics.median(whole_process(program("slipway"), *arguments).seconds for _ in range(5))
+        show(f"slipway {arguments[0]}, s", seconds, at_most=1)
+    tiny = save_model(scratch / "tiny")
+    DOOMED["adapter"][0](adapter := shutil.copytree(tiny, scratch / "adapter"))
+    with LocalHub() as hub:
+        bytes_read(hub, scratch)
+        with running_stack(scratch / "sandbox", SETTINGS | {"HF_ENDPOINT": hub.url}) as stack:
+            doomed = hub.publish(adapter)
+            for stage, conf in (("admit", {"top_k": "many"}), ("preflight", {})):
+                known, ended = sorted(refusal(stack, doomed, **conf) for _ in range(3))[1]
+                show(f"trigger to a refusal at {stage}, s", known, f"the run ends after {ended:.1f} s", at_most=10)
+            overhead(stack, hub, tiny)
+            crowd(stack, hub, tiny, doomed, scratch)
+            queue(stack, hub, tiny, doomed)
+            listing(stack)
+
+
+def bytes_read(hub, scratch):
+    for size in ("0.11B", "1.1B"):
+        repo = hub.publish(generate_llama(scratch / size, size))
+        found = run_preflight(Submission(model_repo=repo.name), Settings(), partial(HubRepo, endpoint=hub.url))
+        show(
+            f"preflight of {size}: kB read",
+            repo.bytes_read / 1e3,
+            f"of {found.plan.builds[0].source_bytes / 1e6:.0f} MB",
+        )
+        shutil.rmtree(repo.folder)
+
+
+def refusal(stack, repo, **conf):
+    started = time.perf_counter()
+    run = stack.submit(repo, **conf)
+    eventually(lambda: stack.client.run_report(run.run_id).failure)
+    known = time.perf_counter() - started
+    stack.state_at_end(run)
+    return known, time.perf_counter() - started
+
+
+def overhead(stack, hub, tiny):
+    pods = Mirror(stack.cluster, stack.cluster.path(Resource.POD), threading.Event())
+    overheads, teardowns = [], []
+    for _ in range(3):
+        last = started = time.perf_counter()
+        run, in_pods = stack.submit(hub.publish(tiny)), 0
+        with ThreadPoolExecutor() as pool:
+            ended = pool.submit(stack.state_at_end, run)
+            while not ended.done():
+                time.sleep(0.05)
+                now = time.perf_counter()
+                in_pods, last = in_pods + (now - last) * any(map(is_at_work, (pods.objects or {}).values())), now
+        report = stack.end(run)
+        assert report.status == "deployed", report.failure
+        overheads.append((last - started - in_pods - sum(report.stress.latencies_s), last - started))
+        teardowns.append(timed(lambda r=report: stack.state_at_end(stack.client.act(r.submission_id, Action.TEARDOWN))))
+    extra, whole = sorted(overheads)[1]
+    show("Airflow's overhead in one run, s", extra, f"of {whole:.1f} s", at_most=15)
+    show("teardown, s", statistics.median(teardowns), at_most=10)
+
+
+def is_at_work(pod):
+    """A quantizer until it ends, and a predictor until it is ready."""
+    if label(pod, ROLE) == "quantizer":
+        return pod["status"]["phase"] in ("Pending", "Running")
+    return not pod["status"].get("containerStatuses", [{}])[0].get("ready")
+
+
+def crowd(stack, hub, tiny, doomed, scratch):
+    edit_weights(
+        nan := shutil.copytree(tiny, scratch / "nan"), lambda tensors: tensors["lm_head.weight"].fill_(float("nan"))
+    )
+    popular = hub.publish(tiny)
+    wanted = [
+        *[(popular, {}, None)] * 6,
+        *((hub.publish(tiny), {}, None) for _ in range(3)),
+        *[(popular, {"max_latency_s": 1e-6}, "too_slow")] * 2,
+        *[(hub.publish(nan), {}, "bad_weights")] * 2,
+        *[(doomed, {}, "unsupported_weights")] * 4,
+        *[(popular, {"best_of": 0}, "invalid_submission")] * 3,
+    ]
+    started = time.perf_counter()
+    with ThreadPoolExecutor(len(wanted)) as pool:
+        runs = list(pool.map(lambda each: stack.submit(each[0], **each[1]), wanted))
+    reports = list(map(stack.end, runs))
+    seconds = time.perf_counter() - started
+    ids = [report.submission_id for report in reports if report.submission_id]
+    assert [report.failure and report.failure.code for report in reports] == [code for _, _, code in wanted]
+    assert len(set(ids)) == len(ids) == 17
+    assert stack.leaks() == []
+    stack.tear_down()
+    assert (stack.leaks(), stack.objects()) == ([], [])
+    show("20 submissions at once, s", seconds, "distinct ids, the right end for each, nothing leaked")
+
+
+def queue(stack, hub, tiny, doomed):
+    with stack.node_full():
+        for _ in range(50):
+            stack.submit(hub.publish(tiny))
+        amid = refusal(stack, doomed)[0]
+        deferred = partial(
+            stack.airflow, "GET", "dags/deploy_submission/dagRuns/~/taskInstances", state="deferred", limit=1
+        )
+        eventually(lambda: deferred()["total_entries"] == 50, 600, 2)
+        seconds = statistics.median(refusal(stack, doomed)[0] for _ in range(3))
+        show(
+            "a refusal while 50 runs wait for a full node, s", seconds, f"{amid:.0f} s just as they arrived", at_most=10
+        )
+
+
+def listing(stack):
+    stack.sandbox.stop("scheduler", "triggerer", "node", "kserve")  # The 50 runs would disturb this.
+    queries = {
+        "first page": {},
+        "an old page": {"cursor": 500},
+        "by developer": {"developer": "dev3"},
+        "by failure code": {"code": "too_slow"},
+        "search, common": {"search": "bulk"},
+        "search, no match": {"search": "nothing like it"},
+    }
+    times = []
+    for first, last in ((1, 1000), (1001, 100_000)):
+        stack.sql(COPY_A_ROW, [first, last])
+        stack.sql("VACUUM ANALYZE slipway_submissions")
+        times.append(
+            {
+                name: statistics.median(timed(partial(stack.client.submissions, **query)) for _ in range(25))
+                for name, query in queries.items()
+            }
+        )
+    for name in queries:
+        few, many = times[0][name], times[1][name]
+        show(
+            f"list at 100,000 over 1,000: {name}", many / few, f"{many * 1e3:.0f} against {few * 1e3:.0f} ms", at_most=2
+        )

@@ -1,0 +1,75 @@
+"""Best of 8 on a CPU, against transformers."""
+
+import re
+import statistics
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import torch
+import transformers
+
+from benchmarks.measuring import show, timed
+from slipway.core.formatter import preset
+from slipway.core.generation import GenerationParams
+from slipway.core.stored import Spec
+from slipway_predictor.tokens import Tokens
+from slipway_predictor.torch_engine import TorchEngine
+from slipway_sandbox.home import free_port
+from tests.support.cases import CHAT_MODEL, real_model
+from tests.support.commands import program
+from tests.support.divergence import sample_tokens
+from tests.support.repos import quantized
+from tests.support.serving import eventually
+
+PARAMS = GenerationParams(max_input_tokens=512, max_output_tokens=64, best_of=8, stopping_words=())
+
+
+class NeverStopping(Tokens):
+    """Both sides generate all 64 tokens, so that dropping finished candidates wins nothing."""
+
+    def stop_ids(self, stop_words):
+        return set()
+
+
+def measure(scratch):
+    source = real_model(CHAT_MODEL)
+    build = quantized(source, scratch / "build")
+    prompt = sample_tokens(source, rows=1, length=512)
+    stock = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    engine = TorchEngine(build, NeverStopping(build), PARAMS, torch.device("cpu"))
+    options = {"do_sample": True, "top_k": 40, "num_return_sequences": 8, "min_new_tokens": 64, "max_new_tokens": 64}
+    rounds = [
+        (timed(lambda: stock.generate(prompt, **options)), timed(lambda: engine.generate(prompt[0].tolist())))
+        for _ in range(4)
+    ]
+    peer, us = map(statistics.median, zip(*rounds[1:], strict=True))
+    show("times as fast as transformers' generate", peer / us, f"{us:.2f} s against {peer:.2f} s", at_least=3.5)
+    serving(build, scratch)
+
+
+def serving(build, scratch):
+    spec = Spec(service="bench", model_uri=str(build), formatter=preset("chatml"), generation_params=PARAMS)
+    (scratch / "spec.json").write_text(spec.model_dump_json())
+    port, started = free_port(), time.perf_counter()
+    url = f"http://127.0.0.1:{port}/v1/models/bench"
+
+    def is_ready():
+        with suppress(httpx.TransportError):
+            return httpx.get(url).is_success
+
+    with subprocess.Popen(
+        [program("slipway-predict"), scratch / "spec.json", f"--port={port}"], stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            eventually(is_ready)
+            show("time to ready, s", time.perf_counter() - started)
+            httpx.post(f"{url}:predict", json={"instances": ["A long story. " * 500]}, timeout=120).raise_for_status()
+            show(
+                "peak memory, MB",
+                int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e6,
+            )
+        finally:
+            process.terminate()

@@ -1,0 +1,60 @@
+import json
+import os
+
+import pytest
+from typer.testing import CliRunner
+
+from slipway.cli.main import app
+from tests.support.cases import CASES, ROOT
+from tests.support.commands import run, slipway_json
+
+COMMANDS = [command.name for command in app.registered_commands]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_json_and_an_example(command):
+    text = CliRunner().invoke(app, [command, "--help"], env={"COLUMNS": "200", "TERM": "dumb"}).output
+    assert "Example:" in text
+    assert "Print one JSON value" in text
+
+
+def test_validate_gives_the_verdict_and_its_exit_code():
+    code, found = slipway_json("validate", CASES / "bad-placeholder.json")
+    assert (code, found.keys(), found["ok"]) == (1, {"ok", "submission", "errors", "warnings"}, False)
+    assert found["errors"][0].keys() == {"code", "field", "message"}
+    code, found = slipway_json("validate", "-", stdin=(ROOT / "examples/smollm2.yaml").read_text())
+    assert (code, found["submission"]["generation_params"]["best_of"]) == (0, 4)
+
+
+def test_wrong_usage_is_2_and_the_platforms_faults_are_3():
+    assert run("slipway", "validate", "no-such-file").returncode == 2
+    code, found = slipway_json("status", "x")
+    assert (code, "slipway up" in found["failure"]["remedy"]) == (3, True)
+    code, found = slipway_json("validate", CASES / "chatml.json", env={"SLIPWAY_MAX_BEST_OF": "many"})
+    assert (code, "SLIPWAY_MAX_BEST_OF" in found["failure"]["message"]) == (3, True)
+
+
+def test_down_without_a_sandbox_makes_none():
+    assert slipway_json("down") == (0, {"ok": True})
+    assert not os.access(os.environ["SLIPWAY_HOME"], os.F_OK)
+
+
+@pytest.mark.models
+def test_preflight_takes_a_hub_repo_or_a_folder(hub, repo):
+    code, found = slipway_json(
+        "preflight", "-", stdin=f"model_repo: {hub.publish(repo).name}", env={"HF_ENDPOINT": hub.url}
+    )
+    assert (code, found["ok"]) == (0, True)
+    (repo / "tokenizer.json").unlink()
+    code, found = slipway_json("preflight", "-", stdin=json.dumps({"model_repo": str(repo)}))
+    assert (code, found["errors"][0]["code"]) == (1, "incomplete_repo")
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(("limit", "code", "status"), [(None, 0, "deployed"), (1e-6, 1, "failed")])
+def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_llama, tmp_path):
+    conf = {"model_repo": str(tiny_llama), "max_latency_s": limit, "max_output_tokens": 8}
+    found, report = slipway_json("try", "-", stdin=json.dumps(conf), env={"TMPDIR": str(tmp_path)})
+    assert (found, report["status"], report["stress"]["requests"]) == (code, status, 5)
+    assert [stage["name"] for stage in report["stages"]] == ["preflight", "quantize", "deploy", "stress_check"]
+    assert not list(tmp_path.glob("slipway*"))

@@ -1,0 +1,86 @@
+"""Policies that hold for every DAG."""
+
+import subprocess
+import sys
+
+import pytest
+from airflow.dag_processing.dagbag import DagBag
+from airflow.providers.amazon.aws.operators import s3
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk.definitions.param import process_params
+
+from slipway.bundled import DAGS
+from slipway.core.formatter import Formatter
+from slipway.core.generation import GenerationParams
+from slipway.core.submission import Submission
+from tests.support.cases import case
+
+
+@pytest.fixture(scope="module")
+def dags():
+    bag = DagBag(DAGS)
+    assert bag.import_errors == {}
+    return bag.dags
+
+
+@pytest.fixture
+def deploy(dags):
+    return dags["deploy_submission"]
+
+
+def test_every_dag_is_documented_unpaused_and_times_out_by_task(dags):
+    assert dags.keys() == {"deploy_submission", "teardown_submission", "sweep_submissions"}
+    for dag in dags.values():
+        assert dag.doc_md
+        assert (dag.is_paused_upon_creation, dag.dagrun_timeout, dag.render_template_as_native_obj) == (
+            False,
+            None,
+            False,
+        )
+        for task in dag.tasks:
+            assert task.execution_timeout, task
+            assert task.retries, task
+            assert [link.name for link in task.operator_extra_links] == ["Slipway report"], task
+
+
+def test_the_graph_is_the_designs(deploy):
+    assert [task.task_id for task in deploy.topological_sort()] == [
+        *("admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"),
+        *("settle", "delete_service", "release_builds", "delete_objects", "record_teardown", "verdict"),
+    ]
+    task = deploy.task_dict
+    setups = {name for name in task if task[name].is_setup}
+    assert setups == {"admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy"}
+    assert task["settle"].is_teardown
+    assert task["settle"].upstream_task_ids == setups | {"publish"}
+    assert task["delete_service"].trigger_rule == "one_failed"
+    assert (task["verdict"].on_failure_fail_dagrun, task["verdict"].returns_dag_result) == (True, True)
+
+
+def test_pods_and_objects_go_through_the_providers_operators(deploy):
+    task = deploy.task_dict
+    assert issubclass(task["quantize"].operator_class, KubernetesPodOperator)
+    assert issubclass(task["delete_objects"].operator_class, s3.S3DeleteObjectsOperator)
+    assert isinstance(task["create_buckets"], s3.S3CreateBucketOperator)
+    assert isinstance(task["upload_spec"], s3.S3CreateObjectOperator)
+
+
+def test_the_form_has_every_field_and_leaves_all_judging_to_admit(deploy):
+    fields = {*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields} - {"generation_params"}
+    assert set(deploy.params) == fields
+    assert all(deploy.params.get_param(name).description for name in fields)
+    for conf in ({}, case("bad-placeholder"), *(dict.fromkeys(fields, odd) for odd in (1.5, True, [], {}, "", None))):
+        assert process_params(deploy, deploy.task_dict["admit"], conf, suppress_exception=False).keys() >= fields
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        ("slipway.web.plugin", {"torch", "transformers"}),
+        ("slipway.cli.main", {"airflow", "torch", "httpx", "numpy", "sqlalchemy"}),
+        ("slipway.client, slipway.cli.trial, slipway_quantizer.cli, slipway_predictor.startup", {"airflow", "torch"}),
+    ],
+)
+def test_each_role_imports_only_what_it_needs(modules, absent):
+    program = f"import sys, {modules}; print(*sys.modules)"
+    assert not absent & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

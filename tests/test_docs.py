@@ -1,0 +1,73 @@
+"""The docs and the packaging, held to the code."""
+
+import json
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from slipway import __version__, settings
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.formatter import PRESETS, Formatter
+from slipway.core.generation import GenerationParams
+from slipway.core.stored import Manifest, Spec
+from slipway.core.submission import Submission
+from tests.support.cases import ROOT
+from tests.support.settings_page import settings_page
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def test_the_settings_page_is_what_the_code_generates():
+    assert (ROOT / "docs/settings.md").read_text() == settings_page(), "run `make docs`"
+
+
+def test_every_setting_that_is_named_anywhere_exists():
+    known = {
+        f"SLIPWAY_{name.upper()}" for name in {*settings.Settings.model_fields, *settings.ClientSettings.model_fields}
+    }
+    for path in [*PAGES, *(ROOT / "deploy").rglob("*.yaml")]:
+        assert set(re.findall(r"SLIPWAY_[A-Z0-9_]*[A-Z0-9]\b", path.read_text())) <= known | {"SLIPWAY_LISTEN_HOST"}, (
+            path
+        )
+
+
+def test_every_failure_code_has_a_row_under_its_owner():
+    rows = re.findall(r"^\| `(\w+)` \| (submitter|platform) \|", (ROOT / "docs/failures.md").read_text(), re.MULTILINE)
+    assert rows == [(code, code.owner) for code in Code]
+
+
+def test_the_submission_page_names_every_field_and_preset():
+    text = (ROOT / "docs/submissions.md").read_text()
+    names = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields, *PRESETS]
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_requirements_txt_is_the_airflow_roles_dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = {*project["dependencies"], *project["optional-dependencies"]["airflow"]}
+    listed = {line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")}
+    # An Airflow project brings its own Airflow.
+    assert listed == {each for each in wanted if not each.startswith("apache-airflow>")}
+
+
+def test_the_helm_values_are_valid_settings_for_this_version(monkeypatch):
+    values = yaml.safe_load((ROOT / "deploy/helm/values.yaml").read_text())
+    for variable in values["env"]:
+        monkeypatch.setenv(variable["name"], variable["value"])
+    assert settings.Settings.load().predictor_image.endswith(f":{__version__}")
+
+
+@pytest.mark.parametrize(("model", "name"), [(Manifest, "manifest-1.json"), (Spec, "spec-1.json")])
+def test_each_stored_format_opens_whole_and_a_newer_one_says_to_upgrade(model, name):
+    stored = json.loads((ROOT / "tests/stored" / name).read_bytes())
+    assert model.read(json.dumps(stored).encode()).model_dump(mode="json") == stored
+    with pytest.raises(SlipwayError, match="Upgrade"):
+        model.read(json.dumps(stored | {"format_version": 99}).encode())
