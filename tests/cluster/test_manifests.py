@@ -52,4 +52,5 @@ def test_knative_mode_waits_as_long_as_slipway_does():
     assert manifest["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Knative"
     assert int(manifest["metadata"]["annotations"]["serving.knative.dev/progress-deadline"][:-1]) > 7200 + 1200
     assert (manifest["spec"]["predictor"]["minReplicas"], manifest["spec"]["predictor"]["maxReplicas"]) == (2, 2)
+    assert "terminationGracePeriodSeconds" not in manifest["spec"]["predictor"]
     assert "PYTHONPATH" not in json.dumps(manifest)  # KServe's webhook refuses it.

@@ -35,7 +35,7 @@ def test_a_repo_name_in_the_form_becomes_a_model_to_chat_with_and_tear_down(stac
     requests, ours = [], page.frame_locator("iframe")
     page.on("request", lambda request: requests.append(request.url))
     page.get_by_role("link", name="Slipway").click()
-    ours.get_by_role("heading", name="Submissions").wait_for()
+    ours.get_by_role("heading", name="Submissions", exact=True).wait_for()
     shoot("list-at-first")
     ours.get_by_text("Submit a model").first.click()
     page.get_by_role("button", name=re.compile("^Trigger")).first.click()

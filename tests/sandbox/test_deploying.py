@@ -56,15 +56,9 @@ def test_the_demos_two_runs_one_deployed_and_one_too_slow_and_gone(stack):
     assert stack.answers("smollm2_v1").model_output
 
 
-def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stack):
+def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stack, tiny):
     runs = [stack.client.submit(case(name)) for name in ("chatml", "quoted-stop-words", "with-reward")]
-    slow = stack.client.submit(
-        case(
-            "pasted-stop-words",
-            max_latency_s=0.01,
-            generation_params=case("pasted-stop-words")["generation_params"] | {"best_of": 1},
-        )
-    )
+    slow = stack.client.submit(case("pasted-stop-words", model_repo=tiny.name, max_latency_s=0.001))
     chatml, quoted, rewarded = map(stack.end, runs)
     assert [report.status for report in (chatml, quoted, rewarded)] == ["deployed"] * 3
     assert chatml.warnings == ()
@@ -80,8 +74,8 @@ def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stac
     failed = stack.end(slow)
     assert (failed.status, failed.failure.code, failed.stress.passed) == ("torndown", Code.TOO_SLOW, False)
     assert "Deleting inferenceservices/example-pasted-stop-words-v3" in stack.log(slow, "delete_service")
-    # They arrived together, and one pod built for all.
-    assert sum(map(stack.pods_started, (*runs, slow))) == 1
+    # They arrived together. One pod made the chat model for all, and one the reward model.
+    assert sum(map(stack.pods_started, runs)) == 2
 
 
 def test_doomed_submissions_are_refused_with_no_pod_and_no_second_try(stack, hub, tiny_llama, tmp_path, outside):

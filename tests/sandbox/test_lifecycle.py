@@ -22,16 +22,18 @@ def run_of(report):
     return Started(dag_id=DEPLOY_DAG, run_id=report.run_id)
 
 
-@pytest.mark.timeout(900)
-def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama):
-    with stack.failing({f"fails_at_{task}": task for task in PATH}):
-        runs = {task: stack.submit(hub.publish(tiny_llama), run_id=f"fails_at_{task}") for task in PATH}
+@pytest.mark.parametrize(
+    "tasks", [["admit", "publish"], pytest.param(PATH[1:-1], marks=pytest.mark.soak)], ids="+".join
+)
+def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama, tasks):
+    with stack.failing({f"fails_at_{task}": task for task in tasks}):
+        runs = {task: stack.submit(hub.publish(tiny_llama), run_id=f"fails_at_{task}") for task in tasks}
         failed = {task: stack.end(run) for task, run in runs.items()}
     for task, report in failed.items():
         assert (report.failure.code, report.failure.stage) == (Code.INTERNAL_ERROR, task)
         assert bool(report.builds) == (PATH.index(task) > PATH.index("quantize"))
-        tasks = stack.tasks(runs[task])
-        assert (stack.retries(runs[task], task) > 0, tasks["record_teardown"]["state"]) == (True, "success")
+        assert stack.retries(runs[task], task) > 0
+        assert stack.tasks(runs[task])["record_teardown"]["state"] == "success"
     assert stack.leaks() == []
 
     for task, run in runs.items():
@@ -131,8 +133,8 @@ def test_a_resubmission_is_a_new_version_that_starts_no_pod_and_is_announced(sta
     assert len(stack.answers(report.submission_id).candidates) == 3
     assert stack.pods_started(run_of(report)) == 0
 
-    deliveries = [(h["webhook-id"], Webhook(outside.secret).verify(body, h)) for h, body in outside.webhooks]
-    ours = [(key, body["status"]) for key, body in deliveries if body["submission_id"] == report.submission_id]
+    deliveries = [(headers, body) for headers, body in outside.webhooks if json.loads(body)["run_id"] == report.run_id]
+    ours = [(h["webhook-id"], Webhook(outside.secret).verify(body, h)["status"]) for h, body in deliveries]
     assert ours == [(ours[0][0], "deployed")] * 3
     [event] = stack.airflow("GET", "assets/events", source_run_id=report.run_id)["asset_events"]
     assert (event["extra"]["submission_id"], event["extra"]["status"]) == (report.submission_id, "deployed")
@@ -197,6 +199,7 @@ def test_a_sweep_removes_our_orphans_and_nothing_else(stack, resident, outside):
     stack.s3.abort_multipart_upload(Bucket="slipway-models", Key=uploads[1]["Key"], UploadId=uploads[1]["UploadId"])
 
 
+@pytest.mark.soak
 def test_runs_that_are_marked_failed_or_deleted_are_swept_up(stack, hub, tiny_llama):
     repos = [hub.publish(tiny_llama, hold_from=0) for _ in range(3)]
     marked, deleted, living = runs = [stack.submit(repo, submission_id=f"swept_v{n}") for n, repo in enumerate(repos)]
@@ -219,6 +222,7 @@ def test_runs_that_are_marked_failed_or_deleted_are_swept_up(stack, hub, tiny_ll
     assert [warning.code for warning in stack.client.report("swept_v2").warnings] == ["service_missing"]
 
 
+@pytest.mark.soak
 def test_a_teardown_that_fails_halfway_wakes_on_call_and_the_sweeper_finishes_it(stack, tiny, outside):
     name = stack.deploy(tiny).submission_id
     body = {"dag_run_id": "halfway", "logical_date": None, "conf": {"submission_id": name}}

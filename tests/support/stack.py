@@ -12,7 +12,12 @@ import psycopg
 from slipway.client import Action, Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, label
+from slipway.cluster.workloads import Workloads
 from slipway.core.report import SWEEP_DAG
+from slipway.ledger import closing, runs
+from slipway.ledger.database import Ledger
+from slipway.settings import Settings
+from slipway.storage.s3 import S3Store
 from slipway_sandbox.home import Home
 from slipway_sandbox.mirror import admin_cluster
 from slipway_sandbox.provisioning import kubectl
@@ -176,10 +181,25 @@ class Stack:
             *self.uploads(),
         ]
 
-    def tear_down(self, *, keep=()):
-        rows = self.sql("SELECT id FROM slipway_submissions WHERE status != 'torndown'")
-        for run in [self.client.act(found, Action.TEARDOWN) for (found,) in rows if found not in keep]:
+    def standing(self):
+        return [found for (found,) in self.sql("SELECT id FROM slipway_submissions WHERE status != 'torndown'")]
+
+    def tear_down(self):
+        for run in [self.client.act(found, Action.TEARDOWN) for found in self.standing()]:
             assert self.state_at_end(run) == "success", self.log(run)
+
+    def clear_away(self, submission_ids):
+        """Between tests: the steps of a teardown, without the ten seconds that a run takes."""
+        ledger, settings = Ledger(self.home.database_url("slipway")), Settings()
+        for submission_id in submission_ids:
+            ticket = runs.open_run(ledger, "tests", uuid.uuid4().hex, "")
+            ticket = closing.withdraw(ledger, ticket, submission_id, keep_builds=False)
+            Workloads(self.cluster, ticket, settings).remove_and_wait()
+            uris = closing.release(ledger, ticket, settings)
+            for store in (S3Store(self.s3, uri, settings) for uri in uris):
+                store.delete(store.sizes())
+            closing.finish(ledger, ticket, uris)
+        ledger.engine.dispose()
 
     @contextmanager
     def node_full(self):

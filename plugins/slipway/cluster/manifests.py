@@ -65,7 +65,6 @@ def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, sett
         "labels": dict(metadata["labels"]),
         "minReplicas": settings.min_replicas,
         "maxReplicas": max(settings.min_replicas, settings.max_replicas),
-        "terminationGracePeriodSeconds": 60,
     }
     # vLLM's ranks talk through shared memory.
     predictor["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}})
@@ -74,6 +73,8 @@ def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, sett
         # Knative would give up on the revision after ten minutes.
         deadline = settings.schedule_timeout_s + settings.pull_timeout_s + size.running_s
         metadata["annotations"]["serving.knative.dev/progress-deadline"] = f"{deadline}s"
+    else:
+        predictor["terminationGracePeriodSeconds"] = 60  # To drain. Knative refuses this field, and allows longer.
     kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
     return kind | {"metadata": metadata, "spec": {"predictor": predictor}}
 

@@ -11,7 +11,7 @@ from airflow.providers.common.compat.sdk import Stats
 from airflow.sdk import Asset, AssetAlias
 from standardwebhooks import Webhook
 
-from slipway.core.report import Report
+from slipway.core.report import Report, Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import reports
 from slipway.provider.run import Run
@@ -25,7 +25,11 @@ OUTCOMES = AssetAlias("slipway_outcomes")
 
 
 def announce(run: Run, ticket: Ticket) -> None:
-    report, _ = reports.own_report(run.ledger, ticket)
+    # The submission's own report names its deploy run, which is the one that a portal knows.
+    about_submission = ticket.submission_id and reports.submission_report(run.ledger, ticket.submission_id)
+    report = about_submission or reports.own_report(run.ledger, ticket)[0]
+    if report.status is Status.PENDING:
+        return  # It was retried a moment ago, and will have another end.
     failure = report.failure
     tags = {"status": report.status.value, "owner": "none", "code": "none"}
     if failure:

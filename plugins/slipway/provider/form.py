@@ -57,6 +57,10 @@ def _param(name: str, field: FieldInfo) -> Param:
 
 
 def submission_params() -> dict[str, Param]:
-    fields = {name: field for name, field in Submission.model_fields.items() if name != "generation_params"}
-    fields = GenerationParams.model_fields | Formatter.model_fields | fields
+    """In the model's order, with the parameters and templates where their groups stand."""
+    fields: dict[str, FieldInfo] = {}
+    for name, field in Submission.model_fields.items():
+        fields |= (
+            GenerationParams.model_fields | Formatter.model_fields if name == "generation_params" else {name: field}
+        )
     return {name: _param(name, field) for name, field in fields.items()}
