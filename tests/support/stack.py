@@ -160,8 +160,8 @@ class Stack:
         ]
 
     def uploads(self, *buckets):
-        listings = (self.s3.list_multipart_uploads(Bucket=bucket) for bucket in buckets or self.buckets())
-        return [upload["Key"] for listing in listings for upload in listing.get("Uploads", [])]
+        stores = (S3Store(self.s3, f"s3://{bucket}", Settings()) for bucket in buckets or self.buckets())
+        return [upload["Key"] for store in stores for upload in store.unfinished()]
 
     def leaks(self):
         """All that exists without a deployed submission, or a claim on a complete build, to account for it."""

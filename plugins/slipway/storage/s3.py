@@ -118,9 +118,16 @@ class S3Store:
                 self._client.delete_object(Bucket=self.bucket, Key=self.prefix + name)
 
     def unfinished(self) -> list[dict[str, Any]]:
-        # MinIO lists uploads only for a whole bucket or a whole key, so the prefix is applied here.
-        pages = self._client.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket)
-        return [upload for upload in self._items(pages, "Uploads") if upload["Key"].startswith(self.prefix)]
+        # MinIO matches no prefix but a whole key, and without one lists the uploads of every bucket.
+        paginator = self._client.get_paginator("list_multipart_uploads")
+        keys = {upload["Key"] for upload in self._items(paginator.paginate(Bucket=self.bucket), "Uploads")}
+        return [
+            upload
+            for key in sorted(keys)
+            if key.startswith(self.prefix)
+            for upload in self._items(paginator.paginate(Bucket=self.bucket, Prefix=key), "Uploads")
+            if upload["Key"] == key
+        ]
 
     def abort_unfinished(self) -> list[str]:
         uploads = self.unfinished()
