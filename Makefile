@@ -9,7 +9,7 @@ setup: .venv/installed
 # pip, unlike uv, compiles bytecode, without which each Airflow task starts seconds later.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slipway needs Python 3.11 or later: make PYTHON=python3.11")'
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -23,7 +23,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 check: lint
-	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore tests/sandbox --ignore tests/quantizer --ignore tests/predictor
+	$(BIN)/pytest --quiet -m 'not models' $(addprefix tests/,core hub cluster stress provider client cli test_docs.py)
 
 test: setup chromium
 	$(BIN)/pytest -m 'not soak'

@@ -28,9 +28,9 @@ def test_every_setting_that_is_named_anywhere_exists():
         f"SLIPWAY_{name.upper()}" for name in {*settings.Settings.model_fields, *settings.ClientSettings.model_fields}
     }
     for path in [*PAGES, *(ROOT / "deploy").rglob("*.yaml")]:
-        assert set(re.findall(r"SLIPWAY_[A-Z0-9_]*[A-Z0-9]\b", path.read_text())) <= known | {"SLIPWAY_LISTEN_HOST"}, (
-            path
-        )
+        assert set(re.findall(r"\bSLIPWAY_[A-Z0-9_]*[A-Z0-9]\b", path.read_text())) <= known | {
+            "SLIPWAY_LISTEN_HOST"
+        }, path
 
 
 def test_every_failure_code_has_a_row_under_its_owner():

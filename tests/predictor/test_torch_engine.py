@@ -26,7 +26,7 @@ def engine_for(folder, **params):
 
 
 def stock(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).float()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

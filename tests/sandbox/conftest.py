@@ -14,10 +14,6 @@ from tests.support.serving import serving
 from tests.support.stack import SETTINGS, running_stack
 
 
-def pytest_itemcollected(item):
-    item.add_marker(pytest.mark.servers)
-
-
 @pytest.fixture(scope="session")
 def outside(tmp_path_factory):
     """What the platform tells the world: webhooks, metrics and pages."""

@@ -2,7 +2,9 @@
 
 import signal
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from slipway.cluster.api import Resource
@@ -27,7 +29,8 @@ def run(stack, tiny):
 
 def kill_one(stack, component, word):
     def find():
-        return [each for each in processes.family(stack.home, component) if word in " ".join(each.cmdline())]
+        with suppress(psutil.Error):  # One that has just ended.
+            return [each for each in processes.family(stack.home, component) if word in " ".join(each.cmdline())]
 
     eventually(find, every_s=0.05)[0].kill()
 

@@ -32,4 +32,7 @@ def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
         # The first pass decompresses. Asking for that at load would round the weights to the scales' 16 bits.
         with torch.no_grad():
             model(torch.zeros(1, 1, dtype=torch.long, device=device))
+        for parameter in model.parameters():
+            if parameter.is_floating_point():
+                parameter.data = parameter.data.to(dtype)  # Experts come out in their scales' type.
     return model

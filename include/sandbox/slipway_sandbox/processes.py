@@ -89,8 +89,10 @@ def await_ready(home: Home, component: Component) -> None:
 
 
 def family(home: Home, name: str) -> list[psutil.Process]:
-    leader = find(home, name)
-    members = {leader, *leader.children(recursive=True)} if leader else set()
+    members = set()
+    if leader := find(home, name):
+        with suppress(psutil.Error):
+            members = {leader, *leader.children(recursive=True)}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(MARK) == f"{home.path}:{name}":
