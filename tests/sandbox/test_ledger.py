@@ -3,6 +3,7 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -136,6 +137,16 @@ def test_defaults_are_pinned_and_only_the_same_content_may_take_an_id_again(ledg
     assert progress.live_submission(ledger, again).content.reward_repo is None
     assert reports.run_report(ledger, first.run_id).failure.code is Code.TOO_SLOW
     assert code_of(lambda: admission.readmit(ledger, first, SETTINGS)) is Code.CANCELLED
+
+
+def test_a_refused_duplicate_that_is_cleared_does_not_revive_what_was_torn_down_since(ledger):
+    original, duplicate = deploy(ledger, admit(ledger, submission_id="x")), new_run(ledger)
+    again = partial(
+        admission.admit, ledger, duplicate, Submission(model_repo="acme/chat", submission_id="x"), (), SETTINGS
+    )
+    assert code_of(again) is Code.DUPLICATE_SUBMISSION
+    clean_up(ledger, withdraw(ledger, original))
+    assert code_of(again) is Code.CANCELLED
 
 
 def test_a_task_left_from_an_earlier_attempt_can_write_nothing(ledger):

@@ -99,7 +99,7 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
 def _blamed_on_the_model() -> Iterator[None]:
     try:
         yield
-    except SlipwayError:
+    except (SlipwayError, ImportError):  # A library that does not import is the image's fault.
         raise
     except Exception as error:
         log.exception("The model did not start")

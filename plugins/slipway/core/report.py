@@ -22,6 +22,10 @@ class Status(StrEnum):
     TORNDOWN = "torndown"
 
 
+# These count against quotas, and keep their id to themselves.
+LIVE = (Status.PENDING, Status.DEPLOYED)
+
+
 class Action(StrEnum):
     RETRY = "retry"
     RESUBMIT = "resubmit"

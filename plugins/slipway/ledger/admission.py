@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from slipway.core import naming
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
-from slipway.core.report import Status
+from slipway.core.report import LIVE, Status
 from slipway.core.submission import Submission
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
@@ -16,8 +16,6 @@ from slipway.ledger.ownership import displaced, find, hand_over, held, note_stat
 from slipway.ledger.reports import report_on
 from slipway.ledger.tables import Closing, RunRow, StageRow, SubmissionRow, now
 from slipway.settings import Settings
-
-_LIVE = (Status.PENDING, Status.DEPLOYED)
 
 
 def admit(
@@ -29,6 +27,8 @@ def admit(
             return _readmit(db, run, settings)
         if row := find(db, submission.submission_id):
             _refuse_duplicate(row, submission, settings)
+            if row.withdrawn and row.owner > run.id:
+                raise displaced(db, row)  # A run that was refused before the teardown, and is cleared after it.
             _check_quota(db, row.developer_uid, settings)
             earlier = db.get_one(RunRow, row.deploy_run)
             earlier.last_report = report_on(db, row)
@@ -50,7 +50,7 @@ def readmit(ledger: Ledger, ticket: Ticket, settings: Settings) -> Ticket:
 def _readmit(db: Session, run: RunRow, settings: Settings) -> Ticket:
     row = find(db, run.submission_id)
     assert row
-    if held(db, ticket_of(run)) and row.status in _LIVE:
+    if held(db, ticket_of(run)) and row.status in LIVE:
         row.updated_at = now()  # Tells a sweep that has just found this run dead that it no longer is.
     elif row.deploy_run != run.id or row.withdrawn:
         raise displaced(db, row)
@@ -64,10 +64,8 @@ def _readmit(db: Session, run: RunRow, settings: Settings) -> Ticket:
 
 
 def _restart_stages(db: Session, run: RunRow) -> None:
-    db.execute(delete(StageRow).where(StageRow.run == run.id, StageRow.ended_at.is_not(None)))
-    db.merge(
-        db.get(StageRow, (run.id, "admit", -1)) or StageRow(run=run.id, name="admit", map_index=-1, started_at=now())
-    )
+    db.execute(delete(StageRow).filter_by(run=run.id))
+    db.add(StageRow(run=run.id, name="admit", map_index=-1, started_at=now()))
 
 
 def _reopen(db: Session, row: SubmissionRow, run: RunRow) -> None:
@@ -114,7 +112,7 @@ def _create(
 
 def _refuse_duplicate(row: SubmissionRow, submission: Submission, settings: Settings) -> None:
     readings = (submission.named(row.id), submission.with_defaults(settings).named(row.id))
-    if row.status in _LIVE:
+    if row.status in LIVE:
         problem = f"is {row.status} already"
     elif not any(reading in (row.content, row.served) for reading in readings):
         problem = "exists, with other content"
@@ -125,7 +123,7 @@ def _refuse_duplicate(row: SubmissionRow, submission: Submission, settings: Sett
 
 
 def _check_quota(db: Session, developer: str | None, settings: Settings) -> None:
-    live = select(func.count()).select_from(SubmissionRow).where(SubmissionRow.status.in_(_LIVE))
+    live = select(func.count()).select_from(SubmissionRow).where(SubmissionRow.status.in_(LIVE))
     each, overall = settings.max_live_per_developer, settings.max_live
     # Those who give no developer_uid share one quota, or leaving it out would be a way round.
     if each is not None and db.scalars(live.filter_by(developer_uid=developer)).one() >= each:
@@ -133,4 +131,4 @@ def _check_quota(db: Session, developer: str | None, settings: Settings) -> None
         raise SlipwayError(Code.QUOTA_EXCEEDED, message, "Deactivate or tear down one of them, then submit again.")
     if overall is not None and db.scalars(live).one() >= overall:
         message = f"The platform has reached its limit of {overall} live submissions."
-        raise SlipwayError(Code.NO_CAPACITY, message, "Submit again when one has ended, or raise SLIPWAY_MAX_LIVE.")
+        raise SlipwayError(Code.NO_CAPACITY, message, "Submit again when one has ended, or raise SLIPWAY_MAXLIVE.")

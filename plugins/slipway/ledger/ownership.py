@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from slipway.core.errors import Code, Failure, SlipwayError
-from slipway.core.report import Status
+from slipway.core.report import LIVE, Status
 from slipway.core.ticket import Ticket
 from slipway.ledger.tables import Closing, HistoryRow, RunRow, SubmissionRow
 
@@ -32,7 +32,7 @@ def owned(db: Session, ticket: Ticket) -> SubmissionRow:
 def live(db: Session, ticket: Ticket) -> SubmissionRow:
     """Owned, and pending or deployed."""
     row = owned(db, ticket)
-    if row.status not in (Status.PENDING, Status.DEPLOYED):
+    if row.status not in LIVE:
         raise _not_admitted(f"{row.id} is {row.status}, so this task has nothing to stand on.")
     return row
 

@@ -6,14 +6,12 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from slipway.core.errors import Code, Failure
-from slipway.core.report import DEPLOY_DAG, Build, Change, Page, Report, Service, Stage, Status, Summary
+from slipway.core.report import DEPLOY_DAG, LIVE, Build, Change, Page, Report, Service, Stage, Status, Summary
 from slipway.core.ticket import Ticket
 from slipway.ledger.builds import claimed_builds
 from slipway.ledger.database import Ledger
 from slipway.ledger.ownership import find
 from slipway.ledger.tables import SEARCHED, HistoryRow, RunRow, StageRow, SubmissionRow, now
-
-_LIVE = (Status.PENDING, Status.DEPLOYED)
 
 
 def submission_report(ledger: Ledger, submission_id: str) -> Report | None:
@@ -127,7 +125,7 @@ def _report_on_run(db: Session, run: RunRow) -> Report:
         )
     report = run.last_report or report_on(db, row)
     # A deploy run that was displaced has failed, however well the submission is doing under another.
-    displaced = run.failure and run.dag_id == DEPLOY_DAG and report.status in _LIVE
+    displaced = run.failure and run.dag_id == DEPLOY_DAG and report.status in LIVE
     status = Status.FAILED if displaced else report.status
     return report.model_copy(update={"run_id": run.run_id, "status": status, "failure": run.failure or report.failure})
 

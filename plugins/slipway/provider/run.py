@@ -67,6 +67,11 @@ class Run(PlatformHook):
             raise
 
     @property
+    def is_retry(self) -> bool:
+        """As opposed to the first try, or the first after a clear, which grants the retries afresh."""
+        return bool(self.ti.try_number > self.ti.max_tries - (self.context["task"].retries or 0) + 1)
+
+    @property
     def on_last_try(self) -> bool:
         return bool(self.ti.try_number > self.ti.max_tries)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from slipway.core.findings import refusal
 from slipway.core.intake import amended, validate
-from slipway.core.report import DEPLOY_DAG, Action, Report, Started, Status
+from slipway.core.report import DEPLOY_DAG, LIVE, Action, Report, Started, Status
 from slipway.core.submission import Policy
 from slipway.ledger.tables import SubmissionRow
 from slipway.web.access import dag_of
@@ -14,7 +14,7 @@ from slipway.web.problems import RefusedError
 
 def offered(row: SubmissionRow) -> list[Action]:
     """The actions that would change something now."""
-    live = row.status in (Status.PENDING, Status.DEPLOYED)
+    live = row.status in LIVE
     applies = {
         Action.RETRY: not live and row.failure is not None and not row.withdrawn,
         Action.REDEPLOY: not live,
@@ -28,7 +28,6 @@ def offered(row: SubmissionRow) -> list[Action]:
 def retry(airflow: AirflowApi, row: SubmissionRow, report: Report) -> Started:
     run_id = str(report.run_id)
     state = airflow.run_state(DEPLOY_DAG, run_id)
-    # A run that was marked failed may have left its submission pending.
     if row.status is Status.DEPLOYED or row.withdrawn:
         why = "deployed" if row.status is Status.DEPLOYED else "ended on purpose"
         raise RefusedError(409, f"{row.id} was {why}, so there is nothing to retry.", "Redeploy or resubmit it.")

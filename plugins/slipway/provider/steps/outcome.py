@@ -16,7 +16,7 @@ _PATH = ("admit", "preflight", "create_buckets", "quantize", "upload_spec", "dep
 def publish(run: Run) -> None:
     """Records the submission as deployed, and announces it."""
     # A retry announces again, under the same id, in case the first try died in between.
-    if run.pending() or run.ti.try_number > 1:
+    if run.pending() or run.is_retry:
         progress.publish(run.ledger, run.ticket)
         announce(run, run.ticket)
 
@@ -63,14 +63,11 @@ def _record_silent_failure(run: Run) -> None:
     failed = next(
         (task for task in _PATH for key, state in states.items() if key.startswith(task) and state == "failed"), None
     )
-    kept = run.ti.xcom_pull(failed, key="failure", map_indexes=-1) if failed else None
-    if kept:
-        failure = Failure.model_validate(kept)
-    elif states.get("publish") == "skipped" or failed is None:
-        failure = SlipwayError(Code.CANCELLED, "The run was stopped by hand.", "Retry it if it is wanted.").at(
-            failed or "settle"
-        )
+    if failed and (kept := run.ti.xcom_pull(failed, key="failure", map_indexes=-1)):
+        error = SlipwayError.of(Failure.model_validate(kept))
+    elif failed is None or states.get("publish") == "skipped":
+        error = SlipwayError(Code.CANCELLED, "The run was stopped by hand.", "Retry it if it is wanted.")
     else:
         message = f"{failed} ended without recording a cause: it was killed, or marked failed."
-        failure = SlipwayError(Code.INTERNAL_ERROR, message, "Read its log, then retry.").at(failed)
-    runs.record_failure(run.ledger, run.ticket, failure, overwrite=False)
+        error = SlipwayError(Code.INTERNAL_ERROR, message, "Read its log, then retry.")
+    runs.record_failure(run.ledger, run.ticket, error.at(failed or "settle"), overwrite=False)

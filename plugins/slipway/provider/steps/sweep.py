@@ -13,6 +13,7 @@ from slipway.cluster.labels import selector
 from slipway.cluster.workloads import Workloads
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.keys import builds_uri
+from slipway.core.report import Status
 from slipway.ledger import closing, upkeep
 from slipway.ledger.tables import Closing, SubmissionRow
 from slipway.provider.announcing import announce
@@ -30,7 +31,7 @@ def sweep(run: Run) -> list[str]:
     live_runs = {
         owner.id
         for row, owner in snapshot.open
-        if (row.closing or row.status == "pending")
+        if (row.closing or row.status is Status.PENDING)
         and (owner.dag_id, owner.run_id) != (run.ti.dag_id, run.ti.run_id)  # What an earlier try of this run left.
         and run.ti.get_dr_count(owner.dag_id, run_ids=[owner.run_id], states=["queued", "running"])
         and not upkeep.is_superseded(run.ledger, owner)
