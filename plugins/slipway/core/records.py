@@ -120,7 +120,7 @@ class _TextLoader(yaml.SafeLoader):
 
     _nodes = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         # Reading YAML is slow, so this is counted on the way and not afterwards.
         self._nodes += 1
         if self._nodes > MAX_VALUES:
