@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import signal
 import socket
@@ -24,6 +25,7 @@ from slipway_predictor.tokens import Tokens
 log = logging.getLogger(__name__)
 
 _MODEL = "model"
+_ERROR = re.compile(r"\b\w*Error: .{1,400}")
 _LEAST_AT_ONCE = 8
 _SHARE_OF_FREE_MEMORY = 0.94
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
@@ -48,7 +50,8 @@ class VllmEngine:
         }
         port, key = _free_port(), secrets.token_urlsafe()
         self._process = _launch(folder, params, device, gpus, port, key)
-        self._last_lines: deque[str] = deque(maxlen=12)
+        self._last_lines: deque[str] = deque(maxlen=8)
+        self._first_error = ""
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
         self._http = httpx.Client(
@@ -75,9 +78,9 @@ class VllmEngine:
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
             self._relay.join(2)
-            # The last line first, since a long message loses its end.
-            lines = "\n".join(reversed(self._last_lines))
-            message = f"vLLM exited with code {code}. Its last lines, newest first:\n{lines}"
+            # Its last lines often only say that a worker failed, and a long message loses its end.
+            lines = "\n".join(self._last_lines)
+            message = f"vLLM exited with code {code}. {self._first_error}\nIts last lines:\n{lines}"
             raise SlipwayError(Code.MODEL_CRASHED, message, "Check that vLLM can serve this model and profile.")
 
     def close(self) -> None:
@@ -104,6 +107,8 @@ class VllmEngine:
             for line in filter(None, map(str.rstrip, output)):
                 log.info("vllm: %s", line)
                 self._last_lines.append(line[:300])
+                if not self._first_error and "WARNING" not in line and (found := _ERROR.search(line)):
+                    self._first_error = found[0]
 
 
 def _launch(
