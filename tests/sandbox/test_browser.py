@@ -47,7 +47,9 @@ def test_a_repo_name_in_the_form_becomes_a_model_to_chat_with_and_tear_down(stac
     page.wait_for_url(re.compile("/runs/"))
 
     page.get_by_role("link", name="Slipway", exact=True).first.click()
-    ours.get_by_role("link", name=tiny.name.replace("/", "-")).click()
+    (listed := ours.get_by_role("link", name=tiny.name.replace("/", "-"))).wait_for()
+    shoot("list")
+    listed.click()
     badge = ours.locator("h1 .badge")
     expect(badge).to_have_text("pending")
     shoot("running")
