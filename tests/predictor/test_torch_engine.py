@@ -26,7 +26,8 @@ def engine_for(folder, **params):
 
 
 def stock(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).float()
+    # It leaves quantized experts in bf16, whatever type it is asked for.
+    return torch.nn.Module.float(transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
