@@ -24,13 +24,11 @@ def test_the_settings_page_is_what_the_code_generates():
 
 
 def test_every_setting_that_is_named_anywhere_exists():
-    known = {
-        f"SLIPWAY_{name.upper()}" for name in {*settings.Settings.model_fields, *settings.ClientSettings.model_fields}
-    }
-    for path in [*PAGES, *(ROOT / "deploy").rglob("*.yaml")]:
-        assert set(re.findall(r"\bSLIPWAY_[A-Z0-9_]*[A-Z0-9]\b", path.read_text())) <= known | {
-            "SLIPWAY_LISTEN_HOST"
-        }, path
+    fields = {*settings.Settings.model_fields, *settings.ClientSettings.model_fields}
+    known = {f"SLIPWAY_{name.upper()}" for name in fields} | {"SLIPWAY_LISTEN_HOST", "SLIPWAY_SANDBOX_COMPONENT"}
+    source = [path for folder in ("dags", "include", "plugins") for path in (ROOT / folder).rglob("*.py")]
+    for path in [*PAGES, *(ROOT / "deploy").rglob("*.yaml"), *source]:
+        assert set(re.findall(r"\bSLIPWAY_[A-Z0-9_]*[A-Z0-9]\b", path.read_text())) <= known, path
 
 
 def test_every_failure_code_has_a_row_under_its_owner():

@@ -131,4 +131,4 @@ def _check_quota(db: Session, developer: str | None, settings: Settings) -> None
         raise SlipwayError(Code.QUOTA_EXCEEDED, message, "Deactivate or tear down one of them, then submit again.")
     if overall is not None and db.scalars(live).one() >= overall:
         message = f"The platform has reached its limit of {overall} live submissions."
-        raise SlipwayError(Code.NO_CAPACITY, message, "Submit again when one has ended, or raise SLIPWAY_MAXLIVE.")
+        raise SlipwayError(Code.NO_CAPACITY, message, "Submit again when one has ended, or raise SLIPWAY_MAX_LIVE.")
