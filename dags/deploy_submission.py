@@ -17,7 +17,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Label, TriggerRule, chain
 
-from slipway.core.report import DEPLOY_DAG
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.provider.announcing import OUTCOMES
 from slipway.provider.form import submission_params
 from slipway.provider.operators.quantize import QuantizeOperator

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 from airflow.sdk import DAG, Param
 
-from slipway.core.report import SWEEP_DAG
+from slipway.core.dag_ids import SWEEP_DAG
 from slipway.provider.announcing import OUTCOMES
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.paging import page_on_call

@@ -7,7 +7,7 @@ It cancels a run that is still at work on the submission, and is safe to repeat.
 
 from airflow.sdk import DAG, Param, TriggerRule
 
-from slipway.core.report import TEARDOWN_DAG
+from slipway.core.dag_ids import TEARDOWN_DAG
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.steps import teardown
 from slipway.provider.wiring import URGENT, dag_defaults, teardown_tasks, verdict_task

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from slipway.cluster.api import Resource
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code
-from slipway.core.report import DEPLOY_DAG
 from tests.support.cases import ROOT, case
 from tests.support.commands import slipway_json
 from tests.support.models import edit_json, edit_weights, save_reward_model

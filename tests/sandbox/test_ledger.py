@@ -12,8 +12,8 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
+from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.report import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.stored import Manifest
 from slipway.core.submission import Submission
 from slipway.ledger import admission, builds, closing, progress, reports, runs

@@ -13,7 +13,7 @@ from slipway.client import Action, Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, label
 from slipway.cluster.workloads import Workloads
-from slipway.core.report import SWEEP_DAG
+from slipway.core.dag_ids import SWEEP_DAG
 from slipway.ledger import closing, runs
 from slipway.ledger.database import Ledger
 from slipway.settings import Settings

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import httpx
 
 from slipway.bundled import DAGS
-from slipway.core.report import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
+from slipway.core.dag_ids import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.settings import Settings
 from slipway_sandbox.cpu_settings import CPU_SETTINGS
 from slipway_sandbox.home import Home

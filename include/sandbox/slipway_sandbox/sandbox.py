@@ -99,12 +99,8 @@ class Sandbox:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         home = self.home
-        if (
-            home.path.exists()
-            and not (home.path / "lock").exists()
-            and not (home.path / "state.json").exists()
-            and any(home.path.iterdir())
-        ):
+        present = {path.name for path in home.path.glob("*")}
+        if present and not present & {"lock", "state.json"}:
             raise SandboxError(f"{home.path} holds other files.", "Point SLIPWAY_HOME at a new or empty folder.")
         home.path.mkdir(parents=True, exist_ok=True)
         home.path.chmod(0o700)

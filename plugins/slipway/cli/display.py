@@ -1,8 +1,7 @@
 """What commands show a person. Other people's text is never read as markup or as terminal escapes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from rich.console import Console
 from rich.table import Table
@@ -42,22 +41,19 @@ def show_stress(stress: Stress) -> None:
 
 
 def show_report(report: Report) -> None:
-    out.print(
-        Text.assemble((report.submission_id or str(report.run_id), "bold"), " ", (report.status, _TONES[report.status]))
-    )
+    name = report.submission_id or str(report.run_id)
+    out.print(Text.assemble((name, "bold"), " ", (report.status, _TONES[report.status])))
     if failure := report.failure:
-        line(
-            "failure", f"{failure.code} at {failure.stage}, the {failure.owner}'s fault\n{failure.message}", "bold red"
-        )
+        headline = f"{failure.code} at {failure.stage}, the {failure.owner}'s fault"
+        line("failure", f"{headline}\n{failure.message}", "bold red")
         line("remedy", failure.remedy, "bold")
     _findings("warning", report.warnings, "yellow")
     if report.service:
         line("service", f"{report.service.name} at {report.service.url}")
     for build in report.builds:
         sizes = f", {size(build.source_bytes or 0)} to {size(build.stored_bytes)}" if build.stored_bytes else ""
-        line(
-            build.kind, f"{build.repo} at {build.commit[:8]}, profile {build.profile}{sizes}{', reused' * build.reused}"
-        )
+        reused = ", reused" if build.reused else ""
+        line(build.kind, f"{build.repo} at {build.commit[:8]}, profile {build.profile}{sizes}{reused}")
     if report.stress:
         show_stress(report.stress)
         for reply in report.stress.sample_replies[:1]:
@@ -83,12 +79,8 @@ def show_page(page: Page) -> None:
         err.print(f"For older ones, add --cursor {page.next_cursor}")
 
 
-class OnProgress(Protocol):
-    def __call__(self, report: Report) -> None: ...
-
-
 @contextmanager
-def progress() -> Iterator[OnProgress]:
+def progress() -> Iterator[Callable[[Report], None]]:
     """A line for each stage as it ends, under a spinner for the one at work."""
     shown: set[object] = set()
     with err.status("waiting for Airflow") as spinner:

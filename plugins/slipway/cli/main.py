@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from slipway import __version__
-from slipway.cli import local, platform, remote
+from slipway.cli import installation, local, remote, sandbox
 from slipway.cli.running import guarded
 from slipway.core.report import Action
 
@@ -25,8 +25,8 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Change a submission": {
         action: remote.resubmit if action is Action.RESUBMIT else remote.acting(action) for action in Action
     },
-    "The sandbox": {"up": platform.up, "down": platform.down, "env": platform.env},
-    "Run a platform": {"doctor": platform.doctor, "migrate": platform.migrate, "stress": local.stress},
+    "The sandbox": {"up": sandbox.up, "down": sandbox.down, "env": sandbox.env},
+    "Run a platform": {"doctor": installation.doctor, "migrate": installation.migrate, "stress": local.stress},
 }
 
 app = typer.Typer(

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slipway.cli.display import err, line, out, progress, show_page, show_report
-from slipway.cli.running import AsJson, File, adopt_sandbox, emit, exit_for, print_json, read_file
+from slipway.cli.environment import adopt_sandbox
+from slipway.cli.running import AsJson, File, emit, exit_for, print_json, read_file
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.intake import validate
 from slipway.core.protocol import Conversation, Turn
 from slipway.core.records import read_record
-from slipway.core.report import DEPLOY_DAG, Action, Report, Started, Status
+from slipway.core.report import Action, Report, Started, Status
 from slipway.core.submission import Policy
 from slipway.core.text import printable
 from slipway.settings import ClientSettings

@@ -1,12 +1,11 @@
-"""What every command shares: `--json`, exit codes, files, and finding the sandbox."""
+"""What every command shares: `--json`, exit codes and files."""
 
 import functools
 import json
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn
 
 import typer
 from pydantic import BaseModel
@@ -15,9 +14,6 @@ from pydantic_core import to_jsonable_python
 from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.core.screening import MAX_BYTES
 from slipway.core.text import printable
-from slipway_sandbox.home import Home, is_free
-
-T = TypeVar("T")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
 File = Annotated[
@@ -67,19 +63,3 @@ def read_file(path: Path) -> bytes:
         return sys.stdin.buffer.read(MAX_BYTES + 1)
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
-
-
-def running_sandbox() -> Home | None:
-    home = Home()
-    return home if "airflow" in home.state.ports and not is_free(home.port("airflow")) else None
-
-
-def adopt(defaults: dict[str, str]) -> None:
-    os.environ.update({name: value for name, value in defaults.items() if not os.environ.get(name)})
-
-
-def adopt_sandbox(prefixes: tuple[str, ...] = ("SLIPWAY_", "HF_")) -> None:
-    """Take a running sandbox's address and settings, unless the user has named another Airflow."""
-    if (home := running_sandbox()) and os.environ.get("SLIPWAY_AIRFLOW_URL") in (None, "", home.url("airflow")):
-        known = home.state.airflow_environment | home.exports()
-        adopt({name: value for name, value in known.items() if name.startswith(prefixes)})

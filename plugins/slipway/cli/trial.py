@@ -38,11 +38,9 @@ def inspect(data: bytes, settings: Settings) -> tuple[Validation, Plan | None]:
     """What `admit` and `preflight` would find, as far as it can be known here."""
 
     def open_repo(name: str, revision: str) -> Repo:
-        return (
-            FolderRepo(name)
-            if is_folder(name)
-            else HubRepo(name, revision, endpoint=settings.hub_endpoint, token=get_token())
-        )
+        if is_folder(name):
+            return FolderRepo(name)
+        return HubRepo(name, revision, endpoint=settings.hub_endpoint, token=get_token())
 
     validation = validate_file(data, settings, is_folder=is_folder)
     if validation.submission is None:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 from slipway.client.session import ApiError, Session
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.intake import Validation, unwrap_conf
 from slipway.core.protocol import Conversation, Prediction
-from slipway.core.report import DEPLOY_DAG, Action, Page, Report, Started, Status
+from slipway.core.report import Action, Page, Report, Started, Status
 from slipway.core.screening import screen
 from slipway.core.submission import Submission
 
@@ -59,10 +60,8 @@ class Client:
 
     def submit(self, submission: Submission | Mapping[str, Any], *, run_id: str | None = None) -> Started:
         """The run's id is chosen before the first try, so no retry can submit twice."""
-        run, conf = (
-            Started(dag_id=DEPLOY_DAG, run_id=run_id or f"submit__{uuid.uuid4().hex[:16]}"),
-            _as_json(submission),
-        )
+        run = Started(dag_id=DEPLOY_DAG, run_id=run_id or f"submit__{uuid.uuid4().hex[:16]}")
+        conf = _as_json(submission)
         body = {"dag_run_id": run.run_id, "logical_date": None, "conf": conf}
         try:
             self.session.call("POST", f"/api/v2/dags/{DEPLOY_DAG}/dagRuns", json=body)

@@ -48,9 +48,8 @@ def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
     if ended and (failure := Failure.from_last_words(ended.get("message", ""))):
         return State(Phase.FAILED, SlipwayError.of(failure))
     if status.get("phase") == "Failed" or (ended and ended["exitCode"]):
-        reason = status.get("reason") or "{reason}, exit code {exitCode}".format_map(
-            {"reason": "", "exitCode": "?"} | (ended or {})
-        )
+        how = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}" if ended else "no reason given"
+        reason = status.get("reason") or how
         message = f"The quantizer's pod stopped ({reason}). {status.get('message', '')}".strip()
         return _failed(Code.INTERNAL_ERROR, message, "Retry: the shards that it finished are kept.")
     return _judge_start(pod, QUANTIZER_CONTAINER, now, settings)
@@ -65,12 +64,10 @@ def judge_service(service: Object, pods: list[Object], running_s: int, now: date
     ready = [pod for pod in live if _condition(pod, "Ready").get("status") == "True"]
     if ready and _condition(service, "Ready").get("status") == "True" and service_url(service, settings):
         return State(Phase.DONE)
-    states = [_judge_predictor(pod, running_s, now, settings) for pod in live] or [
-        _judge_podless(service, now, settings)
-    ]
-    return next(
-        state for phase in (Phase.FAILED, Phase.STARTING, Phase.QUEUED) for state in states if state.phase is phase
-    )
+    if not live:
+        return _judge_podless(service, now, settings)
+    states = [_judge_predictor(pod, running_s, now, settings) for pod in live]
+    return min(states, key=lambda state: (Phase.FAILED, Phase.STARTING, Phase.QUEUED).index(state.phase))
 
 
 def service_url(service: Object, settings: Settings) -> str | None:

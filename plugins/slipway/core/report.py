@@ -9,10 +9,6 @@ from slipway.core.frozen import Frozen
 from slipway.core.plan import Kind
 from slipway.core.submission import Profile, Submission
 
-DEPLOY_DAG = "deploy_submission"
-TEARDOWN_DAG = "teardown_submission"
-SWEEP_DAG = "sweep_submissions"
-
 
 class Status(StrEnum):
     PENDING = "pending"

@@ -5,8 +5,9 @@ from collections import defaultdict
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Failure
-from slipway.core.report import DEPLOY_DAG, LIVE, Build, Change, Page, Report, Service, Stage, Status, Summary
+from slipway.core.report import LIVE, Build, Change, Page, Report, Service, Stage, Status, Summary
 from slipway.core.ticket import Ticket
 from slipway.ledger.builds import claimed_builds
 from slipway.ledger.database import Ledger

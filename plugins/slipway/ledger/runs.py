@@ -3,9 +3,10 @@
 from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Failure
 from slipway.core.findings import Finding
-from slipway.core.report import DEPLOY_DAG, Status
+from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.ownership import find, held, set_failure, ticket_of

@@ -62,6 +62,5 @@ def note_missing_service(ledger: Ledger, seen: SubmissionRow) -> None:
     with ledger.writing() as db:
         row = find(db, seen.id)
         if row and row.updated_at == seen.updated_at:
-            row.warnings = tuple(
-                dict.fromkeys((*row.warnings, Finding(code="service_missing", field=None, message=message)))
-            )
+            warning = Finding(code="service_missing", field=None, message=message)
+            row.warnings = tuple(dict.fromkeys((*row.warnings, warning)))

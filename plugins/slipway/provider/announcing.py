@@ -1,21 +1,16 @@
 """Tells the world about a final status: an asset event, a metric and a webhook."""
 
-import hashlib
 import logging
-from datetime import UTC, datetime
 from typing import Any
 
-import httpx
-import tenacity
 from airflow.providers.common.compat.sdk import Stats
 from airflow.sdk import Asset, AssetAlias
-from standardwebhooks import Webhook
 
-from slipway.core.report import Report, Status
+from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import reports
 from slipway.provider.run import Run
-from slipway.settings import Settings
+from slipway.provider.webhook import send_webhook
 
 log = logging.getLogger(__name__)
 
@@ -40,36 +35,3 @@ def announce(run: Run, ticket: Ticket) -> None:
     # Plain StatsD has no tags, so the name says it too.
     Stats.incr("slipway.outcome.{status}.{owner}.{code}".format_map(tags), tags=tags)
     send_webhook(report, run.settings)
-
-
-def send_webhook(report: Report, settings: Settings) -> None:
-    """Signed by the Standard Webhooks scheme. A receiver that is down does not fail the run."""
-    if not (settings.webhook_url and settings.webhook_secret):
-        return
-    body = report.model_dump_json()
-    # The same for each delivery of one change of status, so that a receiver can drop repeats.
-    message_id = (
-        "msg_"
-        + hashlib.sha256(
-            report.history[-1].model_dump_json().encode() + str(report.submission_id).encode()
-        ).hexdigest()[:32]
-    )
-    try:
-        for attempt in tenacity.Retrying(
-            stop=tenacity.stop_after_attempt(3), wait=tenacity.wait_exponential(0.5), reraise=True
-        ):
-            with attempt:
-                now = datetime.now(UTC)
-                headers = {
-                    "content-type": "application/json",
-                    "webhook-id": message_id,
-                    "webhook-timestamp": str(int(now.timestamp())),
-                    "webhook-signature": Webhook(settings.webhook_secret.get_secret_value()).sign(
-                        message_id, now, body
-                    ),
-                }
-                httpx.post(settings.webhook_url, content=body, headers=headers, timeout=5).raise_for_status()
-    except Exception as error:
-        # Only its type: the message would show the URL, which may hold a secret.
-        log.warning("The webhook was not delivered (%s)", type(error).__name__)
-        Stats.incr("slipway.webhook_failed")

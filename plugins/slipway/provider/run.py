@@ -26,9 +26,8 @@ log = logging.getLogger(__name__)
 
 def fingerprint(dag_run: Any) -> str:
     """Clearing a run changes neither of these; deleting it and using its id again does."""
-    return hashlib.sha256(
-        json.dumps([dag_run.run_after.timestamp(), dag_run.conf or {}], sort_keys=True).encode()
-    ).hexdigest()
+    identity = json.dumps([dag_run.run_after.timestamp(), dag_run.conf or {}], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()
 
 
 class Run(PlatformHook):

@@ -6,7 +6,8 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import Depends, HTTPException, Request
 
-from slipway.core.report import DEPLOY_DAG, TEARDOWN_DAG, Action
+from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.report import Action
 from slipway.provider.hooks import PlatformHook
 
 CSRF_HEADER = "X-Slipway-Request"

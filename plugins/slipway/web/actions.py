@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.findings import refusal
 from slipway.core.intake import amended, validate
-from slipway.core.report import DEPLOY_DAG, LIVE, Action, Report, Started, Status
+from slipway.core.report import LIVE, Action, Report, Started, Status
 from slipway.core.submission import Policy
 from slipway.ledger.tables import SubmissionRow
 from slipway.web.access import dag_of

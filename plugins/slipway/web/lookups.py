@@ -1,6 +1,7 @@
 """Finds what a route is asked about, or answers 404."""
 
-from slipway.core.report import DEPLOY_DAG, TEARDOWN_DAG, Report, Status
+from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.report import Report, Status
 from slipway.ledger import reports
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook

@@ -9,9 +9,10 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code
 from slipway.core.prompt import EXAMPLE, render
-from slipway.core.report import DEPLOY_DAG, Action, Page, Status
+from slipway.core.report import Action, Page, Status
 from slipway.core.text import printable, size
 from slipway.ledger import reports
 from slipway.web import actions, charts, lookups

@@ -110,9 +110,8 @@ class DeleteServiceOperator(BaseOperator):
                 self.log.info("This run owns nothing that is to be removed")
                 return
             since = since or time.time()
-            if watch_briefly(
-                lambda: State(Phase.DONE if run.workloads.remove() else Phase.STARTING), run.settings
-            ).known:
+            state = watch_briefly(lambda: State(Phase.DONE if run.workloads.remove() else Phase.STARTING), run.settings)
+            if state.known:
                 return
             if time.time() > since + REMOVAL_TIMEOUT_S:
                 raise run.workloads.stuck()

@@ -4,9 +4,9 @@ import logging
 
 from pydantic import ValidationError
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.frozen import Frozen
-from slipway.core.report import DEPLOY_DAG
 from slipway.core.submission import SubmissionId
 from slipway.core.ticket import Ticket
 from slipway.ledger import closing, reports

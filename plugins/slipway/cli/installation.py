@@ -1,7 +1,6 @@
-"""Commands for whoever runs the sandbox or an installation."""
+"""Commands that work on an installation, through Airflow's connections."""
 
 import os
-import shlex
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
@@ -9,52 +8,9 @@ from typing import Annotated
 import typer
 
 from slipway.cli.display import line, out
-from slipway.cli.running import AsJson, adopt_sandbox, emit, print_json, running_sandbox
+from slipway.cli.environment import adopt_sandbox
+from slipway.cli.running import AsJson, emit, print_json
 from slipway.core.errors import Owner
-from slipway_sandbox.home import Home, SandboxError
-
-
-def up(as_json: AsJson = False) -> None:
-    """Install and start the sandbox: Airflow, Postgres, MinIO and a Kubernetes API, all on 127.0.0.1.
-
-    `SLIPWAY_*` settings apply when it starts. Example: `SLIPWAY_MAX_LATENCY_S=20 slipway up`
-    """
-    from slipway_sandbox.sandbox import Sandbox
-
-    Sandbox(home := Home()).up()
-    if as_json:
-        print_json(home.exports())
-        return
-    line("Airflow", f"{home.url('airflow')}  (user admin, password {home.secret('airflow_admin')})", "bold green")
-    line("next", 'slipway submit FILE --wait; for kubectl and S3, eval "$(slipway env)"')
-
-
-def down(as_json: AsJson = False) -> None:
-    """Stop the sandbox. Its data stays in `SLIPWAY_HOME`, and its services come back with `slipway up`.
-
-    Example: `slipway down`
-    """
-    from slipway_sandbox.sandbox import Sandbox
-
-    Sandbox(Home()).down()
-    emit({"ok": True}, as_json, lambda _: out.print("The sandbox is down."))
-
-
-def env(as_json: AsJson = False) -> None:
-    """Print the sandbox's addresses and credentials for a shell, with kubectl on the PATH.
-
-    Example: `eval "$(slipway env)" && kubectl get inferenceservices`
-    """
-    from slipway_sandbox.installing import PREFIX
-
-    if not (home := running_sandbox()):
-        raise SandboxError("No sandbox is running.", "Run `slipway up`.")
-    if as_json:
-        print_json(home.exports())
-        return
-    for name, value in home.exports().items():
-        print(f"export {name}={shlex.quote(value)}")
-    print(f'export PATH="$PATH":{shlex.quote(str(PREFIX / "bin"))}')
 
 
 def _use_airflows_connections() -> None:

@@ -1,0 +1,21 @@
+"""Fills the environment's gaps, so that commands find a running sandbox by themselves."""
+
+import os
+
+from slipway_sandbox.home import Home, is_free
+
+
+def running_sandbox() -> Home | None:
+    home = Home()
+    return home if "airflow" in home.state.ports and not is_free(home.port("airflow")) else None
+
+
+def adopt(defaults: dict[str, str]) -> None:
+    os.environ.update({name: value for name, value in defaults.items() if not os.environ.get(name)})
+
+
+def adopt_sandbox(prefixes: tuple[str, ...] = ("SLIPWAY_", "HF_")) -> None:
+    """Take a running sandbox's address and settings, unless the user has named another Airflow."""
+    if (home := running_sandbox()) and os.environ.get("SLIPWAY_AIRFLOW_URL") in (None, "", home.url("airflow")):
+        known = home.state.airflow_environment | home.exports()
+        adopt({name: value for name, value in known.items() if name.startswith(prefixes)})

@@ -1,0 +1,5 @@
+"""The DAGs' ids, which callers outside Airflow use too."""
+
+DEPLOY_DAG = "deploy_submission"
+TEARDOWN_DAG = "teardown_submission"
+SWEEP_DAG = "sweep_submissions"
