@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.measuring import WORK
 
-GROUPS = ("quantizer", "predictor", "platform")
+GROUPS = ("quantizer", "predictor", "platform", "gpu")
 
-os.environ |= {"TQDM_DISABLE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ |= {"TQDM_DELAY": "inf", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 if unknown := set(sys.argv[1:]) - set(GROUPS):
     sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {', '.join(GROUPS)}.")
 WORK.mkdir(exist_ok=True)

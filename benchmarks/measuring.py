@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -15,13 +16,16 @@ _LAUNCHER = """
 import json, resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
-print(json.dumps([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6]))
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps([time.perf_counter() - started, used.ru_maxrss * 1024 / 1e6, used.ru_utime]))
 """
 
 
 class Usage(NamedTuple):
     seconds: float
     peak_mb: float
+    own_cpu_s: float
+    """Without the kernel's, which depends on whether the files fit in memory."""
 
 
 def whole_process(*command, env=None):
@@ -30,6 +34,19 @@ def whole_process(*command, env=None):
     if done.returncode:
         raise RuntimeError(done.stderr[-3000:])
     return Usage(*json.loads(done.stdout))
+
+
+def afresh(out, *command):
+    """A command that writes the folder `out`."""
+    shutil.rmtree(out, ignore_errors=True)
+    os.sync()  # The last run's writing must not slow this one.
+    return whole_process(*command)
+
+
+def medians(*runs):
+    """Of three rounds in which they take turns, so that a slow spell of the machine hits them all."""
+    rounds = [[run() for run in runs] for _ in range(3)]
+    return [sorted(each)[1] for each in zip(*rounds, strict=True)]
 
 
 def timed(action):

@@ -15,6 +15,7 @@ from benchmarks.measuring import show, timed
 from slipway.core.formatter import preset
 from slipway.core.generation import GenerationParams
 from slipway.core.stored import Spec
+from slipway_predictor.loading import load_model
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
 from slipway_sandbox.home import free_port
@@ -38,16 +39,20 @@ def measure(scratch):
     source = real_model(CHAT_MODEL)
     build = quantized(source, scratch / "build")
     prompt = sample_tokens(source, rows=1, length=512)
-    stock = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-    engine = TorchEngine(build, NeverStopping(build), PARAMS, torch.device("cpu"))
+    against_transformers(source, build, prompt, torch.device("cpu"), at_least=3.5)
+    serving(build, scratch)
+
+
+def against_transformers(source, build, prompt, device, at_least=None):
+    stock, prompt = load_model(transformers.AutoModelForCausalLM, source, device), prompt.to(device)
+    engine = TorchEngine(build, NeverStopping(build), PARAMS, device)
     options = {"do_sample": True, "top_k": 40, "num_return_sequences": 8, "min_new_tokens": 64, "max_new_tokens": 64}
     rounds = [
-        (timed(lambda: stock.generate(prompt, **options)), timed(lambda: engine.generate(prompt[0].tolist())))
+        (timed(lambda: stock.generate(prompt, **options).tolist()), timed(lambda: engine.generate(prompt[0].tolist())))
         for _ in range(4)
     ]
     peer, us = map(statistics.median, zip(*rounds[1:], strict=True))
-    show("times as fast as transformers' generate", peer / us, f"{us:.2f} s against {peer:.2f} s", at_least=3.5)
-    serving(build, scratch)
+    show("times as fast as transformers' generate", peer / us, f"{us:.2f} s against {peer:.2f} s", at_least=at_least)
 
 
 def serving(build, scratch):

@@ -1,9 +1,10 @@
 """The quantizer against llmcompressor, `cp`, and a bare download."""
 
-import os
 import shutil
 import subprocess
 import sys
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -13,7 +14,7 @@ import torch
 import transformers
 
 from benchmarks.llama import SHAPES, generate_llama
-from benchmarks.measuring import WORK, show, timed, whole_process
+from benchmarks.measuring import WORK, afresh, medians, show, timed, whole_process
 from slipway_sandbox import processes, servers
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import install_servers
@@ -45,12 +46,6 @@ def install_peer():
         (PEER / "installed").touch()
 
 
-def afresh(out, *command):
-    shutil.rmtree(out, ignore_errors=True)
-    os.sync()  # The last run's writing must not slow this one.
-    return whole_process(*command)
-
-
 def ours(source, out, profile):
     return afresh(out, program("slipway-quantize"), source, out, "--profile", profile, "--device", "cpu")
 
@@ -60,46 +55,32 @@ def theirs(source, out, profile, group):
     return afresh(out, PEER / "bin/python", script, source, out, profile, group if profile == "w4a16" else 0)
 
 
-def median_of_three(run):
-    return sorted(run() for _ in range(3))[1]
-
-
 def speed(source, out):
-    copy = median_of_three(lambda: afresh(out, "cp", "-r", "--reflink=never", source, out))
+    copy = partial(afresh, out, "cp", "-r", "--reflink=never", source, out)
     for profile, target in TARGETS.items():
-        us, peer = median_of_three(lambda p=profile: ours(source, out, p)), theirs(source, out, profile, 128)
+        us, peer, cp = medians(partial(ours, source, out, profile), partial(theirs, source, out, profile, 128), copy)
         detail = f"{us.seconds:.1f} s, {us.peak_mb:.0f} MB; peer {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB"
-        show(
-            f"{profile}: times as fast as llmcompressor",
-            peer.seconds / us.seconds,
-            f"{detail}; cp {copy.seconds:.1f} s",
-            at_least=target,
-        )
+        detail += f"; cp {cp.seconds:.1f} s"
+        show(f"{profile}: times as fast as llmcompressor", peer.seconds / us.seconds, detail, at_least=target)
 
 
 def memory(middle, out, scratch):
-    usages, sizes = {}, {}
+    usages, gigabytes = {}, {}
     for size in SHAPES:
         source = middle if size == "1.1B" else generate_llama(scratch / size, size)
-        usages[size], sizes[size] = (
-            ours(source, out, "w8a16"),
-            sum(path.stat().st_size for path in source.iterdir()) / 1e9,
-        )
+        gigabytes[size] = sum(path.stat().st_size for path in source.iterdir()) / 1e9
+        usages[size] = usage = ours(source, out, "w8a16")
         show(
-            f"{size}: peak memory, MB",
-            usages[size].peak_mb,
-            f"{sizes[size]:.1f} GB in {usages[size].seconds:.1f} s",
-            at_most=600,
+            f"{size}: peak memory, MB", usage.peak_mb, f"{gigabytes[size]:.1f} GB in {usage.seconds:.1f} s", at_most=600
         )
         if source is not middle:
             shutil.rmtree(source)
     drift = max(abs(usage.peak_mb / usages["1.1B"].peak_mb - 1) for usage in usages.values())
     show("largest difference from 1.1B's peak, %", 100 * drift, at_most=10)
-    for small, large in (("0.11B", "1.1B"), ("1.1B", "11B")):
-        show(
-            f"seconds for each further GB, {small} to {large}",
-            (usages[large].seconds - usages[small].seconds) / (sizes[large] - sizes[small]),
-        )
+    for small, large in pairwise(SHAPES):
+        further = gigabytes[large] - gigabytes[small]
+        seconds, _, cpu_s = ((more - less) / further for more, less in zip(usages[large], usages[small], strict=True))
+        show(f"seconds for each further GB, {small} to {large}", seconds, f"{cpu_s:.2f} s of its own CPU time")
 
 
 def streaming(source, scratch):
@@ -136,10 +117,8 @@ def download_alone(hub, repo):
     httpx.get(f"{hub.url}/api/models/{repo.name}/tree/main", timeout=120)  # Has the Hub hash the file beforehand.
 
     def download():
-        url, headers = (
-            f"{hub.url}/{repo.name}/resolve/main/{weights.name}",
-            {"Range": f"bytes=0-{weights.stat().st_size - 1}"},
-        )
+        url = f"{hub.url}/{repo.name}/resolve/main/{weights.name}"
+        headers = {"Range": f"bytes=0-{weights.stat().st_size - 1}"}
         with httpx.stream("GET", url, headers=headers, follow_redirects=True) as answer:
             assert sum(map(len, answer.iter_bytes())) == weights.stat().st_size
 
@@ -148,8 +127,9 @@ def download_alone(hub, repo):
 
 def accuracy(out):
     source = real_model(CHAT_MODEL)
-    prose = transformers.AutoTokenizer.from_pretrained(source)(sorted(topics.values(), key=len)[-6:]).input_ids
-    tokens = torch.cat([sample_tokens(source, rows=6), torch.tensor([ids[:256] for ids in prose])])
+    tokenizer, prose = transformers.AutoTokenizer.from_pretrained(source), sorted(topics.values(), key=len)[-6:]
+    rows = tokenizer(prose, truncation=True, max_length=256, return_tensors="pt").input_ids
+    tokens = torch.cat([sample_tokens(source, rows=6), rows])
     original = log_probabilities(source, tokens)
     for profile in TARGETS:
         ours(source, out, profile)

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
@@ -23,12 +25,12 @@ SCHEMES = {
 def round_trip(scheme, weight, device="cpu"):
     """Unpacked by compressed-tensors' own code."""
     out = torch.empty(weight.numel() * scheme.bits // 8, dtype=torch.uint8, device=device)
-    scales, squares = Quantizer(scheme, weight.numel(), torch.device(device))(weight.to(device), out)
+    scales, squares = Quantizer(scheme, weight.nbytes, torch.device(device))(weight.to(device), out)
     if scheme.packed:
         values = unpack_from_int32(out.cpu().view(torch.int32).view(len(weight), -1), scheme.bits, weight.shape)
     else:
         values = out.cpu().view(torch.float8_e4m3fn if scheme.floating else torch.int8)
-    return (values.float().view(len(scales), -1) * scales.cpu().float()).view_as(weight), squares.tolist()
+    return (values.float().view(len(scales), -1) * scales.cpu().float()[:, None]).view_as(weight), squares.tolist()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -58,9 +60,30 @@ def test_fp8_rounds_every_bf16_value_as_torch_does():
     assert torch.equal(restored, values.to(torch.float8_e4m3fn).float())
 
 
-def test_searching_the_clipping_range_beats_the_whole_range():
+def test_fitting_the_range_beats_the_whole_range_and_most_of_all_on_the_largest_weights():
     weight = torch.randn(64, 128, generator=torch.Generator().manual_seed(0))
     scale = weight.abs().amax(1, keepdim=True) / 7.5
-    plain = (weight / scale).round().clamp(-8, 7) * scale
-    restored, _ = round_trip(Scheme("pack-quantized", 4, 128), weight)
-    assert (restored - weight).norm() < 0.95 * (plain - weight).norm()
+    plain = (weight / scale).round().clamp(-8, 7) * scale - weight
+    fitted = round_trip(Scheme("pack-quantized", 4, 128), weight)[0] - weight
+    assert fitted.norm() < plain.norm()
+    assert (fitted * weight).norm() < 0.92 * (plain * weight).norm()
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_a_block_of_many_tiles_gives_what_its_rows_give_alone(scheme):
+    weight = torch.randn(150, 2048, generator=torch.Generator().manual_seed(0)).bfloat16()
+    alone = [round_trip(scheme, row[None]) for row in weight]
+    restored, squares = round_trip(scheme, weight)
+    assert torch.equal(restored, torch.cat([row for row, _ in alone]))
+    assert squares == pytest.approx([sum(each[part] for _, each in alone) for part in (0, 1)])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_the_squares_are_finite_exactly_when_the_weights_are(device, scheme, dtype):
+    largest = torch.finfo(dtype).max
+    for value in (math.nan, -math.nan, math.inf, -math.inf, largest, -largest):
+        weight = torch.ones(2, 64, dtype=dtype)
+        weight[1, 5] = value
+        assert math.isfinite(round_trip(scheme, weight, device)[1][1]) == math.isfinite(value), value

@@ -17,16 +17,12 @@ from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import run
 from tests.support.divergence import divergence, log_probabilities, sample_tokens
 from tests.support.models import FAMILIES, edit_weights, save_model
-from tests.support.repos import ORDINARY, quantized
+from tests.support.repos import ORDINARY, contents, quantized
 
 pytestmark = pytest.mark.models
 
 TOKENS = torch.arange(5, 45)[None]
 MOST_DIVERGENCE = {"none": 1e-9, "w8a16": 0.001, "w8a8": 0.002, "fp8": 0.03, "w4a16": 0.15}
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def from_hub(hub, published, folder, **options):

@@ -22,6 +22,10 @@ def quantized(source, destination, profile="w8a16", **options):
     return destination
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
 def _resaved(**options):
     return lambda repo: ((repo / _WEIGHTS).unlink(), save_model(repo, **options))
 

@@ -27,7 +27,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     arguments = _parser().parse_args()
-    os.environ["TQDM_DISABLE"] = "1"  # Loaders would fill the pod's log with progress bars.
+    # Loaders would fill the pod's log with progress bars, and some of them override TQDM_DISABLE.
+    os.environ["TQDM_DELAY"] = "inf"
     # Loading makes millions of objects and little garbage. `serve` turns collection on again when it is ready.
     gc.disable()
     with program("deploy"), tempfile.TemporaryDirectory(prefix="slipway-") as temporary:

@@ -1,104 +1,112 @@
-"""Quantizes one block of a weight's rows, on any device, in buffers that are reused."""
+"""Quantizes one block of a weight's rows, in buffers that are reused.
+
+Every step that decides a stored byte is exact or correctly rounded, so every device stores the same bytes.
+Shapes: G groups of W weights, each with one scale. Counted in its group's scale, a weight x is q plus a residue r.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from slipway.hub.layout import Scheme
 
 _FP8_MAX = 448.0
-# Shares of a group's widest scale that 4 bits try. Clipping the outliers buys finer steps for the rest.
-_CLIPS = (0.94, 0.88)
-
-
-class NotFiniteError(Exception):
-    pass
+# How far above and below zero a group's extremes may land, by bits. Integers have one more step below. A scale that is
+# rounded to bf16 moves them by up to 0.4%, which leaves them short of the next step, so nothing needs clamping.
+_REACH = {8: (127.0, 127.9), 4: (7.25, 8.25)}
+# Adding this and taking it away leaves 8 bits after the point.
+_TO_FIXED_POINT = 1.5 * 2**15
+# A CPU takes a block in tiles whose floats stay in its core's own cache.
+_CPU_TILE = 1 << 17
+_INTEGERS = {2: torch.int16, 4: torch.int32}
 
 
 class Quantized(NamedTuple):
     scales: Tensor
     squares: Tensor
-    """[2]: the sums of the squared errors and of the squared weights."""
-
-
-def check_finite(values: Tensor) -> None:
-    # A sum is one vectorized pass. It can overflow where no value does, so the slow test has the last word.
-    if not values.sum().isfinite() and not values.isfinite().all():
-        raise NotFiniteError
+    """[2]: the sums of the squared errors and of the squared weights. Not finite if any weight is not."""
 
 
 class Quantizer:
-    def __init__(self, scheme: Scheme, elements: int, device: torch.device) -> None:
+    def __init__(self, scheme: Scheme, block_bytes: int, device: torch.device) -> None:
         self._scheme = scheme
-        self._floats = torch.empty(3, elements, device=device)
+        self._reach = (_FP8_MAX, _FP8_MAX) if scheme.floating else _REACH[scheme.bits]
+        self._tile = _CPU_TILE if device.type == "cpu" else block_bytes // 2
+        self._floats = torch.empty(block_bytes // 2 * 3, device=device)
+        self._spare = torch.empty(block_bytes, dtype=torch.uint8, device=device)
 
     def __call__(self, weight: Tensor, out: Tensor) -> Quantized:
         """weight: [rows, K] of any float type. out: its rows' stored bytes, flat."""
         scheme = self._scheme
-        width = scheme.group or weight.shape[1]
-        x, q, spare = self._floats[:, : weight.numel()].unflatten(1, (-1, width))  # each [groups, width]
-        x.copy_(weight.view(-1, width))
-        stored_scale = self._choose_scale(x, q, spare, weight.dtype)  # [groups, 1]
-        scale = stored_scale.float()
-        x.div_(scale)
-        if scheme.floating:
-            _round_to_fp8(x, q, spare)
-        else:
-            self._round(x, q)
-        norms = torch.stack([torch.sub(x, q, out=spare).norm(dim=1), x.norm(dim=1)])
-        self._pack(q.view(-1), spare.view(-1), out)
-        return Quantized(stored_scale, norms.mul_(scale.T).double().square_().sum(1))
-
-    def _round(self, x: Tensor, out: Tensor) -> Tensor:
-        half = 1 << (self._scheme.bits - 1)
-        return torch.round(x, out=out).clamp_(-half, half - 1)
-
-    def _choose_scale(self, x: Tensor, q: Tensor, spare: Tensor, dtype: torch.dtype) -> Tensor:
-        high, low = x.amax(1, keepdim=True), x.amin(1, keepdim=True)
-        check_finite(torch.stack([high, low]))
-        if self._scheme.floating:
-            return _storable(torch.maximum(high, -low) / _FP8_MAX, dtype)
-        # There is one more step below zero than above, and rounding reaches half a step past each end.
-        half = 1 << (self._scheme.bits - 1)
-        widest = torch.maximum(high / (half - 0.5), low / -(half + 0.5))
-        best = _storable(widest, dtype)
-        if self._scheme.bits > 4:
-            return best
-        least = self._error(x, best, q, spare)
-        for clip in _CLIPS:
-            scale = _storable(widest * clip, dtype)
-            error = self._error(x, scale, q, spare)
-            best, least = torch.where(error < least, scale, best), torch.minimum(error, least)
-        return best
-
-    def _error(self, x: Tensor, scale: Tensor, q: Tensor, spare: Tensor) -> Tensor:
-        scale = scale.float()
-        torch.div(x, scale, out=spare)
-        error: Tensor = spare.sub_(self._round(spare, q)).norm(dim=1, keepdim=True).mul_(scale)
-        return error
-
-    def _pack(self, q: Tensor, spare: Tensor, out: Tensor) -> None:
-        if self._scheme.floating:
-            out.view(torch.float8_e4m3fn).copy_(q)
-        elif self._scheme.bits == 8:
-            out.view(torch.int8).copy_(q)
-            if self._scheme.packed:
-                out.bitwise_xor_(0x80)  # Packed values are offset by 128.
-        else:
+        groups = weight.view(-1, scheme.group or weight.shape[1])
+        scales = self._span(groups)
+        codes = out if scheme.bits == 8 else self._spare[: weight.numel()]
+        step = scales.float()
+        sums = self._round(groups, step, codes.view(torch.float8_e4m3fn if scheme.floating else torch.int8))
+        xx, rr = sums[:2].double().square_()
+        if scheme.bits == 4:
+            scales, rr = _refit(step, xx, rr, sums[2:], weight.dtype)
             # Two to a byte, the first in the low half, each offset by 8.
-            pairs = spare.view(torch.int8)[: q.numel()].copy_(q.add_(8)).view(torch.int16)
+            pairs = codes.add_(8).view(torch.int16)
             out.copy_(pairs.bitwise_or_(pairs >> 4))
+        elif scheme.packed:
+            out.bitwise_xor_(0x80)  # Offset by 128.
+        return Quantized(scales, torch.stack([rr, xx]).mul_(step).mul_(step).sum(1))
+
+    def _span(self, groups: Tensor) -> Tensor:
+        """Scales that just cover each group: [G]."""
+        negated = torch.neg(groups, out=self._spare[: groups.nbytes].view(groups.dtype).view_as(groups))
+        # Positive floats sort as their bits do, and integers compare several times faster than bf16.
+        above, below = (each.view(_INTEGERS[each.itemsize]).amax(1).view(each.dtype) for each in (groups, negated))
+        # Not a division, which CUDA turns into this and a CPU does not.
+        widest = torch.maximum(above.float() * (1 / self._reach[0]), below.float() * (1 / self._reach[1]))
+        return _storable(widest, groups.dtype)
+
+    def _round(self, groups: Tensor, step: Tensor, codes: Tensor) -> Tensor:
+        """Writes each q to `codes`. Gives the norms of x and r and, for 4 bits, what `_refit` needs: [5, G]."""
+        width = groups.shape[1]
+        rows = min(len(groups), max(1, self._tile // width))
+        x, q, spare = self._floats[: 3 * rows * width].view(3, rows, width)
+        sums = step.new_empty(5, len(groups))
+        whole = (groups, step.reciprocal()[:, None], codes.view_as(groups), *sums)
+        for tile, inverse, out, x_norm, r_norm, *for_refit in zip(*(each.split(rows) for each in whole), strict=True):
+            if len(tile) < rows:
+                x, q, spare = (buffer[: len(tile)] for buffer in (x, q, spare))
+            vector_norm(x.copy_(tile).mul_(inverse), dim=1, out=x_norm)
+            out.copy_(_round_to_fp8(x, q, spare) if self._scheme.floating else torch.round(x, out=q))
+            vector_norm(x.sub_(q), dim=1, out=r_norm)
+            if self._scheme.bits == 4:
+                _measure_fit(x, q, *for_refit)
+        return sums
 
 
 def _storable(scale: Tensor, dtype: torch.dtype) -> Tensor:
-    """Rounded as it will be stored, and never zero, so that a row of zeros divides to zeros."""
-    return scale.clamp_min(2**-24 if dtype == torch.float16 else 1e-30).to(dtype)
+    """Rounded as it will be stored. The extra keeps a subnormal one from rounding down, and any from being zero."""
+    return scale.add_(2**-24 if dtype == torch.float16 else 1e-30).to(dtype)
 
 
-def _round_to_fp8(x: Tensor, out: Tensor, spare: Tensor) -> None:
+def _round_to_fp8(x: Tensor, out: Tensor, spare: Tensor) -> Tensor:
     """Round to E4M3's grid by adding and taking away a number so large that the lower bits fall off."""
-    torch.clamp(x, -_FP8_MAX, _FP8_MAX, out=out)
-    exponent = torch.bitwise_and(out.view(torch.int32), 0x7F800000, out=spare.view(torch.int32))
+    exponent = torch.bitwise_and(x.view(torch.int32), 0x7F800000, out=spare.view(torch.int32))
     magic = exponent.view(torch.float32).clamp_min_(2**-6)
-    out.add_(magic, alpha=1.5 * 2**20).sub_(magic, alpha=1.5 * 2**20)
+    return torch.add(x, magic, alpha=1.5 * 2**20, out=out).sub_(magic, alpha=1.5 * 2**20)
+
+
+def _measure_fit(r: Tensor, q: Tensor, rq: Tensor, rqqq: Tensor, qq_norm: Tensor) -> None:
+    """Uses up r and q. In fixed point these sums are exact, in whichever order a device adds."""
+    torch.sum(r.add_(_TO_FIXED_POINT).sub_(_TO_FIXED_POINT).mul_(q), 1, out=rq)
+    torch.sum(r.mul_(q.mul_(q)), 1, out=rqqq)
+    vector_norm(q, dim=1, out=qq_norm)
+
+
+def _refit(step: Tensor, xx: Tensor, rr: Tensor, fit: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The range that fits each group best by least squares weighted with q², and the squared error that it leaves.
+
+    So the largest weights come back truest. Clipping them lowers the plain error, and yet costs the model accuracy.
+    """
+    rq, rqqq, qq_norm = fit
+    scales = _storable(step * (1 + rqqq / (qq_norm * qq_norm).clamp_min_(1)), dtype)
+    stretch, qq = scales / step - 1, xx - 2 * rq - rr
+    return scales, (rr - stretch * (2 * rq - stretch * qq)).clamp_min_(0)

@@ -13,7 +13,6 @@ from slipway.core.submission import Profile
 from slipway.hub.folder import FolderRepo, is_folder
 from slipway.hub.repo import Repo
 from slipway.programs import program
-from slipway.settings import HubSettings
 from slipway.storage.uris import open_store
 from slipway_quantizer.build import DEFAULT_SHARD_BYTES, build
 
@@ -41,6 +40,7 @@ def _open_source(source: str, revision: str | None) -> Repo:
     from huggingface_hub import get_token
 
     from slipway.hub.remote import HubRepo
+    from slipway.settings import HubSettings
 
     try:
         name, in_url = read_repo_name(source)

@@ -1,5 +1,6 @@
 """The threads that convert blocks, each with its own buffers and, on CUDA, its own stream."""
 
+import math
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,22 +13,22 @@ import torch
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.layout import Conversion, Scheme
 from slipway.hub.tensors import ITEM_BYTES
-from slipway_quantizer.arithmetic import NotFiniteError, Quantizer, check_finite
+from slipway_quantizer.arithmetic import Quantizer
 
 _FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
-# On a CPU a block and its buffers stay in cache. On a GPU it outweighs the launches of its kernels.
-_BLOCK_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 22}
-# Past this, the threads only wait for Python's lock and for the network.
-_MOST_CPU_WORKERS = 16
+# Large enough to outweigh the calls that a block takes, and on a GPU the launches of their kernels.
+_BLOCK_BYTES = {"cpu": 4 << 20, "cuda": 16 << 20}
+# Past this, the threads only wait for Python's lock, the hashing and the network.
+_MOST_CPU_WORKERS = 8
 _CUDA_WORKERS = 3
 
 
 class Block:
     """Host memory for one block on its way in and out; pinned, where a GPU copies from it."""
 
-    def __init__(self, elements: int, *, pinned: bool) -> None:
-        self.source = torch.zeros(elements * 4, dtype=torch.uint8, pin_memory=pinned)
-        self.stored = torch.zeros(elements, dtype=torch.uint8, pin_memory=pinned)
+    def __init__(self, size: int, *, pinned: bool) -> None:
+        self.source = torch.zeros(size, dtype=torch.uint8, pin_memory=pinned)
+        self.stored = torch.zeros(size // 2, dtype=torch.uint8, pin_memory=pinned)
         self.source_bytes, self.stored_bytes = self.source.numpy().data, self.stored.numpy().data
 
 
@@ -62,7 +63,7 @@ class Workers:
     def __init__(self, scheme: Scheme | None, device: torch.device, widest_row: int) -> None:
         self._scheme, self._device = scheme, device
         self._cuda = device.type == "cuda"
-        self._elements = max(_BLOCK_ELEMENTS[device.type], widest_row)
+        self._size = max(_BLOCK_BYTES[device.type], 4 * widest_row)
         count = _CUDA_WORKERS if self._cuda else min(_cores(), _MOST_CPU_WORKERS)
         self._own = threading.local()
         # Whole blocks run in parallel, which beats splitting each small operation among cores.
@@ -70,15 +71,15 @@ class Workers:
         torch.set_num_threads(1)
         self._threads = ThreadPoolExecutor(count, "quantize", self._equip)
         self.free: SimpleQueue[Block] = SimpleQueue()
-        for _ in range(2 * count + 6):
-            self.free.put(Block(self._elements, pinned=self._cuda))
+        for _ in range(count + 5):
+            self.free.put(Block(self._size, pinned=self._cuda))
 
     def block_bytes(self, step: Conversion) -> int:
         """How much of this tensor goes into a block: whole rows, where they are quantized."""
         if not step.scales:
-            return self._elements * 4
-        columns = step.source.shape[1]
-        return self._elements // columns * columns * ITEM_BYTES[step.source.dtype]
+            return self._size
+        row = step.source.shape[1] * ITEM_BYTES[step.source.dtype]
+        return self._size // row * row
 
     def submit(self, step: Conversion, block: Block, length: int) -> Future[Converted]:
         return self._threads.submit(self._convert, step, block, length)
@@ -90,21 +91,24 @@ class Workers:
     def _equip(self) -> None:
         torch.set_num_threads(1)
         self._own.stream = torch.cuda.Stream(self._device) if self._cuda else None
-        self._own.quantize = self._scheme and Quantizer(self._scheme, self._elements, self._device)
+        self._own.quantize = self._scheme and Quantizer(self._scheme, self._size, self._device)
 
     @torch.inference_mode()
     def _convert(self, step: Conversion, block: Block, length: int) -> Converted:
-        dtype = _FLOATS.get(step.source.dtype)
-        try:
-            if step.scales and self._scheme and dtype:
-                return self._quantize(block, block.source[:length].view(dtype).view(-1, step.source.shape[1]))
-            if dtype:
-                check_finite(block.source[:length].view(dtype))
+        if not (dtype := _FLOATS.get(step.source.dtype)):
             return Converted(block.source_bytes[:length])
-        except NotFiniteError:
-            message = f"{step.source.name} holds NaN or infinite values."
+        values = block.source[:length].view(dtype)
+        if step.scales:
+            converted = self._quantize(block, values.view(-1, step.source.shape[1]))
+            is_finite = math.isfinite(converted.squared_weight)
+        else:
+            converted = Converted(block.source_bytes[:length])
+            # A sum is one vectorized pass. It can overflow where no value does, so the slow test has the last word.
+            is_finite = bool(values.sum().isfinite() or values.isfinite().all())
+        if not is_finite:
             remedy = "Training or a conversion to fp16 probably overflowed. Submit a sound checkpoint."
-            raise SlipwayError(Code.BAD_WEIGHTS, message, remedy) from None
+            raise SlipwayError(Code.BAD_WEIGHTS, f"{step.source.name} holds NaN or infinite values.", remedy)
+        return converted
 
     def _quantize(self, block: Block, weight: torch.Tensor) -> Converted:
         assert self._scheme

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from slipway.settings import StorageSettings
 from slipway.storage.folder import FolderStore
 from slipway.storage.store import Store
 
@@ -11,7 +10,8 @@ def open_store(uri: str) -> Store:
     """S3 credentials come from the environment or the pod's identity."""
     if not uri.startswith("s3://"):
         return FolderStore(Path(uri).expanduser())
-    # boto3 takes a third of a second to import, which a folder can do without.
+    # These take half a second to import, which a folder can do without.
+    from slipway.settings import StorageSettings
     from slipway.storage.s3 import S3Store, connect
 
     settings = StorageSettings.load()

@@ -1,0 +1,69 @@
+"""The CUDA paths against the CPU's. With a GPU, the other tests of the quantizer and the predictor use it too."""
+
+import pytest
+import torch
+
+from slipway.core.formatter import preset
+from slipway.core.generation import GenerationParams
+from slipway.core.prompt import EXAMPLE
+from slipway.core.stored import Manifest, Spec
+from slipway_predictor.predictor import Predictor
+from slipway_predictor.reward import RewardModel
+from slipway_predictor.tokens import Tokens
+from slipway_predictor.torch_engine import TorchEngine
+from tests.support.divergence import divergence
+from tests.support.models import FAMILIES, save_model, save_reward_model
+from tests.support.repos import contents, quantized
+
+pytestmark = [pytest.mark.models, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_a_gpu_builds_the_same_bytes_as_a_cpu(dtype, tmp_path):
+    # Each of its widest layers takes several of a GPU's blocks.
+    source = save_model(tmp_path / "source", hidden_size=1024, intermediate_size=9216, dtype=dtype)
+    for profile in ("w8a16", "w8a8", "fp8", "w4a16", "none"):
+        on_cpu, on_gpu = (
+            contents(quantized(source, tmp_path / f"{profile}-{device}", profile, device=device))
+            for device in ("cpu", "cuda")
+        )
+        # The errors that it reports are sums of floats, which a GPU adds in another order.
+        errors = [Manifest.read(build.pop("manifest.json")).layer_errors for build in (on_cpu, on_gpu)]
+        assert [name for name in on_cpu if on_cpu[name] != on_gpu[name]] == [], profile
+        assert errors[1] == pytest.approx(errors[0], abs=2e-5), profile
+
+
+@torch.no_grad()
+def decoded(folder, device):
+    """Log-probabilities after a prompt and after each of three steps, in which a candidate drops out."""
+    decoder = TorchEngine(folder, Tokens(folder), GenerationParams(), device).decoder
+    logits = [decoder.prefill(torch.arange(5, 45, device=device), 3, 4)]
+    logits += [decoder.step(torch.arange(first, first + 3, device=device)) for first in (50, 60)]
+    decoder.keep(torch.tensor([0, 2], device=device))
+    logits += [decoder.step(torch.tensor([70, 71], device=device))]
+    return torch.cat(logits).float().cpu().log_softmax(1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_gpu_decodes_each_profile_as_a_cpu_does(family, dtype, tmp_path):
+    source = save_model(tmp_path / "source", family, dtype=dtype)
+    for profile in {"w8a16", "w8a8", "fp8", "w4a16", "none"} - ({"w8a8"} if family == "mixtral" else set()):
+        folder = quantized(source, tmp_path / profile, profile)
+        assert divergence(decoded(folder, CPU), decoded(folder, CUDA)) < 0.01, profile
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bert"])
+def test_a_gpu_ranks_candidates_as_a_cpu_does(family, tiny_llama, tmp_path):
+    params = GenerationParams(top_p=0.9, min_p=0.01, repetition_penalty=1.1, presence_penalty=0.5, best_of=6)
+    spec = Spec(service="chat", model_uri="m", formatter=preset(), generation_params=params)
+    folder, tokens = save_reward_model(tmp_path, family), Tokens(tiny_llama)
+    reward = RewardModel(folder, CUDA)
+    reward.warm_up(params.window, params.candidates)
+    prediction = Predictor(spec, tokens, TorchEngine(tiny_llama, tokens, params, CUDA), reward).predict(EXAMPLE)
+    prompt = prediction.reward_input.removesuffix(prediction.model_output)
+    expected = RewardModel(folder, CPU).score(prompt, [candidate.text for candidate in prediction.candidates])
+    assert len(expected) == 6
+    assert [candidate.score for candidate in prediction.candidates] == pytest.approx(expected, abs=0.05)
