@@ -104,6 +104,12 @@ def test_weights_that_are_not_finite_are_named_and_leave_no_build(name, value, r
     assert contents(tmp_path / "out").keys() == {"slipway-journal.json"}
 
 
+def test_a_device_that_is_not_there_is_named_and_a_second_try_goes_on(tiny_llama, tmp_path):
+    with pytest.raises(SlipwayError, match="no device cuda:99"):
+        quantized(tiny_llama, tmp_path, device="cuda:99")
+    assert "manifest.json" in contents(quantized(tiny_llama, tmp_path))
+
+
 def test_a_corrupted_download_is_the_hubs_fault_and_its_shards_are_not_kept(hub, tiny_llama, tmp_path):
     published = hub.publish(tiny_llama, flip_byte=10_000)
     with pytest.raises(SlipwayError) as raised:

@@ -4,6 +4,7 @@ Every step that decides a stored byte is exact or correctly rounded, so every de
 Shapes: G groups of W weights, each with one scale. Counted in its group's scale, a weight x is q plus a residue r.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -35,14 +36,14 @@ class Quantizer:
         self._reach = (_FP8_MAX, _FP8_MAX) if scheme.floating else _REACH[scheme.bits]
         self._tile = _CPU_TILE if device.type == "cpu" else block_bytes // 2
         self._floats = torch.empty(block_bytes // 2 * 3, device=device)
-        self._spare = torch.empty(block_bytes, dtype=torch.uint8, device=device)
+        self._unpacked = torch.empty(block_bytes // 2, dtype=torch.uint8, device=device)
 
     def __call__(self, weight: Tensor, out: Tensor) -> Quantized:
         """weight: [rows, K] of any float type. out: its rows' stored bytes, flat."""
         scheme = self._scheme
         groups = weight.view(-1, scheme.group or weight.shape[1])
         scales = self._span(groups)
-        codes = out if scheme.bits == 8 else self._spare[: weight.numel()]
+        codes = out if scheme.bits == 8 else self._unpacked[: weight.numel()]
         step = scales.float()
         sums = self._round(groups, step, codes.view(torch.float8_e4m3fn if scheme.floating else torch.int8))
         xx, rr = sums[:2].double().square_()
@@ -57,21 +58,25 @@ class Quantizer:
 
     def _span(self, groups: Tensor) -> Tensor:
         """Scales that just cover each group: [G]."""
-        negated = torch.neg(groups, out=self._spare[: groups.nbytes].view(groups.dtype).view_as(groups))
         # Positive floats sort as their bits do, and integers compare several times faster than bf16.
-        above, below = (each.view(_INTEGERS[each.itemsize]).amax(1).view(each.dtype) for each in (groups, negated))
+        bits = groups.view(_INTEGERS[groups.itemsize])
+        extremes, rows = bits.new_empty(2, len(bits)), _rows_in(2 * self._tile, groups)
+        negated, sign = self._floats.view(bits.dtype)[: bits[:rows].numel()].view(rows, -1), torch.iinfo(bits.dtype).min
+        for tile, high, low in _tiles(rows, bits, *extremes):
+            torch.amax(tile, 1, out=high)
+            torch.amax(torch.bitwise_xor(tile, sign, out=negated[: len(tile)]), 1, out=low)
+        above, below = extremes.view(groups.dtype).float()
         # Not a division, which CUDA turns into this and a CPU does not.
-        widest = torch.maximum(above.float() * (1 / self._reach[0]), below.float() * (1 / self._reach[1]))
+        widest = torch.maximum(above * (1 / self._reach[0]), below * (1 / self._reach[1]))
         return _storable(widest, groups.dtype)
 
     def _round(self, groups: Tensor, step: Tensor, codes: Tensor) -> Tensor:
         """Writes each q to `codes`. Gives the norms of x and r and, for 4 bits, what `_refit` needs: [5, G]."""
-        width = groups.shape[1]
-        rows = min(len(groups), max(1, self._tile // width))
-        x, q, spare = self._floats[: 3 * rows * width].view(3, rows, width)
+        rows = _rows_in(self._tile, groups)
+        x, q, spare = self._floats[: 3 * groups[:rows].numel()].view(3, rows, -1)
         sums = step.new_empty(5, len(groups))
         whole = (groups, step.reciprocal()[:, None], codes.view_as(groups), *sums)
-        for tile, inverse, out, x_norm, r_norm, *for_refit in zip(*(each.split(rows) for each in whole), strict=True):
+        for tile, inverse, out, x_norm, r_norm, *for_refit in _tiles(rows, *whole):
             if len(tile) < rows:
                 x, q, spare = (buffer[: len(tile)] for buffer in (x, q, spare))
             vector_norm(x.copy_(tile).mul_(inverse), dim=1, out=x_norm)
@@ -80,6 +85,14 @@ class Quantizer:
             if self._scheme.bits == 4:
                 _measure_fit(x, q, *for_refit)
         return sums
+
+
+def _rows_in(elements: int, groups: Tensor) -> int:
+    return min(len(groups), max(1, elements // groups.shape[1]))
+
+
+def _tiles(rows: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    return zip(*(tensor.split(rows) for tensor in tensors), strict=True)
 
 
 def _storable(scale: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,6 +1,5 @@
 """Builds a model: validates, writes what is not written yet, and ends with the manifest."""
 
-import gc
 import hashlib
 import json
 import logging
@@ -15,6 +14,7 @@ from slipway.hub.repo import Repo
 from slipway.hub.vocabulary import TOKENIZER_FILES
 from slipway.storage.store import Store
 from slipway_quantizer.journal import Journal, finished_build
+from slipway_quantizer.pipeline import Pipeline
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.shards import Shard, plan_shards
 
@@ -35,18 +35,11 @@ def build(
     shards = plan_shards(layout, shard_bytes)
     small_files = _small_files(layout, shards)
     source_bytes = sum(repo.files[name].size for name in layout.conversions)
-
-    # A refusal, and a build that is there, should not wait for torch to load.
-    from slipway_quantizer.pipeline import Pipeline
-
-    gc.freeze()
-    gc.enable()
-    with Pipeline(layout, store, device) as pipeline:
-        journal = Journal(store, layout, shards)
-        log.info("Building %s (%s) as %s on %s", repo.name, size(source_bytes), layout.profile, pipeline.device)
-        with Progress(source_bytes) as progress:
-            for source, its_shards in groupby(shards, key=lambda shard: shard.source):
-                pipeline.convert_file(source, list(its_shards), journal, progress)
+    journal = Journal(store, layout, shards)
+    log.info("Building %s (%s) as %s", repo.name, size(source_bytes), layout.profile)
+    with Pipeline(layout, store, device) as pipeline, Progress(source_bytes) as progress:
+        for source, its_shards in groupby(shards, key=lambda shard: shard.source):
+            pipeline.convert_file(source, list(its_shards), journal, progress)
     files = [journal.receipts[shard.name].file for shard in shards]
     for name, data in small_files.items():
         store.write(name, data)

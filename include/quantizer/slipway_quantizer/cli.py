@@ -1,6 +1,7 @@
 """`slipway-quantize`, the quantizer pod's program."""
 
 import argparse
+import atexit
 import gc
 import signal
 import sys
@@ -55,10 +56,9 @@ def main() -> None:
     arguments = _parser().parse_args()
     # Unwinding on SIGTERM aborts the upload under way.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Importing torch makes a million objects and no garbage. Collecting meanwhile, and at exit, costs a second.
-    gc.disable()
+    # Importing torch makes a million objects and no garbage. Collecting often meanwhile, and at exit, costs a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with program("quantize"), closing(_open_source(arguments.source, arguments.revision)) as repo:
-        store = open_store(arguments.destination)
-        build(
-            repo, store, Profile(arguments.profile), device=arguments.device, shard_bytes=int(arguments.shard_mb * 1e6)
-        )
+        store, shard_bytes = open_store(arguments.destination), int(arguments.shard_mb * 1e6)
+        build(repo, store, Profile(arguments.profile), device=arguments.device, shard_bytes=shard_bytes)

@@ -16,11 +16,12 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.stored import StoredFile
 from slipway.hub.layout import Conversion, Layout
 from slipway.storage.store import Store
+from slipway_quantizer.blocks import Block, Converted
 from slipway_quantizer.journal import Journal, Receipt
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.readers import CorruptDownloadError, Reader, open_tensors
 from slipway_quantizer.shards import Shard
-from slipway_quantizer.workers import Block, Converted, Workers, choose_device
+from slipway_quantizer.workers import Workers
 
 # In the order of the shard's bytes. None tells the writer that the reader gave up.
 _Queue = SimpleQueue[tuple[Block, Future[Converted]] | None]
@@ -32,10 +33,9 @@ class _AbandonedError(Exception):
 
 class Pipeline:
     def __init__(self, layout: Layout, store: Store, device: str) -> None:
-        self.device = choose_device(device)
         self._layout, self._store = layout, store
         widths = [step.source.shape[1] for steps in layout.conversions.values() for step in steps if step.scales]
-        self._workers = Workers(layout.scheme, self.device, max(widths, default=0))
+        self._workers = Workers(layout.scheme, device, max(widths, default=0))
         self._writer = ThreadPoolExecutor(1, "write")
 
     def __enter__(self) -> Self:
@@ -79,7 +79,7 @@ class Pipeline:
                     reader.skip(step.source.nbytes)
                 for length in self._block_lengths(step):
                     block = self._free_block(written)
-                    reader.read_into(block.source_bytes[:length])
+                    reader.read_into(block.source[:length])
                     queue.put((block, self._workers.submit(step, block, length)))
                     progress.advance(length)
             file, errors = written.result()

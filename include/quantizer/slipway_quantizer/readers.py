@@ -9,8 +9,6 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.folder import FolderRepo
 from slipway.hub.repo import Repo
@@ -132,6 +130,8 @@ def _ranges(repo: Repo, name: str) -> Pieces:
 
 def _unpickled(repo: Repo, file: WeightFile) -> Pieces:
     """A pickle cannot be streamed, so one from the Hub passes through the disk."""
+    import torch
+
     with TemporaryDirectory() as scratch:
         path = repo.path / file.name if isinstance(repo, FolderRepo) else _saved(repo, file.name, Path(scratch))
         try:

@@ -1,0 +1,31 @@
+"""A run of one tensor's bytes, on its way in and out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# By a float's type: the integer of its size, and its exponent's bits, which are all set only in NaN and infinity.
+_EXPONENTS = {"BF16": (np.int16, 0x7F80), "F16": (np.int16, 0x7C00), "F32": (np.int32, 0x7F800000)}
+
+
+class Block:
+    def __init__(self, size: int) -> None:
+        self.source = np.empty(size, np.uint8).data
+        self.stored = np.empty(size // 2, np.uint8).data
+
+
+class Converted(NamedTuple):
+    data: memoryview
+    scales: bytes = b""
+    squared_error: float = 0
+    squared_weight: float = 0
+
+
+def all_finite(data: memoryview, dtype: str) -> bool:
+    if dtype not in _EXPONENTS:
+        return True
+    integer, exponent = _EXPONENTS[dtype]
+    bits = np.frombuffer(data, integer)
+    # Read as signed, the largest is the largest positive float. Read as unsigned, it is the most negative.
+    extremes = int(bits.max()), int(bits.view(f"u{bits.itemsize}").max())
+    return all(each & exponent != exponent for each in extremes)
