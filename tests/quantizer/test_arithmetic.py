@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
@@ -11,7 +12,8 @@ from slipway_quantizer.arithmetic import Quantizer
 
 pytestmark = pytest.mark.models
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+# The last two are torch's.
+DEVICES = ["numpy", "cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 # Each with the most that it may be off by, as a share of a row's largest weight.
 SCHEMES = {
     Scheme("pack-quantized", 8): 1 / 120,
@@ -20,17 +22,42 @@ SCHEMES = {
     Scheme("int-quantized", 8): 1 / 120,
     Scheme("float-quantized", 8): 1 / 15,
 }
+NAMES = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 
 
-def round_trip(scheme, weight, device="cpu"):
-    """Unpacked by compressed-tensors' own code."""
-    out = torch.empty(weight.numel() * scheme.bits // 8, dtype=torch.uint8, device=device)
-    scales, squares = Quantizer(scheme, weight.nbytes, torch.device(device))(weight.to(device), out)
-    if scheme.packed:
-        values = unpack_from_int32(out.cpu().view(torch.int32).view(len(weight), -1), scheme.bits, weight.shape)
+def quantize(scheme, weight, device):
+    """The stored bytes, the scales' bits and the squares."""
+    source = weight.contiguous().view(-1).view(torch.uint8)
+    out = torch.empty(weight.numel() * scheme.bits // 8, dtype=torch.uint8)
+    if device == "numpy":
+        quantizer, source, out = Quantizer(scheme, weight.nbytes, np), source.numpy(), out.numpy()
     else:
-        values = out.cpu().view(torch.float8_e4m3fn if scheme.floating else torch.int8)
-    return (values.float().view(len(scales), -1) * scales.cpu().float()[:, None]).view_as(weight), squares.tolist()
+        quantizer, source, out = Quantizer(scheme, weight.nbytes, torch, device), source.to(device), out.to(device)
+    with np.errstate(all="ignore"):
+        found = quantizer(source, NAMES[weight.dtype], weight.shape[1], out)
+    return [torch.as_tensor(each).cpu() for each in (out, *found)]
+
+
+def round_trip(scheme, weight, device="numpy"):
+    """Unpacked by compressed-tensors' own code."""
+    out, scales, squares = quantize(scheme, weight, device)
+    if scheme.packed:
+        values = unpack_from_int32(out.view(torch.int32).view(len(weight), -1), scheme.bits, weight.shape)
+    else:
+        values = out.view(torch.float8_e4m3fn if scheme.floating else torch.int8)
+    restored = values.float().view(len(scales), -1) * scales.view(weight.dtype).float()[:, None]
+    return restored.view_as(weight), squares.tolist()
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.parametrize("dtype", NAMES, ids=str)
+def test_torch_stores_the_same_bytes_as_numpy(device, scheme, dtype):
+    rows = torch.randn(200, 2048, generator=torch.Generator().manual_seed(0))
+    weight = (rows * torch.logspace(-8, 3, 200)[:, None]).to(dtype)
+    (*ours, squares), (*theirs, their_squares) = (quantize(scheme, weight, each) for each in ("numpy", device))
+    assert all(map(torch.equal, ours, theirs))
+    torch.testing.assert_close(their_squares, squares, atol=0, rtol=1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)

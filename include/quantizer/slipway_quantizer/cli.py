@@ -56,7 +56,8 @@ def main() -> None:
     arguments = _parser().parse_args()
     # Unwinding on SIGTERM aborts the upload under way.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Importing torch makes a million objects and no garbage. Collecting often meanwhile, and at exit, costs a second.
+    # Importing torch, for a GPU or a pickle, makes a million objects and no garbage.
+    # Collecting often meanwhile, and at exit, costs a second.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     with program("quantize"), closing(_open_source(arguments.source, arguments.revision)) as repo:

@@ -1,20 +1,15 @@
 """The threads that convert blocks, and the pool that the blocks come from."""
 
-from __future__ import annotations
-
 import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.layout import Conversion, Scheme
 from slipway.hub.tensors import ITEM_BYTES
 from slipway_quantizer.blocks import Block, Converted, all_finite
-
-if TYPE_CHECKING:
-    from slipway_quantizer.device import Device
+from slipway_quantizer.device import Device
 
 # Large enough to outweigh the calls that a block takes, and on a GPU the launches of their kernels.
 _BLOCK_BYTES = 4 << 20
@@ -29,19 +24,13 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _open_device(name: str, scheme: Scheme, block_bytes: int) -> Device:
-    from slipway_quantizer.device import Device
-
-    return Device(name, scheme, block_bytes)
-
-
 class Workers:
     def __init__(self, scheme: Scheme | None, device: str, widest_row: int) -> None:
         self._size = max(_BLOCK_BYTES, 4 * widest_row)
         count = min(_cores(), _MOST_WORKERS)
         self._threads = ThreadPoolExecutor(count, "convert")
-        # torch takes seconds to load. Meanwhile the embeddings, which come first and stay as they are, go through.
-        self._device = scheme and self._threads.submit(_open_device, device, scheme, self._size)
+        # A GPU takes seconds to open. Meanwhile the embeddings, which come first and stay as they are, go through.
+        self._device = scheme and self._threads.submit(Device, device, scheme, self._size)
         self.free: SimpleQueue[Block] = SimpleQueue()
         for _ in range(count + 5):
             self.free.put(Block(self._size))
@@ -56,8 +45,6 @@ class Workers:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        if self._device and not self._device.cancelled() and not self._device.exception():
-            self._device.result().close()
 
     def _convert(self, step: Conversion, block: Block, length: int) -> Converted:
         source = step.source
