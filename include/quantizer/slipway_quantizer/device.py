@@ -16,9 +16,6 @@ from slipway_quantizer.blocks import Block, Converted
 
 log = logging.getLogger(__name__)
 
-# With its default of 8,192, numpy copies a tile through a buffer only to scale each row.
-_UFUNC_BUFFER = 16
-
 
 class Device:
     """Several threads may call it at once. Each gets buffers of its own."""
@@ -37,7 +34,6 @@ class Device:
             self._own.quantize = self._equip()
         stored = block.stored[: length // ITEM_BYTES[dtype] * self._scheme.bits // 8]
         with np.errstate(all="ignore"):  # The squares tell of NaN and infinity.
-            np.setbufsize(_UFUNC_BUFFER)
             scales, squares = self._own.quantize(np.asarray(block.source[:length]), dtype, columns, np.asarray(stored))
         return Converted(stored, scales.tobytes(), *squares.tolist())
 
