@@ -8,3 +8,5 @@ COPY --chown=50000:0 . /tmp/slipway
 RUN pip install --no-cache-dir --constraint /tmp/slipway/constraints.txt '/tmp/slipway[airflow]' \
     && rm -r /tmp/slipway
 COPY --chown=50000:0 dags /opt/airflow/dags
+# With its examples on, Airflow looks for ours under a guessed module name, and logs an error.
+ENV AIRFLOW__CORE__LOAD_EXAMPLES=False
