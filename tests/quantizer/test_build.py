@@ -55,15 +55,14 @@ def test_experts_are_quantized_as_vllm_needs_and_their_router_is_not(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ORDINARY)
-def test_an_ordinary_repo_builds_the_same_from_the_hub_and_from_a_folder(kind, repo, hub, tmp_path):
+def test_an_ordinary_repo_builds_the_same_from_the_hub_and_from_a_folder(kind, repo, tiny_llama, hub, tmp_path):
     ORDINARY[kind](repo)
     fetched = from_hub(hub, hub.publish(repo), tmp_path / "hub")
     local = contents(quantized(repo, tmp_path / "local"))
     assert fetched | {"manifest.json": b""} == local | {"manifest.json": b""}
     assert not any(name.endswith((".py", ".gguf", ".bin", ".md")) for name in fetched)
-    original = log_probabilities(repo, TOKENS) if kind != "needless auto_map" else None
-    built = log_probabilities(tmp_path / "hub", TOKENS)
-    assert divergence(built if original is None else original, built) < 0.001
+    original = log_probabilities(tiny_llama if kind == "needless auto_map" else repo, TOKENS)
+    assert divergence(original, log_probabilities(tmp_path / "hub", TOKENS)) < 0.001
 
 
 def test_a_real_model_stays_within_its_divergence(tmp_path):
@@ -134,6 +133,12 @@ def test_a_destination_with_other_files_is_left_alone(repo, tmp_path):
         with pytest.raises(SlipwayError, match="new or empty"):
             quantized(repo, destination, profile)
         assert contents(destination) == before
+
+
+def test_a_cpu_build_does_not_load_torch(tiny_llama, tmp_path):
+    done = run("slipway-quantize", tiny_llama, tmp_path, "--device=cpu", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "numpy" in imported, "torch" in imported) == (0, True, False)
 
 
 def test_the_program_ends_with_its_owners_exit_code_and_a_line_for_airflow(repo, tmp_path):

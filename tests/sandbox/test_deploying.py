@@ -14,10 +14,9 @@ from tests.support.commands import slipway_json
 from tests.support.models import edit_json, edit_weights, save_reward_model
 from tests.support.repos import DOOMED, ORDINARY
 from tests.support.serving import eventually
+from tests.support.stack import STAGES
 
 pytestmark = pytest.mark.usefixtures("tidy")
-
-PATH = ["admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"]
 
 
 def assert_refused_at_once(stack, run, code, stage="preflight"):
@@ -32,7 +31,7 @@ def test_the_demos_two_runs_one_deployed_and_one_too_slow_and_gone(stack):
     env = {"SLIPWAY_HOME": str(stack.home.path)}
     code, report = slipway_json("submit", ROOT / "examples/smollm2.yaml", "--wait", env=env)
     assert (code, report["status"], report["failure"]) == (0, "deployed", None)
-    assert [stage["name"] for stage in report["stages"]] == PATH
+    assert [stage["name"] for stage in report["stages"]] == STAGES
     assert [change["status"] for change in report["history"]] == ["pending", "deployed"]
     assert [(build["profile"], build["uri"].split("/")[2], build["reused"]) for build in report["builds"]] == [
         ("w8a16", "slipway-models", False),

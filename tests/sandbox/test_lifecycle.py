@@ -12,10 +12,9 @@ from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from tests.support.serving import eventually
+from tests.support.stack import STAGES
 
 pytestmark = pytest.mark.usefixtures("tidy")
-
-PATH = ["admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"]
 
 
 def run_of(report):
@@ -23,7 +22,7 @@ def run_of(report):
 
 
 @pytest.mark.parametrize(
-    "tasks", [["admit", "publish"], pytest.param(PATH[1:-1], marks=pytest.mark.soak)], ids="+".join
+    "tasks", [["admit", "publish"], pytest.param(STAGES[1:-1], marks=pytest.mark.soak)], ids="+".join
 )
 def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama, tasks):
     with stack.failing({f"fails_at_{task}": task for task in tasks}):
@@ -31,7 +30,7 @@ def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stac
         failed = {task: stack.end(run) for task, run in runs.items()}
     for task, report in failed.items():
         assert (report.failure.code, report.failure.stage) == (Code.INTERNAL_ERROR, task)
-        assert bool(report.builds) == (PATH.index(task) > PATH.index("quantize"))
+        assert bool(report.builds) == (STAGES.index(task) > STAGES.index("quantize"))
         assert stack.retries(runs[task], task) > 0
         assert stack.tasks(runs[task])["record_teardown"]["state"] == "success"
     assert stack.leaks() == []
