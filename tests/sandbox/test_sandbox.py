@@ -85,6 +85,12 @@ def test_the_node_leaves_pending_what_does_not_fit_and_refuses_what_it_cannot_ho
         stack.kubectl("delete", "pod", name)
 
 
+def test_a_component_that_ends_while_it_is_awaited_is_started_anew(stack):
+    with stack.without("node"):
+        processes.start(stack.home, processes.Component("node", ["sleep", "2"], bool))
+    assert "slipway_sandbox.node.main" in processes.find(stack.home, "node").cmdline()
+
+
 def test_down_leaves_no_process_and_up_brings_the_data_and_the_services_back(stack, resident):
     before, report = everyone(stack), stack.client.report(resident.id)
     stack.sandbox.down()

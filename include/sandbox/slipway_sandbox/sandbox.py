@@ -58,10 +58,19 @@ class Sandbox:
             _SERVERS[name](self.home) if name in _SERVERS else airflow_setup.airflow_component(self.home, name)
             for name in names
         ]
+        running = {name for name in names if processes.find(self.home, name)}
         for component in components:
             processes.start(self.home, component)
         for component in components:
-            processes.await_ready(self.home, component)
+            try:
+                processes.await_ready(self.home, component)
+            except SandboxError:
+                if component.name not in running:
+                    raise
+                # It was on its way out, or stuck: a scheduler that has lost its database first waits for its workers.
+                self.stop(component.name)
+                processes.start(self.home, component)
+                processes.await_ready(self.home, component)
 
     def stop(self, *names: str, stop_signal: int = signal.SIGTERM) -> None:
         processes.stop(self.home, *names, stop_signal=stop_signal)
