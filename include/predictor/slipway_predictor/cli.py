@@ -25,14 +25,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> None:
-    arguments = _parser().parse_args()
+def prepare_for_imports() -> None:
+    """Call it before torch and transformers are imported."""
     # Loaders would fill the pod's log with progress bars, and some of them override TQDM_DISABLE.
     os.environ["TQDM_DELAY"] = "inf"
     # transformers, here and inside vLLM, would otherwise download kernels from the Hub and run them.
     os.environ["USE_HUB_KERNELS"] = "0"
     # Loading makes millions of objects and little garbage. `serve` turns collection on again when it is ready.
     gc.disable()
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    prepare_for_imports()
     with program("deploy"), tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
         from slipway_predictor.startup import Options, serve
 

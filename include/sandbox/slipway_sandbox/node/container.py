@@ -13,6 +13,21 @@ import psutil
 
 from slipway.cluster.api import Object
 from slipway_sandbox.mirror import timestamp
+from slipway_sandbox.node.warm_start import WarmProcess
+
+
+def _start(command: list[str], environment: dict[str, str], folder: Path) -> subprocess.Popen[bytes] | WarmProcess:
+    if WarmProcess.can_run(command):
+        return WarmProcess(command, environment, folder)
+    return subprocess.Popen(
+        command,
+        env=environment,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        process_group=0,
+    )
 
 
 class Container:
@@ -21,15 +36,7 @@ class Container:
         self.lines: deque[tuple[datetime, bytes]] = deque(maxlen=10_000)
         self.ended: Object | None = None
         self._out_of_memory = False
-        self._process = subprocess.Popen(
-            command,
-            env=environment,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
+        self._process = _start(command, environment, folder)
         self.pid = self._process.pid
         threading.Thread(target=self._supervise, daemon=True).start()
 

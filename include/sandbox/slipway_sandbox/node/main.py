@@ -3,10 +3,12 @@
 import logging
 import os
 import shutil
+import signal
 import ssl
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -17,6 +19,7 @@ from slipway_sandbox.mirror import Mirror, admin_cluster, with_conditions
 from slipway_sandbox.node.logs import serve_logs
 from slipway_sandbox.node.placement import why_unschedulable
 from slipway_sandbox.node.pod import PodRunner
+from slipway_sandbox.node.warm_start import start_fork_server
 
 log = logging.getLogger(__name__)
 
@@ -130,4 +133,6 @@ def _is_over(pod: Object) -> bool:
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("httpx").setLevel(logging.WARNING)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Exiting this way removes the fork server's socket.
+    start_fork_server(Path(sys.argv[1]) / "pods")
     Node(Home(sys.argv[1])).run()
