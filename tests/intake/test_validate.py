@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from slipway.core.formatter import Formatter
 from slipway.core.generation import GenerationParams
-from slipway.core.submission import Policy, Submission
+from slipway.core.submission import Policy, Profile, Submission
 from slipway.intake.resubmit import resubmission_conf
 from slipway.intake.validate import validate, validate_file
 from slipway.prompts.presets import PRESETS, preset
@@ -214,3 +214,32 @@ def test_any_conf_gets_a_verdict_and_what_is_accepted_is_stable(conf):
     assert found.ok == (found.submission is not None)
     if found.ok:
         assert validate(found.submission.model_dump(mode="json"), POLICY).submission == found.submission
+
+
+def test_a_record_from_the_old_api_is_accepted_without_what_that_added():
+    record = case("from-the-old-api")
+    own = {key: value for key, value in record.items() if key in Submission.model_fields}
+    assert validate(record, POLICY) == validate(own, POLICY)
+    assert validate({"conf": record | {"logs": record["logs"] * 5}}, POLICY).ok
+    assert "Revoke" in validate(record | {"logs": ["hf_" + "a" * 34]}, POLICY).errors[0].message
+
+
+@given(
+    st.sampled_from(
+        [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields, *Profile, *PRESETS]
+    ),
+    st.data(),
+)
+def test_a_misspelt_field_profile_or_preset_gets_the_right_spelling(word, data):
+    place = data.draw(st.integers(1, len(word) - 1))
+    typed = data.draw(st.sampled_from([word[:place] + "-" + word[place:], word.upper() + "s", word + word[-1]]))
+    conf = {"profile": typed} if word in list(Profile) else {"formatter": typed} if word in PRESETS else {typed: "x"}
+    [error] = judge(**conf).errors
+    assert f"Did you mean {word}?" in error.message
+
+
+def test_a_new_model_repo_does_not_keep_the_old_adapters_base():
+    before = judge(base_repo="acme/base", base_revision="v1").submission
+    for changes, base in (({"model_repo": "a/b"}, None), ({"base_repo": "a/c"}, "a/c")):
+        after = validate(resubmission_conf(before, changes), POLICY).submission
+        assert (after.base_repo, after.base_revision) == (base, None)

@@ -63,8 +63,10 @@ class Policy(Frozen):
 
 
 class Submission(Frozen):
-    model_repo: str = Field(description="The Hugging Face repo, as owner/name or its URL.")
+    model_repo: str = Field(description="The Hugging Face repo of a model or a LoRA adapter, as owner/name or its URL.")
     model_revision: Revision = Field("main", description="A branch, tag or commit.")
+    base_repo: str | None = Field(None, description="For a LoRA adapter: its base, if not the one that it names.")
+    base_revision: Revision | None = Field(None, description="A branch, tag or commit of that base.")
     profile: Profile = Field(Profile.W8A16, description="How the weights are quantized.")
     formatter: Formatter = Field(default_factory=Formatter.of, description="A preset's name, or the five templates.")
     generation_params: GenerationParams = Field(default_factory=GenerationParams)

@@ -1,6 +1,8 @@
 """Quoting other people's text in messages, logs and terminals."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -22,6 +24,12 @@ def list_first(names: list[str], most: int = 3) -> str:
     """List the first few names and count the rest."""
     shown = ", ".join(shorten(name, 120) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def did_you_mean(typed: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the nearest choice, or nothing if none is near."""
+    nearest = difflib.get_close_matches(shorten(typed).lower(), choices, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else ""
 
 
 def format_size(count: float) -> str:

@@ -10,6 +10,9 @@ MAX_ITEMS = 256
 MAX_VALUES = 1024
 INTEGERS = range(-(2**63), 2**64)
 """Those that Airflow can send to a task."""
+OLD_RECORD_KEYS = {"status", "timestamp", "platform", "safety_score", "logs"}
+"""What the old API added to a submission. They are ignored."""
+_MAX_IGNORED_VALUES = 32 * MAX_VALUES  # Its logs are long.
 
 _TOKEN = re.compile(r"(hf|api_org)_[A-Za-z0-9]{30,}|https?://[^\s/:@]{1,100}:[^\s/@]{1,200}@")
 _SECRET_KEY = re.compile(r"(^|[_-])(token|password|secret|api_?key|authorization)$", re.IGNORECASE)
@@ -27,19 +30,22 @@ _REVOKE = (
 
 def check_limits(value: object) -> Finding | None:
     """The first limit that `value` breaks, if any. The finding quotes no input, which might hold a secret."""
-    pending: list[tuple[object, int]] = [(value, 0)]
-    characters = values = 0
+    # Each with its depth, and whether it is a part of an old record that is ignored.
+    pending: list[tuple[object, int, bool]] = [(value, 0, False)]
+    characters = values = ignored_values = 0
     while pending:
-        item, depth = pending.pop()
-        values += 1
+        item, depth, ignored = pending.pop()
+        values, ignored_values = values + (not ignored), ignored_values + ignored
         characters += len(item) if isinstance(item, str) else 0
-        if characters > MAX_BYTES or values > MAX_VALUES:
+        if characters > MAX_BYTES or values > MAX_VALUES or ignored_values > _MAX_IGNORED_VALUES:
             return Finding.invalid(None, TOO_BIG)
-        if problem := _problem_with(item, depth):
+        if problem := _problem_with(item, depth, _MAX_IGNORED_VALUES if ignored else MAX_ITEMS):
             return Finding.invalid(None, problem)
-        if isinstance(item, dict | list | tuple):
-            children = [*item, *item.values()] if isinstance(item, dict) else item
-            pending.extend((child, depth + 1) for child in children)
+        if isinstance(item, dict):
+            pending.extend((key, depth + 1, ignored) for key in item)
+            pending.extend((child, depth + 1, ignored or key in OLD_RECORD_KEYS) for key, child in item.items())
+        elif isinstance(item, list | tuple):
+            pending.extend((child, depth + 1, ignored) for child in item)
     return None
 
 
@@ -57,11 +63,11 @@ def check_deliverable(conf: object) -> Finding | None:
     return None
 
 
-def _problem_with(item: object, depth: int) -> str | None:
+def _problem_with(item: object, depth: int, max_items: int) -> str | None:
     if depth > MAX_DEPTH:
         return TOO_DEEP
-    if isinstance(item, dict | list | tuple) and len(item) > MAX_ITEMS:
-        return f"The submission holds a list or object of more than {MAX_ITEMS} items. Shorten it."
+    if isinstance(item, dict | list | tuple) and len(item) > max_items:
+        return f"The submission holds a list or object of more than {max_items} items. Shorten it."
     if isinstance(item, dict) and any(_SECRET_KEY.search(str(key)) and given for key, given in item.items()):
         return _REVOKE
     if isinstance(item, str) and _TOKEN.search(item):

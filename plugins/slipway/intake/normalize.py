@@ -1,6 +1,5 @@
 """Normalizes the many ways of writing a submission into the fields of `Submission`."""
 
-import difflib
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -12,14 +11,13 @@ from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams
 from slipway.core.placeholders import PLACEHOLDERS
-from slipway.core.submission import Submission
-from slipway.core.text import printable, quote, shorten
-from slipway.intake.limits import check_limits
+from slipway.core.submission import Profile, Submission
+from slipway.core.text import did_you_mean, printable, quote, shorten
+from slipway.intake.limits import OLD_RECORD_KEYS, check_limits
 from slipway.intake.parse import read_literal
 from slipway.intake.repo_names import read_repo_name
 from slipway.prompts.presets import DEFAULT_PRESET, PRESETS, preset
 
-_OLD_RECORD_KEYS = {"status", "timestamp"}
 _TOP_LEVEL_KEYS = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields]
 
 
@@ -37,7 +35,7 @@ class Normalizer:
     def __init__(self, conf: Mapping[Any, Any], is_folder: Callable[[str], bool]) -> None:
         self.errors: list[Finding] = []
         self.warnings: list[Finding] = []
-        self._top = self._known({k: v for k, v in conf.items() if k not in _OLD_RECORD_KEYS}, _TOP_LEVEL_KEYS, "")
+        self._top = self._known({k: v for k, v in conf.items() if k not in OLD_RECORD_KEYS}, _TOP_LEVEL_KEYS, "")
         self.fields: dict[str, Any] = {
             name: str(value).strip() if type(value) in (str, int) and name != "max_latency_s" else value
             for name, value in self._top.items()
@@ -48,12 +46,19 @@ class Normalizer:
         if self.fields.pop("reward_formatter", None):
             self.fields["reward_formatter"] = self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):
-            self.fields["profile"] = _keyword(profile)
-        for kind in ("model", "reward"):
+            self.fields["profile"] = self._one_of("profile", profile, "profile", list(Profile)) or Profile.NONE
+        for kind in ("model", "base", "reward"):
             self._name_repo(kind, is_folder)
 
     def _refuse(self, field: str, message: str) -> None:
         self.errors.append(Finding.invalid(field, message))
+
+    def _one_of(self, field: str, typed: str, noun: str, choices: Collection[str], others: str = "") -> str | None:
+        if (word := _keyword(typed)) in choices:
+            return word
+        advice = f"{did_you_mean(word, choices)} Use one of {', '.join(choices)}{others}.".lstrip()
+        self._refuse(field, f"{quote(typed)} is not a {noun}. {advice}")
+        return None
 
     def _known(self, given: Mapping[Any, Any], keys: Collection[str], path: str) -> dict[str, Any]:
         """Drops blank values, and reports unknown keys."""
@@ -61,9 +66,7 @@ class Normalizer:
         for key, value in given.items():
             if key not in keys:
                 name = printable(shorten(str(key), 60))
-                nearest = difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0.5)
-                advice = f"Did you mean {nearest[0]}?" if nearest else "Remove it."
-                self._refuse(path + name, f"There is no such field. {advice}")
+                self._refuse(path + name, f"There is no such field. {did_you_mean(name, keys) or 'Remove it.'}")
             elif key in PLACEHOLDERS:
                 # At the top level, "" is a form field that was left empty. Inside a formatter, it is an empty template.
                 if value is not None and (path or value != ""):
@@ -121,11 +124,7 @@ class Normalizer:
     def _formatter(self, field: str) -> dict[str, Any]:
         value, name = self._unwrapped(field, self._top.get(field)), DEFAULT_PRESET
         if isinstance(value, str):
-            if _keyword(value) in PRESETS:
-                name = _keyword(value)
-            else:
-                self._refuse(field, f"{quote(value)} is not a preset. Use one of {', '.join(PRESETS)}, or templates.")
-            value = None
+            name, value = self._one_of(field, value, "preset", PRESETS, ", or templates") or name, None
         nested = self._object(field, value, Formatter)
         given = self._with_top_level(field, nested, Formatter) if field == "formatter" else nested
         if nested.keys() & PLACEHOLDERS.keys() and (missing := [key for key in PLACEHOLDERS if key not in given]):

@@ -15,7 +15,9 @@ def resubmission_conf(
         del conf["model_name"]
     if policy and (submission.max_latency_s or 0) > policy.max_latency_s:
         del conf["max_latency_s"]  # The platform has become stricter than was asked for, so its limit applies.
-    for kind in ("model", "reward"):
+    if "model_repo" in changes:
+        conf |= {"base_repo": None, "base_revision": None}
+    for kind in ("model", "base", "reward"):
         if f"{kind}_repo" in changes:
             del conf[f"{kind}_revision"]
     for group in ("generation_params", "formatter", "reward_formatter"):

@@ -35,6 +35,8 @@ def _section(name: str) -> str | None:
         return "Generation"
     if name in Formatter.model_fields:
         return "Templates (each replaces the preset's)"
+    if name.startswith("base_"):
+        return "LoRA adapter"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 
 
