@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo check lint test soak bench docs chromium
+.PHONY: setup demo check lint test soak bench catalog docs chromium
 
 setup: .venv/installed
 
@@ -36,6 +36,10 @@ soak: setup
 # make bench ONLY=quantizer
 bench: setup
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# make catalog ONLY="llama gemma3"
+catalog: setup
+	USE_HUB_KERNELS=0 OMP_NUM_THREADS=1 TQDM_DELAY=inf $(BIN)/python -m tools.catalog $(ONLY)
 
 docs: setup
 	$(BIN)/python -m tests.support.settings_page > docs/settings.md

@@ -6,27 +6,15 @@ import pytest
 import torch
 
 from slipway.core.errors import Code
-from slipway.hub.folder import FolderRepo
 from slipway.hub.remote import HubRepo
-from slipway.intake.validate import validate
-from slipway.preflight import run_preflight
 from slipway.settings import Settings
 from tests.support.cases import CHAT_MODEL, REWARD_MODEL
 from tests.support.models import FAMILIES, edit_json, edit_weights, save_model, save_reward_model, to_pickle
 from tests.support.repos import DOOMED, ORDINARY
+from tests.support.submitting import check, codes
 from tests.support.tokenizers import VOCABULARY
 
 pytestmark = pytest.mark.models
-
-
-def check(folder, settings=None, open_repo=lambda name, _: FolderRepo(name), **conf):
-    settings = settings or Settings()
-    submission = validate({"model_repo": str(folder), **conf}, settings, is_folder=os.path.isdir).submission
-    return run_preflight(submission.with_defaults(settings), settings, open_repo)
-
-
-def codes(found):
-    return [each.code for each in (*found.errors, *found.warnings)]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -134,7 +122,13 @@ def test_it_reads_no_weights_and_no_extra_files(hub, repo, tmp_path):
         assert check(each.name, open_repo=partial(HubRepo, endpoint=hub.url)).plan.build("model").commit == each.commit
     assert abs(published[0].bytes_read - published[1].bytes_read) < 100
     read = {name for name, _, _ in published[0].reads}
-    assert read == {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+    assert read == {
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    }
 
 
 def test_real_repos_on_the_hub_are_accepted():

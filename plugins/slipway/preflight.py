@@ -1,15 +1,16 @@
 """Checks a submission's repos and plans its builds, before any pod starts."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
 from slipway.builds.layout import Layout, lay_out
 from slipway.builds.planning import plan_build
+from slipway.checkpoint.adapter import OpenRepo, open_base
 from slipway.checkpoint.description import Checkpoint, read_checkpoint
+from slipway.checkpoint.quantized import METHODS, method_of
 from slipway.checkpoint.vocabulary import Vocabulary, read_vocabulary
-from slipway.cluster.sizing import check_profile, pin_sizes
+from slipway.cluster.sizing import check_profile, check_quantized_checkpoint, pin_sizes
 from slipway.core.errors import Code, Owner, SlipwayError, default_reward_error
 from slipway.core.findings import Finding, refusal
 from slipway.core.plan import BuildPlan, Kind, Plan
@@ -21,11 +22,7 @@ from slipway.prompts.example import EXAMPLE
 from slipway.prompts.rendering import render_prompt
 from slipway.settings import Settings
 
-OpenRepo = Callable[[str, str], Repo]
-
 _INPUT_LIMIT = "generation_params.max_input_tokens"
-# Old versions of transformers saved these, and new ones compute them.
-_OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|\.(attn|attention)\.bias)$")
 
 
 class Preflight(NamedTuple):
@@ -42,7 +39,7 @@ class Preflight(NamedTuple):
 
 def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo) -> Preflight:
     """Returns the submitter's faults, at most one for each repo. Raises the platform's."""
-    inspection = _Inspection(submission, settings)
+    planner = _Planner(submission, settings)
     repos: list[tuple[Kind, str | None, str | None]] = [
         ("model", submission.model_repo, submission.model_revision),
         ("reward", submission.reward_repo, submission.reward_revision),
@@ -53,7 +50,7 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
             continue
         try:
             with closing(open_repo(name, revision or "main")) as repo:
-                builds.append(inspection.inspect(repo, kind))
+                builds.append(planner.plan(repo, kind, open_repo))
         except SlipwayError as error:
             if error.code.owner is Owner.PLATFORM:
                 raise
@@ -62,25 +59,43 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
                 errors.append(error)
             elif not errors:
                 raise default_reward_error(error) from error
-    plan = Plan(submission=inspection.submission, builds=tuple(builds))
+    plan = Plan(submission=planner.submission, builds=tuple(builds))
     if not errors:
         try:
             plan = pin_sizes(plan, settings)
         except SlipwayError as error:
             errors.append(error)
-    return Preflight(plan=None if errors else plan, errors=tuple(errors), warnings=tuple(inspection.warnings))
+    return Preflight(plan=None if errors else plan, errors=tuple(errors), warnings=tuple(planner.warnings))
 
 
-class _Inspection:
+class _Planner:
     def __init__(self, submission: Submission, settings: Settings) -> None:
         self.submission = submission
         self.warnings: list[Finding] = []
         self._settings = settings
 
-    def inspect(self, repo: Repo, kind: Kind) -> BuildPlan:
-        checkpoint = read_checkpoint(repo, kind)
-        vocabulary = read_vocabulary(repo)
+    def plan(self, repo: Repo, kind: Kind, open_repo: OpenRepo) -> BuildPlan:
+        if kind == "reward":
+            return self._plan(read_checkpoint(repo, kind), kind)
+        name, revision = self.submission.base_repo, self.submission.base_revision
+        with open_base(repo, open_repo, name, revision) as base:
+            if not base and (name or revision):
+                message = f"{repo.name} is not an adapter, so this is not used. Remove it."
+                field = "base_repo" if name else "base_revision"
+                self.warnings.append(Finding(code="unused_field", field=field, message=message))
+            return self._plan(read_checkpoint(repo, kind, base), kind)
+
+    def _plan(self, checkpoint: Checkpoint, kind: Kind) -> BuildPlan:
+        repo = checkpoint.submitted
+        vocabulary = read_vocabulary(checkpoint.tokenizer_repo)
         layout = lay_out(checkpoint, self.submission.profile)
+        if kind == "model" and checkpoint.compressed:
+            check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), self._settings)
+        elif method_of(checkpoint.config):  # transformers serves every reward model.
+            on_torch = self._settings.model_copy(update={"predictor_engine": "torch"})
+            check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), on_torch)
+        for repair in checkpoint.repairs:
+            self.warnings.append(Finding(code="repaired", field=f"{kind}_repo", message=repair.message))
         check_profile(layout.profile, self._settings, has_experts=checkpoint.has_experts)
         self._check_tokens(checkpoint, vocabulary, kind)
         if checkpoint.dimensions:
@@ -89,7 +104,7 @@ class _Inspection:
         return plan_build(layout, kind)
 
     def _check_tokens(self, checkpoint: Checkpoint, vocabulary: Vocabulary, kind: Kind) -> None:
-        repo, rows = checkpoint.repo.name, checkpoint.embeddings
+        repo, rows = checkpoint.submitted.name, checkpoint.embeddings
         path = "formatter." if kind == "model" else "reward_formatter."
         texts = {field: text for field, text in self.submission.templates().items() if field.startswith(path)}
         rowless = [token for token, index in vocabulary.added.items() if index >= rows]
@@ -129,14 +144,17 @@ class _Inspection:
 
 
 def _layout_warnings(layout: Layout, asked: Profile) -> Iterator[Finding]:
-    repo = layout.checkpoint.repo.name
-    if layout.profile is not asked and layout.checkpoint.compressed:
-        message = f"{repo} is a compressed-tensors checkpoint, so it is stored as it is."
+    checkpoint, repo = layout.checkpoint, layout.checkpoint.submitted.name
+    if layout.profile is not asked and checkpoint.compressed:
+        message = (
+            f"{repo} is quantized already, as {METHODS[str(method_of(checkpoint.config))]}, so it is stored as it is."
+        )
         yield Finding(code="already_quantized", field="profile", message=message)
     elif layout.profile is not asked:
-        message = f"{repo} has no layers that can be quantized, so it is stored unquantized."
+        message = f"{repo} is of a kind that cannot be quantized rightly, so it is stored unquantized."
         yield Finding(code="not_quantized", field="profile", message=message)
-    dropped = [step.source.name for steps in layout.conversions.values() for step in steps if not step.stored]
-    if unused := [name for name in dropped if not _OLD_BUFFER.search(name)]:
-        message = f"The model has no use for {list_first(unused)} in {repo}, so the build leaves that out."
+    if checkpoint.unused and not checkpoint.compressed:
+        message = (
+            f"The model has no use for {list_first(list(checkpoint.unused))} in {repo}, so the build leaves that out."
+        )
         yield Finding(code="unused_weights", field="model_repo", message=message)

@@ -9,7 +9,7 @@ from slipway.builds.planning import plan_build
 from slipway.checkpoint.architectures import ARCHITECTURES
 from slipway.checkpoint.description import Checkpoint
 from slipway.checkpoint.dimensions import Dimensions
-from slipway.checkpoint.slots import _slots
+from slipway.checkpoint.slots import Slot
 from slipway.checkpoint.tensors import Tensor
 from slipway.checkpoint.weights import WeightFile
 from slipway.cluster.sizing import GIB, size_quantizer, size_service
@@ -44,7 +44,14 @@ def plan_for(shape, profile="w8a16", **params):
     family, sizes, _ = SHAPES[shape]
     config = dict(zip(KEYS, sizes, strict=True)) | {"num_key_value_heads": 8, "head_dim": 128}
     dimensions = Dimensions.of(config, ARCHITECTURES[family], "a/b")
-    slots = {name: slot for name, slot in _slots(ARCHITECTURES[family], dimensions).items() if slot.required}
+    slots = {
+        (name := f"{module.format(layer=layer, expert=expert)}.weight"): Slot(
+            name, role, tuple(getattr(dimensions, size) for size in shape)
+        )
+        for module, (role, *shape) in ARCHITECTURES[family].modules.items()
+        for layer in range(dimensions.layers)
+        for expert in range(dimensions.experts)
+    }
     file = WeightFile("model.safetensors", [Tensor(name, "BF16", slot.shape) for name, slot in slots.items()])
     size = SimpleNamespace(size=sum(tensor.nbytes for tensor in file.tensors))
     repo = SimpleNamespace(name="a/b", commit="c", files={file.name: size})

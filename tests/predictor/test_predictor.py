@@ -17,7 +17,8 @@ from slipway_predictor.reward import RewardModel
 from slipway_predictor.tokens import Tokens
 from tests.support.cases import REWARD_MODEL, real_model
 from tests.support.models import save_reward_model
-from tests.support.tokenizers import save_sentencepiece
+from tests.support.repos import quantized
+from tests.support.tokenizers import save_sentencepiece, save_tekken
 
 pytestmark = pytest.mark.models
 
@@ -123,3 +124,10 @@ def test_a_real_classifier_overrules_the_models_own_ranking(tokens):
     assert prediction.model_output == " What a wonderful, lovely day!"
     assert prediction.reward_input.startswith("Mara's Persona:")
     assert prediction.reward_input.endswith("Mara: What a wonderful, lovely day!")
+
+
+def test_a_tekken_file_alone_tokenizes_with_mistrals_ids_and_a_bos(repo, tmp_path):
+    save_tekken(repo)
+    tokens = Tokens(quantized(repo, tmp_path / "build"))
+    assert tokens.encode("[INST]hey[/INST]") == [1, 3, 16 + 256, 16 + ord("y"), 4]
+    assert 2 in tokens.stop_ids(())

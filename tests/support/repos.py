@@ -3,22 +3,25 @@
 import json
 import shutil
 
+import peft
 import torch
+from safetensors.torch import save_file
 
 from slipway.core.errors import Code
 from slipway.core.submission import Profile
 from slipway.hub.folder import FolderRepo
 from slipway.storage.folder import FolderStore
 from slipway_quantizer.build import build
-from tests.support.models import edit_json, edit_weights, save_model, to_pickle
-from tests.support.tokenizers import save_sentencepiece
+from tests.support.models import edit_json, edit_weights, save_model, tiny_model, to_pickle
+from tests.support.tokenizers import save_sentencepiece, save_tekken
 
 _WEIGHTS = "model.safetensors"
 _POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 
 
-def quantized(source, destination, profile="w8a16", **options):
-    build(FolderRepo(str(source)), FolderStore(destination), Profile(profile), **options)
+def quantized(source, destination, profile="w8a16", base=None, **options):
+    base = base and FolderRepo(str(base))
+    build(FolderRepo(str(source)), FolderStore(destination), Profile(profile), base=base, **options)
     return destination
 
 
@@ -64,7 +67,18 @@ def _compressed(repo):
 
 def _adapter(repo):
     _renamed("adapter_model.safetensors")(repo)
-    (repo / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": "acme/base-7b"}))
+    (repo / "adapter_config.json").write_text(
+        json.dumps({"peft_type": "PREFIX_TUNING", "base_model_name_or_path": "acme/base-7b"})
+    )
+
+
+def _integer_head(repo):
+    edit_weights(repo, lambda tensors: tensors.update({"lm_head.weight": tensors["lm_head.weight"].to(torch.int8)}))
+
+
+def _unmerged(repo):
+    model = peft.inject_adapter_in_model(peft.LoraConfig(), tiny_model())
+    save_file(model.state_dict(), repo / _WEIGHTS)
 
 
 def _sharded_pickles(repo):
@@ -90,6 +104,7 @@ ORDINARY = {
     "fp32": _resaved(dtype=torch.float32),
     "tied": _resaved(tie_word_embeddings=True),
     "sentencepiece": save_sentencepiece,
+    "tekken": save_tekken,
     "extra files": _extra_files,
     "needless auto_map": _configured(auto_map={"AutoModelForCausalLM": "modeling.Llama"}),
     "compressed-tensors": _compressed,
@@ -97,16 +112,17 @@ ORDINARY = {
 
 # The damage, its code, and what the message must name.
 DOOMED = {
-    "adapter": (_adapter, Code.UNSUPPORTED_WEIGHTS, "LoRA adapter for acme/base-7b"),
+    "prefix tuning": (_adapter, Code.UNSUPPORTED_WEIGHTS, "PREFIX_TUNING"),
     "gguf": (_renamed("chat.Q4_K_M.gguf"), Code.UNSUPPORTED_WEIGHTS, "GGUF"),
     "vendor-native": (_renamed("consolidated.safetensors"), Code.UNSUPPORTED_WEIGHTS, "vendor's own layout"),
-    "gptq": (_configured(quantization_config={"quant_method": "gptq"}), Code.UNSUPPORTED_WEIGHTS, "gptq"),
-    "integer weights": (
-        lambda repo: edit_weights(repo, lambda t: t.update({"lm_head.weight": t["lm_head.weight"].to(torch.int8)})),
+    "bitsandbytes": (
+        _then(_integer_head, _configured(quantization_config={"quant_method": "bitsandbytes"})),
         Code.UNSUPPORTED_WEIGHTS,
-        "I8",
+        "bitsandbytes",
     ),
-    "unknown architecture": (_configured(model_type="mamba"), Code.UNSUPPORTED_ARCHITECTURE, "mamba"),
+    "integer weights": (_integer_head, Code.UNSUPPORTED_WEIGHTS, "I8"),
+    "an adapter left inside": (_unmerged, Code.UNSUPPORTED_WEIGHTS, "LoRA adapter inside it, unmerged"),
+    "unknown architecture": (_configured(model_type="xlnet"), Code.UNSUPPORTED_ARCHITECTURE, "xlnet"),
     "own code": (
         _configured(architectures=["MyLlama"], auto_map={"AutoModelForCausalLM": "my.MyLlama"}),
         Code.UNSUPPORTED_ARCHITECTURE,

@@ -1,5 +1,6 @@
 """Tiny tokenizers, trained on the spot."""
 
+import base64
 import json
 from functools import cache
 
@@ -50,3 +51,29 @@ def save_sentencepiece(folder):
         )
     config = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def save_tekken(folder):
+    """Mistral's format, alone. Byte b has the id 16 + b, and "he" the next one."""
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).unlink(missing_ok=True)
+    # As in Mistral's files, more tokens are listed than the model has.
+    tokens = [*(bytes([byte]) for byte in range(256)), b"he", *(bytes([1, byte]) for byte in range(200))]
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]"]
+    file = {
+        "config": {
+            "pattern": r" ?\p{L}+|\s+|.",
+            "default_vocab_size": VOCABULARY,
+            "default_num_special_tokens": 16,
+            "num_vocab_tokens": len(tokens),
+            "version": "v7",
+        },
+        "vocab": [
+            {"rank": rank, "token_bytes": base64.b64encode(token).decode(), "token_str": None}
+            for rank, token in enumerate(tokens)
+        ],
+        "special_tokens": [
+            {"rank": rank, "token_str": token, "is_control": True} for rank, token in enumerate(special)
+        ],
+    }
+    (folder / "tekken.json").write_text(json.dumps(file))

@@ -8,10 +8,13 @@ import time
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
+from tokenizers import Tokenizer
+
 from tests.support.serving import Exchange
 
 OPTIONS = dict(word.removeprefix("--").partition("=")[::2] for word in sys.argv[3:])
 SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+TOKENIZER = Tokenizer.from_file(f"{sys.argv[2]}/tokenizer.json")
 VOCABULARY = json.loads(Path(sys.argv[2], "config.json").read_bytes())["vocab_size"]
 
 
@@ -30,6 +33,7 @@ def broken_rules(request):
         "the prompt is token ids": all(isinstance(token, int) for token in request["prompt"]),
         "it fits": len(request["prompt"]) + request["max_tokens"] <= int(OPTIONS["max-model-len"]),
         "log-probabilities": request["logprobs"] is not None,
+        "no towers": "language-model-only" in OPTIONS,
         "no telemetry": os.environ.get("VLLM_NO_USAGE_STATS") == "1",
     }
     return [rule for rule, holds in rules.items() if not holds]
@@ -50,7 +54,16 @@ def answer(exchange):
     if broken := broken_rules(request := json.loads(exchange.body)):
         return exchange.reply(400, broken)
     time.sleep(1)
-    choices = [{"text": f" reply {n}", "logprobs": {"token_logprobs": [-1 - n, -2 - n]}} for n in range(request["n"])]
+    choices = [
+        {
+            "text": "as another tokenizer decodes it",
+            "token_ids": [*TOKENIZER.encode(f" reply {n}", add_special_tokens=False).ids, request["stop_token_ids"][0]]
+            if request.get("return_token_ids")
+            else None,
+            "logprobs": {"token_logprobs": [-1 - n, -2 - n]},
+        }
+        for n in range(request["n"])
+    ]
     return exchange.reply(200, {"choices": choices})
 
 

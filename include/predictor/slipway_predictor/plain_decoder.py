@@ -4,22 +4,27 @@ from typing import Any
 
 from torch import Tensor
 
+# transformers has renamed it, and recurrent models had a name of their own.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+
 
 class PlainDecoder:
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._cache: Any = None
+        self._cache: dict[str, Any] = {}
 
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
         output = self._model(input_ids=prompt[None], use_cache=True, logits_to_keep=1)
-        self._cache = output.past_key_values
-        self._cache.batch_repeat_interleave(candidates)
+        self._cache = next({name: output[name]} for name in _CACHE_NAMES if name in output)
+        self.keep(prompt.new_zeros(candidates))
         logits: Tensor = output.logits[:, -1]
         return logits
 
     def step(self, tokens: Tensor) -> Tensor:
-        logits: Tensor = self._model(input_ids=tokens[:, None], past_key_values=self._cache, use_cache=True).logits
+        logits: Tensor = self._model(input_ids=tokens[:, None], use_cache=True, **self._cache).logits
         return logits[:, -1]
 
     def keep(self, rows: Tensor) -> None:
-        self._cache.batch_select_indices(rows)
+        """By the method of beam search, which is the one that every kind of cache has."""
+        for cache in self._cache.values():
+            cache.reorder_cache(rows)

@@ -10,6 +10,9 @@ for module in (
     "slipway_predictor.startup",
     "slipway_predictor.predictor",
     "slipway_predictor.torch_engine",
+    "slipway_predictor.inspection.checks",
+    "slipway_predictor.inspection.cli",
+    "slipway.hub.remote",
     "slipway.storage.s3",
     # transformers imports these on first use.
     "transformers.modeling_utils",

@@ -2,48 +2,65 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
 import transformers
 
+from slipway.checkpoint.dimensions import text_config
+from slipway.checkpoint.vocabulary import TEKKEN
 from slipway.prompts.pieces import MarkedText
 
 _CONTEXT_TOKENS = 5
 
 
+def _load(folder: Path) -> Any:
+    """A file that defines the whole tokenizer is taken at its word.
+
+    `AutoTokenizer` picks a class by the model's type, and that class may rebuild the file into another tokenizer.
+    """
+    if (folder / "tokenizer.json").exists():
+        return transformers.TokenizersBackend.from_pretrained(folder)
+    if (folder / TEKKEN).exists():  # Mistral's own library begins every text with a BOS, and the file does not say so.
+        return transformers.TokenizersBackend.from_pretrained(
+            folder, bos_token="<s>", eos_token="</s>", add_bos_token=True
+        )
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
 class Tokens:
     def __init__(self, folder: Path) -> None:
-        loaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        loaded = _load(folder)
         # The bare tokenizer holds no state between calls, so threads can share it.
         self._tokenizer = loaded.backend_tokenizer
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         paths = (folder / "config.json", folder / "generation_config.json")
         configs = [json.loads(path.read_bytes()) for path in paths if path.exists()]
-        ends = [loaded.eos_token_id, *(config.get("eos_token_id") for config in configs)]
-        self._ends = {end for given in ends for end in (given if isinstance(given, list) else [given])} - {None}
-        self._rows: int = configs[0].get("vocab_size") or len(loaded)
-        self._bos: int | None = loaded.bos_token_id
-        self._adds_bos = self._tokenizer.encode("a").ids[:1] == [self._bos]
+        ends = [loaded.eos_token_id, *(config.get("eos_token_id") for config in (*configs, text_config(configs[0])))]
+        listed = (end for given in ends for end in (given if isinstance(given, list) else [given]))
+        self._ends = {end for end in listed if isinstance(end, int)}
+        self._rows: int = text_config(configs[0]).get("vocab_size") or len(loaded)
+        sample = self._tokenizer.encode("a")
+        # What the tokenizer puts before a text. It is usually a BOS, which tokenizer_config.json may fail to name.
+        self._opening: list[int] = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
+        self._bos: int | None = self._opening[0] if self._opening else loaded.bos_token_id
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {token.content: index for index, token in added.items() if token.special}
         self._special_pattern = re.compile("|".join(map(re.escape, sorted(self._special, key=len, reverse=True))))
-        self.reserved = int(self._adds_bos)
+        self.reserved = len(self._opening)
         """How many tokens `encode` puts before those that `starts` counts."""
 
     def starts(self, text: MarkedText | str) -> list[int]:
         """The position of each token's first character, for `fit_prompt`."""
         encoding = self._tokenize(text)
-        brings_bos = self._adds_bos and encoding.ids[:1] == [self._bos]
-        return [start for start, _ in encoding.offsets[int(brings_bos) :]]
+        return [start for start, _ in encoding.offsets[self._opening_in(encoding.ids) :]]
 
     def encode(self, prompt: MarkedText | str) -> list[int]:
         """With one BOS, whether the tokenizer adds it or the template does, and never an EOS."""
         ids = self._with_rows(self._tokenize(prompt))
-        if self._adds_bos and self._bos is not None:
-            ids.insert(0, self._bos)
+        ids[: self._opening_in(ids)] = self._opening
         while ids[:2] == [self._bos, self._bos]:
             del ids[0]
         return ids or [self._bos if self._bos is not None else min(self._ends, default=0)]
@@ -51,9 +68,8 @@ class Tokens:
     def encode_tail(self, text: str, window: int) -> list[int]:
         """For a classifier: the end of the text, inside the special tokens that the tokenizer puts around it."""
         encoding = self._tokenize(text)
-        if self._adds_bos and encoding.ids[:1] == [self._bos]:
-            encoding.truncate(len(encoding) - 1, direction="left")
-        encoding.truncate(window - self._tokenizer.num_special_tokens_to_add(False), direction="left")
+        room = window - self._tokenizer.num_special_tokens_to_add(False)
+        encoding.truncate(min(room, len(encoding) - self._opening_in(encoding.ids)), direction="left")
         return self._with_rows(self._tokenizer.post_process(encoding)) or [self._bos or 0]
 
     def continuations(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> list[str]:
@@ -67,6 +83,10 @@ class Tokens:
             for text, reply in zip(texts, replies, strict=True)
         ]
 
+    def replies(self, prompt: Sequence[int], rows: Sequence[Sequence[int]], stop_ids: Container[int]) -> list[str]:
+        """The text of each row of generated tokens, without the token that stopped it."""
+        return self.continuations(prompt, [row[:-1] if row and row[-1] in stop_ids else row for row in rows])
+
     def stop_ids(self, stop_words: Sequence[str]) -> set[int]:
         """Only those that the model can emit: vLLM fails a request with an id past the vocabulary."""
         wanted = self._ends | {self._special[word] for word in stop_words if word in self._special}
@@ -76,6 +96,10 @@ class Tokens:
         """Cut at the first stop word, and leave out special tokens."""
         end = min((place for word in stop_words if (place := reply.find(word)) >= 0), default=len(reply))
         return self._special_pattern.sub("", reply[:end])
+
+    def _opening_in(self, ids: list[int]) -> int:
+        """How many of the first tokens are the tokenizer's own opening, written out by a template."""
+        return self.reserved if ids[: self.reserved] == self._opening else 0
 
     def _tokenize(self, text: MarkedText | str) -> Any:
         """The pieces are tokenized as one text, since a token can span two of them."""

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Protocol
 
 import torch
-import transformers
 from torch import Tensor
 
 from slipway.core.generation import GenerationParams
 from slipway_predictor.engine import Sample
-from slipway_predictor.loading import load_model
+from slipway_predictor.loading import chat_model_class, load_model
 from slipway_predictor.plain_decoder import PlainDecoder
 from slipway_predictor.sampling import sample
 from slipway_predictor.shared_decoder import SharedDecoder
@@ -33,7 +32,7 @@ class TorchEngine:
     at_once = 1
 
     def __init__(self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device) -> None:
-        model = load_model(transformers.AutoModelForCausalLM, folder, device)
+        model = load_model(chat_model_class(folder), folder, device)
         fast = SharedDecoder.applies(model.config, params.window)
         self.decoder: Decoder = SharedDecoder(model) if fast else PlainDecoder(model)
         self.params = params
@@ -54,7 +53,7 @@ class TorchEngine:
             logprobs += logits.log_softmax(1).gather(1, chosen[:, None]).squeeze(1)
             replies = torch.cat([replies, chosen[:, None]], dim=1)
             rows = replies.tolist()
-            texts = self._tokens.continuations(prompt, [row[:-1] if row[-1] in stop_ids else row for row in rows])
+            texts = self._tokens.replies(prompt, rows, stop_ids)
             going = []
             for place, (row, text) in enumerate(zip(rows, texts, strict=True)):
                 stopped = row[-1] in stop_ids or any(word in text for word in params.stopping_words)

@@ -40,17 +40,20 @@ class VllmEngine:
         self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device, *, gpus: int, at_once: int
     ) -> None:
         self.at_once = max(at_once, _MIN_AT_ONCE)
+        self._tokens, self._stop_ids = tokens, tokens.stop_ids(params.stopping_words)
         # All are sent, since one that is left out takes the model's own default.
         self._request = params.model_dump(include=_SAMPLING) | {
             "model": _MODEL,
             "n": params.candidates,
             "max_tokens": params.max_output_tokens,
             "stop": params.stopping_words,
-            "stop_token_ids": sorted(tokens.stop_ids(params.stopping_words)),
+            "stop_token_ids": sorted(self._stop_ids),
             # Otherwise a stop word that holds a special token among other text would never match.
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
             "logprobs": 0,
+            # Replies are decoded here, since vLLM may rebuild the tokenizer into another.
+            "return_token_ids": True,
         }
         port, key = _free_port(), secrets.token_urlsafe()
         self._process = _launch(folder, params, device, gpus, self.at_once, port, key)
@@ -77,9 +80,11 @@ class VllmEngine:
         answer = self._http.post("/v1/completions", json=self._request | {"prompt": prompt})
         if answer.is_error:
             raise RuntimeError(f"vLLM answered {answer.status_code}: {answer.text[:500]}")
+        choices = answer.json()["choices"]
+        texts = self._tokens.replies(prompt, [choice["token_ids"] for choice in choices], self._stop_ids)
         return [
-            Sample(choice["text"], statistics.fmean(choice["logprobs"]["token_logprobs"] or [0]))
-            for choice in answer.json()["choices"]
+            Sample(text, statistics.fmean(choice["logprobs"]["token_logprobs"] or [0]))
+            for text, choice in zip(texts, choices, strict=True)
         ]
 
     def check(self) -> None:
@@ -153,7 +158,7 @@ def _launch(
     }
     try:
         return subprocess.Popen(
-            [*command, "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"],
+            [*command, "--language-model-only", "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -13,6 +13,12 @@ class Block:
         self.source = np.empty(size, np.uint8).data
         self.stored = np.empty(size // 2, np.uint8).data
 
+    def room_for(self, length: int) -> memoryview:
+        """It grows only for a tensor that must be merged whole."""
+        if length > len(self.source):
+            self.source = np.empty(length, np.uint8).data
+        return self.source[:length]
+
 
 class Converted(NamedTuple):
     data: memoryview

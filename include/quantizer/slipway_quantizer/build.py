@@ -1,16 +1,15 @@
 """Builds a model: validates, writes what is not written yet, and ends with the manifest."""
 
 import hashlib
-import json
 import logging
 from itertools import groupby
 
 from slipway.builds.layout import Layout, lay_out
+from slipway.builds.small_files import as_json, copied_files
 from slipway.checkpoint.description import read_checkpoint
-from slipway.checkpoint.vocabulary import TOKENIZER_FILES
 from slipway.core.stored import MANIFEST_NAME, Manifest, StoredFile
 from slipway.core.submission import Profile
-from slipway.core.text import format_size
+from slipway.core.text import format_size, printable
 from slipway.hub.repo import Repo
 from slipway.storage.store import Store
 from slipway_quantizer.journal import Journal, finished_build
@@ -24,9 +23,18 @@ DEFAULT_SHARD_BYTES = 2_000_000_000
 
 
 def build(
-    repo: Repo, store: Store, profile: Profile, *, device: str = "auto", shard_bytes: int = DEFAULT_SHARD_BYTES
+    repo: Repo,
+    store: Store,
+    profile: Profile,
+    *,
+    device: str = "auto",
+    shard_bytes: int = DEFAULT_SHARD_BYTES,
+    base: Repo | None = None,
 ) -> Manifest:
-    layout = lay_out(read_checkpoint(repo), profile)
+    """With a `base`, `repo` is an adapter to merge into it."""
+    layout = lay_out(read_checkpoint(repo, base=base), profile)
+    for repair in layout.checkpoint.repairs:
+        log.warning("%s", printable(repair.message))
     if layout.profile is not profile:
         log.warning("%s cannot be quantized, or is already; storing it as it is", repo.name)
     if manifest := finished_build(store, layout):
@@ -48,6 +56,9 @@ def build(
         repo=repo.name,
         commit=repo.commit,
         profile=layout.profile,
+        base_repo=base.name if base else None,
+        base_commit=layout.recipe.base_commit,
+        repairs=layout.recipe.repairs,
         source_bytes=source_bytes,
         files=tuple(files),
         layer_errors={name: error for shard in shards for name, error in journal.receipts[shard.name].errors.items()},
@@ -59,13 +70,10 @@ def build(
 
 
 def _small_files(layout: Layout, shards: list[Shard]) -> dict[str, bytes]:
-    repo = layout.checkpoint.repo
     index = {
         "metadata": {"total_size": sum(tensor.nbytes for shard in shards for tensor in shard.tensors)},
         "weight_map": {tensor.name: shard.name for shard in shards for tensor in shard.tensors},
     }
-    written = {"config.json": layout.config(), "model.safetensors.index.json": index}
-    copied = [name for name in (*TOKENIZER_FILES, "generation_config.json") if name in repo.files]
-    return {name: json.dumps(value, indent=2).encode() for name, value in written.items()} | {
-        name: repo.read_small(name) for name in copied
-    }
+    return {"config.json": as_json(layout.config()), "model.safetensors.index.json": as_json(index)} | copied_files(
+        layout
+    )

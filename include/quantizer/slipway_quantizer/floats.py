@@ -10,6 +10,10 @@ Array = Any
 FP8_MAX = 448.0
 
 
+def bits_type(dtype: str) -> str:
+    return "int32" if dtype == "F32" else "int16"
+
+
 def widen(xp: Any, bits: Array, dtype: str, out: Array) -> None:
     """Turn a stored float's bits into 32-bit floats. fp16's NaN and infinity come out as 65,536 or more."""
     wide = out.view(xp.int32)

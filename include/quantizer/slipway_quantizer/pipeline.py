@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Self
 
@@ -16,12 +17,14 @@ from slipway.builds.layout import Conversion, Layout
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.stored import StoredFile
 from slipway.storage.store import Store
+from slipway_quantizer.adapter_tensors import AdapterTensors
 from slipway_quantizer.blocks import Block, Converted
 from slipway_quantizer.journal import Journal, Receipt
+from slipway_quantizer.merge import Merge
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.readers import CorruptDownloadError, Reader, open_tensors
 from slipway_quantizer.shards import Shard
-from slipway_quantizer.workers import Workers
+from slipway_quantizer.workers import Workers, row_bytes
 
 # In the order of the shard's bytes. None tells the writer that the reader gave up.
 _Queue = SimpleQueue[tuple[Block, Future[Converted]] | None]
@@ -34,7 +37,9 @@ class _AbandonedError(Exception):
 class Pipeline:
     def __init__(self, layout: Layout, store: Store, device: str) -> None:
         self._layout, self._store = layout, store
-        widths = [step.source.shape[1] for steps in layout.conversions.values() for step in steps if step.scales]
+        steps = [step for steps in layout.conversions.values() for step in steps]
+        widths = [step.source.shape[1] for step in steps if step.scales or step.updates]
+        self._adapter = AdapterTensors(layout.checkpoint.adapter) if layout.checkpoint.adapter else None
         self._workers = Workers(layout.scheme, device, max(widths, default=0))
         self._writer = ThreadPoolExecutor(1, "write")
 
@@ -44,13 +49,15 @@ class Pipeline:
     def __exit__(self, *_: object) -> None:
         self._writer.shutdown()
         self._workers.close()
+        if self._adapter:
+            self._adapter.close()
 
     def convert_file(self, source: str, shards: list[Shard], journal: Journal, progress: Progress) -> None:
-        repo = self._layout.checkpoint.repo
+        file = next(file for file in self._layout.checkpoint.files if file.name == source)
+        repo = self._layout.checkpoint.repo_with(file)
         if all(shard.name in journal.receipts for shard in shards):
             progress.keep(repo.files[source].size)
             return
-        file = next(file for file in self._layout.checkpoint.files if file.name == source)
         try:
             with closing(open_tensors(repo, file)) as reader:
                 for shard in shards:
@@ -77,11 +84,15 @@ class Pipeline:
             for step in shard.steps:
                 if not step.stored:
                     reader.skip(step.source.nbytes)
+                merge = Merge(step, self._adapter) if step.updates and self._adapter else None
+                done = 0
                 for length in self._block_lengths(step):
                     block = self._free_block(written)
-                    reader.read_into(block.source[:length])
-                    queue.put((block, self._workers.submit(step, block, length)))
+                    reader.read_into(block.room_for(length))
+                    its_merge = partial(merge, first_row=done // row_bytes(step)) if merge else None
+                    queue.put((block, self._workers.submit(step, block, length, its_merge)))
                     progress.advance(length)
+                    done += length
             file, errors = written.result()
         except SlipwayError as error:
             if error.code is Code.BAD_WEIGHTS:

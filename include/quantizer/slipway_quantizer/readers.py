@@ -138,9 +138,9 @@ def _unpickled(repo: Repo, file: WeightFile) -> Pieces:
             state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         except Exception as error:  # A damaged pickle can raise anything.
             raise repo.damaged(file.name, f"does not load ({type(error).__name__})") from error
-        for tensor in file.tensors:
-            if tensor.nbytes:
-                yield state[tensor.name].detach().contiguous().reshape(-1).view(torch.uint8).numpy().data
+        for tensor in state.values():
+            if tensor.numel():
+                yield tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 
 def _saved(repo: Repo, name: str, folder: Path) -> Path:

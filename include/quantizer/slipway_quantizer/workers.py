@@ -2,8 +2,11 @@
 
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
+
+import numpy as np
 
 from slipway.builds.layout import Conversion, Scheme
 from slipway.checkpoint.tensors import ITEM_BYTES
@@ -24,6 +27,10 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def row_bytes(step: Conversion) -> int:
+    return step.source.shape[1] * ITEM_BYTES[step.source.dtype]
+
+
 class Workers:
     def __init__(self, scheme: Scheme | None, device: str, widest_row: int) -> None:
         self._size = max(_BLOCK_BYTES, 4 * widest_row)
@@ -36,24 +43,33 @@ class Workers:
             self.free.put(Block(self._size))
 
     def block_bytes(self, step: Conversion) -> int:
-        """How much of this tensor goes into a block: whole rows, where they are quantized."""
-        row = step.source.shape[1] * ITEM_BYTES[step.source.dtype] if step.scales else 1
+        """How much of this tensor goes into a block: whole rows, where they are quantized or merged."""
+        if any(update.needs_all_rows for update in step.updates):
+            return step.source.nbytes
+        row = row_bytes(step) if step.scales or step.updates else 1
         return self._size // row * row
 
-    def submit(self, step: Conversion, block: Block, length: int) -> Future[Converted]:
-        return self._threads.submit(self._convert, step, block, length)
+    def submit(
+        self, step: Conversion, block: Block, length: int, merge: Callable[[memoryview], None] | None = None
+    ) -> Future[Converted]:
+        return self._threads.submit(self._convert, step, block, length, merge)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def _convert(self, step: Conversion, block: Block, length: int) -> Converted:
+    def _convert(
+        self, step: Conversion, block: Block, length: int, merge: Callable[[memoryview], None] | None
+    ) -> Converted:
         source = step.source
+        if merge:
+            with np.errstate(all="ignore"):  # NaN and infinity are found below.
+                merge(block.source[:length])
         if step.scales and self._device:
             converted = self._device.result().quantize(block, length, source.dtype, source.shape[1])
             is_finite = math.isfinite(converted.squared_weight)
         else:
             converted = Converted(block.source[:length])
-            is_finite = all_finite(converted.data, source.dtype)
+            is_finite = not step.is_run or all_finite(converted.data, source.dtype)
         if not is_finite:
             remedy = "Training or a conversion to fp16 probably overflowed. Submit a sound checkpoint."
             raise SlipwayError(Code.BAD_WEIGHTS, f"{source.name} holds NaN or infinite values.", remedy)

@@ -1,18 +1,22 @@
 """The tensors that a build will hold. They follow from the source's headers alone, so the build can be streamed."""
 
 import math
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from slipway.builds.ignore import ignore_list
 from slipway.builds.recipe import Recipe
 from slipway.checkpoint.architectures import Role
 from slipway.checkpoint.description import Checkpoint
+from slipway.checkpoint.merging import Update
+from slipway.checkpoint.names import without_wrappers
 from slipway.checkpoint.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.submission import Profile
 
 _GROUPS = (128, 64, 32)  # All that vLLM's kernels take.
+_BYTES_PER_GPU = 32e9  # Not a setting, since a build must be the same on every platform.
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,10 @@ class Conversion:
     stored: Tensor | None
     """None if the model does not use the tensor, which is then left out."""
     scales: Tensor | None = None
+    updates: Sequence[Update] = ()
+    """What an adapter changes in it first."""
+    is_run: bool = True
+    """False in a tower for images or sound. Some of those hold infinite bounds, and none can harm a reply."""
 
     @property
     def nbytes(self) -> int:
@@ -82,32 +90,24 @@ class Layout:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(commit=self.checkpoint.repo.commit, profile=self.profile)
+        checkpoint = self.checkpoint
+        return Recipe(
+            commit=checkpoint.submitted.commit,
+            profile=self.profile,
+            base_commit=checkpoint.repo.commit if checkpoint.adapter else None,
+            repairs=tuple(sorted({repair.code for repair in checkpoint.repairs})),
+        )
 
     def config(self) -> dict[str, Any]:
         config = {key: value for key, value in self.checkpoint.config.items() if key != "auto_map"}
         if architecture := self.checkpoint.architecture:
             config["architectures"] = [architecture.class_name]
         if architecture and self.scheme:
-            # vLLM calls every model's head lm_head.
-            ignore = sorted({"lm_head", architecture.head}) + [
-                f"re:.*\\.{re.escape(module.rpartition('.')[2])}$"
-                for module, (role, *_) in architecture.modules.items()
-                if role is Role.UNQUANTIZED
-            ]
-            config["quantization_config"] = self.scheme.describe(ignore)
+            config["quantization_config"] = self.scheme.describe(ignore_list(architecture, self.checkpoint.slots))
         return config
 
     def max_parallel(self) -> int:
-        """The most GPUs, a power of two, among which vLLM can split the heads and the groups evenly."""
-        if not (model := self.checkpoint.dimensions):
-            return 1
-        unit = (self.scheme and self.scheme.group) or 1
-        splits = [slot.shape[1] // unit for slot in self.checkpoint.slots.values() if slot.role is Role.ROWS]
-        # Key heads are copied where there are more GPUs than heads, which works only for a power of two.
-        keys = [] if model.key_heads.bit_count() == 1 else [model.key_heads]
-        common = math.gcd(model.heads, model.inner, *splits, *keys)
-        return common & -common
+        return _max_parallel(self.checkpoint, (self.scheme and self.scheme.group) or 1)
 
 
 def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
@@ -116,18 +116,29 @@ def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
     scheme = _scheme(checkpoint, profile)
 
     def convert(tensor: Tensor) -> Conversion:
+        is_run = not (checkpoint.architecture and checkpoint.architecture.in_tower(tensor.name))
         if checkpoint.compressed or not checkpoint.architecture:
-            return Conversion(tensor, tensor)
+            return Conversion(tensor, replace(tensor, name=without_wrappers(tensor.name)), is_run=is_run)
         if not (slot := checkpoint.slots.get(tensor.name)):
             return Conversion(tensor, None)
         renamed = Tensor(slot.name, tensor.dtype, tensor.shape)
-        if scheme and slot.role in (Role.COLUMNS, Role.ROWS):
-            return Conversion(tensor, *scheme.tensors(renamed))
-        return Conversion(tensor, renamed)
+        stored, scales = scheme.tensors(renamed) if scheme and slot.role.quantized else (renamed, None)
+        return Conversion(tensor, stored, scales, checkpoint.updates.get(slot.name, ()), is_run)
 
     return Layout(
         checkpoint, profile, scheme, {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
     )
+
+
+def _max_parallel(checkpoint: Checkpoint, group: int) -> int:
+    """The most GPUs, a power of two, among which vLLM can split the heads and the groups evenly."""
+    if not (model := checkpoint.dimensions):
+        return 1
+    splits = {slot.shape[1] // group for slot in checkpoint.slots.values() if slot.role is Role.ROWS}
+    # Key heads are copied where there are more GPUs than heads, which works only for a power of two.
+    keys = [] if model.key_heads.bit_count() == 1 else [model.key_heads]
+    common = math.gcd(model.heads, model.inner, model.expert_inner, *splits, *keys)
+    return common & -common
 
 
 def _scheme(checkpoint: Checkpoint, profile: Profile) -> Scheme | None:
@@ -135,16 +146,20 @@ def _scheme(checkpoint: Checkpoint, profile: Profile) -> Scheme | None:
         return None
     if profile in (Profile.W8A8, Profile.FP8):
         return Scheme("float-quantized" if profile is Profile.FP8 else "int-quantized", 8)
-    width = math.gcd(*(slot.shape[1] for slot in checkpoint.slots.values() if slot.role in (Role.COLUMNS, Role.ROWS)))
-    bits = 4 if profile is Profile.W4A16 else 8
+    shapes = [slot.shape for slot in checkpoint.slots.values() if slot.role.quantized]
+    width, bits = math.gcd(*(shape[1] for shape in shapes)), 4 if profile is Profile.W4A16 else 8
     # Experts with one scale a row load only with a back end that vLLM does not prefer on every GPU.
     grouped = bits == 4 or checkpoint.has_experts
-    for unit in _GROUPS if grouped else (32 // bits,):
-        if width % unit == 0:
-            return Scheme("pack-quantized", bits, unit if grouped else None)
-    raise SlipwayError(
-        Code.INVALID_SUBMISSION,
-        f"{checkpoint.repo.name} has layers whose width is no multiple of {unit}, which {profile} needs.",
-        "Choose the profile fp8 or none.",
-        field="profile",
-    )
+    units = _GROUPS if grouped else (32 // bits,)
+    if not (fitting := [unit for unit in units if width % unit == 0]):
+        raise SlipwayError(
+            Code.INVALID_SUBMISSION,
+            f"{checkpoint.repo.name} has layers whose width is no multiple of {units[-1]}, which {profile} needs.",
+            "Choose the profile fp8 or none.",
+            field="profile",
+        )
+    if checkpoint.has_experts:
+        # Narrow experts hold few groups, which can leave a large model too few GPUs to be split among.
+        gpus = sum(map(math.prod, shapes)) * bits / 8 / _BYTES_PER_GPU
+        fitting.sort(key=lambda unit: -min(gpus, _max_parallel(checkpoint, unit)))
+    return Scheme("pack-quantized", bits, fitting[0] if grouped else None)

@@ -1,24 +1,44 @@
 """Sums a layout up as the numbers that pods are sized by."""
 
-from slipway.builds.layout import Layout
+import math
+
+from slipway.builds.layout import Conversion, Layout
 from slipway.core.plan import BuildPlan, Kind
 
 
 def plan_build(layout: Layout, kind: Kind) -> BuildPlan:
-    checkpoint = layout.checkpoint
+    checkpoint, recipe = layout.checkpoint, layout.recipe
     steps = [step for steps in layout.conversions.values() for step in steps if step.stored]
     stored = [tensor for step in steps for tensor in (step.stored, step.scales) if tensor]
+    if checkpoint.slots:
+        parameters = sum(math.prod(slot.shape) for slot in checkpoint.slots.values())
+    else:  # In a reward model that is packed already, one I32 holds up to eight weights.
+        parameters = sum(step.source.elements * (8 if step.source.dtype == "I32" else 1) for step in steps)
     return BuildPlan(
         kind=kind,
-        repo=checkpoint.repo.name,
-        commit=checkpoint.repo.commit,
-        profile=layout.profile,
+        repo=checkpoint.submitted.name,
+        commit=recipe.commit,
+        profile=recipe.profile,
+        base_repo=checkpoint.repo.name if checkpoint.adapter else None,
+        base_commit=recipe.base_commit,
+        repairs=recipe.repairs,
         source_bytes=checkpoint.source_bytes,
         stored_bytes=sum(tensor.nbytes for tensor in stored),
-        # In a checkpoint that is packed already, one I32 holds up to eight weights.
-        parameters=sum(step.source.elements * (8 if step.source.dtype == "I32" else 1) for step in steps),
+        parameters=parameters,
         gpu_bytes=sum(tensor.nbytes // (2 if tensor.dtype == "F32" else 1) for tensor in stored),
-        scratch_bytes=checkpoint.largest_pickle_bytes,
-        cache_bytes_per_token=checkpoint.cache_bytes_per_token,
+        scratch_bytes=checkpoint.largest_pickle_bytes + _merging_bytes(layout, steps),
+        cache_bytes_per_token=checkpoint.cache.per_token,
+        sliding_cache_bytes_per_token=checkpoint.cache.sliding_per_token,
+        sliding_window=checkpoint.dimensions.sliding_window if checkpoint.dimensions else 0,
+        state_bytes=checkpoint.cache.state,
+        cache_parallel=checkpoint.cache.max_parallel,
         max_parallel=layout.max_parallel(),
     )
+
+
+def _merging_bytes(layout: Layout, steps: list[Conversion]) -> int:
+    """The adapter's file waits on disk. A tensor that cannot be merged row by row is held whole, and in 32 bits."""
+    if not (adapter := layout.checkpoint.adapter):
+        return 0
+    whole = [step.source.elements for step in steps if any(update.needs_all_rows for update in step.updates)]
+    return adapter.repo.files[adapter.file.name].size + 16 * max(whole, default=0)

@@ -15,10 +15,14 @@ class Recipe(Frozen):
     commit: str
     profile: Profile
     format_version: int = BUILD_FORMAT
+    base_commit: str | None = None
+    repairs: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         # Ledgers and journals store hashes of this text. A new field must add to it only where that field is set.
-        return f"{self.format_version} {self.commit} {self.profile}"
+        base = f" base={self.base_commit}" if self.base_commit else ""
+        repairs = f" repairs={','.join(self.repairs)}" if self.repairs else ""
+        return f"{self.format_version} {self.commit} {self.profile}{base}{repairs}"
 
     @property
     def digest(self) -> str:
@@ -29,4 +33,4 @@ class Recipe(Frozen):
     def of(cls, build: BuildPlan | Manifest) -> Self:
         """Of a build that is planned, or of one that is stored."""
         version = build.format_version if isinstance(build, Manifest) else BUILD_FORMAT
-        return cls(commit=build.commit, profile=build.profile, format_version=version)
+        return cls(format_version=version, **build.model_dump(include={"commit", "profile", "base_commit", "repairs"}))

@@ -1,30 +1,32 @@
-"""Reads a repo once into a `Checkpoint`, and checks its config and tensors against each other."""
+"""Reads a repo once into a `Checkpoint`: repairs what has one clear meaning, and refuses what does not fit."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from slipway.checkpoint.architectures import ARCHITECTURES, ENCODERS, Architecture
+from slipway.checkpoint import quantized
+from slipway.checkpoint.adapter import MERGE_IT, Adapter, is_adapter, read_adapter
+from slipway.checkpoint.architectures import Architecture
+from slipway.checkpoint.attention_cache import CacheSize, cache_size
+from slipway.checkpoint.classes import CLASSIFIER, chat_family, class_of, reward_family
+from slipway.checkpoint.classifier import check_classifier
 from slipway.checkpoint.dimensions import Dimensions
-from slipway.checkpoint.slots import Slot, fill_slots
+from slipway.checkpoint.experts import split_experts
+from slipway.checkpoint.merging import MergePlan, Update
+from slipway.checkpoint.names import Names, without_wrappers
+from slipway.checkpoint.repairs import Repair, Repairs
+from slipway.checkpoint.slots import OLD_BUFFER, Slot, check_slots, fill_slots, place_tensors
 from slipway.checkpoint.tensors import Tensor
+from slipway.checkpoint.vocabulary import has_tokenizer
 from slipway.checkpoint.weights import WeightFile, find_weights, read_weights
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.plan import Kind
 from slipway.core.text import list_first, quote
 from slipway.hub.repo import Repo
-
-_CLASSIFIER = "ForSequenceClassification"
-_CLASSIFIER_HEADS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
-_EMBEDDINGS = (
-    "word_embeddings.weight",
-    "tok_embeddings.weight",
-    "embed_tokens.weight",
-    "embed_in.weight",
-    "wte.weight",
-)
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,9 @@ class Checkpoint:
     """All that Slipway knows of a model. Sizing, layout and the quantizer ask this, and never reopen config.json."""
 
     repo: Repo
-    """For its name and commit, and for the quantizer to read tensors from."""
+    """The repo with the weights. With an adapter, that is its base."""
     config: Mapping[str, Any]
+    """As repaired."""
     files: Sequence[WeightFile]
     embeddings: int
     """How many tokens the model has a row for."""
@@ -41,108 +44,180 @@ class Checkpoint:
     """None for a reward model, which also has no `dimensions` or `slots`."""
     dimensions: Dimensions | None = None
     slots: Mapping[str, Slot] = field(default_factory=dict)
+    """By the tensor's name in `files`. One without a slot is not served."""
+    unused: Sequence[str] = ()
+    """The tensors without a slot that the submitter might expect to be served."""
+    repairs: Sequence[Repair] = ()
+    repaired_files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    adapter: Adapter | None = None
+    updates: Mapping[str, Sequence[Update]] = field(default_factory=dict)
+    """What the adapter adds, by the slot's name."""
+
+    @property
+    def submitted(self) -> Repo:
+        return self.adapter.repo if self.adapter else self.repo
+
+    @property
+    def tokenizer_repo(self) -> Repo:
+        return self.submitted if has_tokenizer(self.submitted) else self.repo
+
+    def repo_with(self, file: WeightFile) -> Repo:
+        return self.adapter.repo if self.adapter and file is self.adapter.file else self.repo
 
     @property
     def compressed(self) -> bool:
-        """True for a compressed-tensors checkpoint, which is stored as it is."""
-        return _is_compressed(self.config)
+        """True for a checkpoint that came quantized, which is stored as it is."""
+        return bool(quantized.quantization_of(self.config))
 
     @property
     def quantizable(self) -> bool:
-        return not self.compressed and self.architecture is not None and self.architecture.quantizable
+        if self.compressed or not any(slot.role.quantized for slot in self.slots.values()):
+            return False
+        # transformers loads quantized experts only where each is stored by itself.
+        return not any(len(slot.shape) == 3 and re.search("expert|moe", slot.name) for slot in self.slots.values())
 
-    @property
+    @cached_property
     def has_experts(self) -> bool:
-        return self.dimensions is not None and self.dimensions.experts > 1
+        return any(".experts." in slot.name for slot in self.slots.values())
 
     @property
     def source_bytes(self) -> int:
-        return sum(self.repo.files[file.name].size for file in self.files)
+        return sum(self.repo_with(file).files[file.name].size for file in self.files)
 
     @property
     def largest_pickle_bytes(self) -> int:
-        return max((self.repo.files[file.name].size for file in self.files if file.pickled), default=0)
+        return max((self.repo_with(file).files[file.name].size for file in self.files if file.pickled), default=0)
+
+    @cached_property
+    def cache(self) -> CacheSize:
+        if not (self.architecture and self.dimensions):
+            return CacheSize()
+        return cache_size(self.config, self.slots.values(), self.architecture, self.dimensions)
 
     @property
     def cache_bytes_per_token(self) -> int:
-        """A key and a value for each layer, in 16 bits."""
-        return 4 * self.dimensions.layers * self.dimensions.keys if self.dimensions else 0
+        return self.cache.per_token + self.cache.sliding_per_token
 
 
-def read_checkpoint(repo: Repo, kind: Kind | None = None) -> Checkpoint:
-    """Without a `kind`, the config decides whether it is a chat model or a reward model."""
+def read_checkpoint(repo: Repo, kind: Kind | None = None, base: Repo | None = None) -> Checkpoint:
+    """Without a `kind`, the config decides between a chat and a reward model. An adapter needs its `base`."""
+    adapter = read_adapter(repo) if base else None
+    if base and is_adapter(base):
+        message = f"{base.name}, the base of {repo.name}, is an adapter too."
+        raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Name a whole model in base_repo.", field="base_repo")
+    repo = base or repo
     names = find_weights(repo)
     if "config.json" not in repo.files:
         message = f"{repo.name} has weights but no config.json."
         raise SlipwayError(Code.INCOMPLETE_REPO, message, "Upload the config.json that was saved with them.")
     config = repo.read_json("config.json")
-    _refuse_foreign_quantization(repo.name, config)
-    listed = config.get("architectures")
-    class_name = str(listed[0]) if isinstance(listed, list) and listed else ""
-    is_reward = kind == "reward" or (kind is None and class_name.endswith(_CLASSIFIER))
-    architecture = _check_class(repo.name, config, class_name, is_reward=is_reward)
-    files = tuple(read_weights(repo, names))
-    tensors = [tensor for file in files for tensor in file.tensors]
-    if twice := [name for name, count in Counter(tensor.name for tensor in tensors).items() if count > 1]:
-        message = f"{list_first(twice)} in {repo.name} is in more than one shard."
-        raise SlipwayError(Code.INCONSISTENT_REPO, message, "Upload all shards from one `save_pretrained`.")
+    is_reward = kind == "reward" or (kind is None and not adapter and class_of(config).endswith(CLASSIFIER))
+    architecture = (reward_family if is_reward else chat_family)(repo.name, config)
+    files, repairs = read_weights(repo, names), Repairs(config)
+    _check_tensors(repo.name, files, repairs)
+    if architecture:
+        repairs.fix_number_types(architecture)
     if is_reward or not architecture:
-        return Checkpoint(
-            repo, MappingProxyType(config), files, _check_classifier(repo.name, config, tensors, architecture)
-        )
+        checkpoint = _reward_model(repo, files, architecture, repairs)
+    else:
+        checkpoint = _chat_model(repo, files, architecture, repairs, adapter)
+    repairs.drop_foreign_token_ids(repo, checkpoint.embeddings)
+    repairs.drop_empty_special_tokens(checkpoint.tokenizer_repo)
+    return replace(checkpoint, repairs=tuple(repairs.made), repaired_files=MappingProxyType(repairs.files))
+
+
+def _tensors(files: Sequence[WeightFile]) -> list[Tensor]:
+    return [tensor for file in files for tensor in file.tensors]
+
+
+def _check_tensors(repo: str, files: Sequence[WeightFile], repairs: Repairs) -> None:
+    tensors = _tensors(files)
+    if twice := [name for name, count in Counter(tensor.name for tensor in tensors).items() if count > 1]:
+        message = f"{list_first(twice)} in {repo} is in more than one shard."
+        raise SlipwayError(Code.INCONSISTENT_REPO, message, "Upload all shards from one `save_pretrained`.")
+    if unmerged := [
+        tensor.name for tensor in tensors if ".lora_A." in tensor.name or ".lora_embedding_A" in tensor.name
+    ]:
+        message = f"{repo} was saved with a LoRA adapter inside it, unmerged ({list_first(unmerged, 1)})."
+        raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, f"{MERGE_IT} Or submit the adapter by itself.")
+    if quantized.has_quantized_tensors(tensors):
+        quantized.refuse_unknown_method(repo, repairs.config)
+    else:
+        repairs.drop_quantization()
+
+
+def _reward_model(repo: Repo, files: Sequence[WeightFile], body: Architecture | None, repairs: Repairs) -> Checkpoint:
+    config, tensors = repairs.config, _tensors(files)
+    embeddings = check_classifier(repo.name, config, tensors)
+    if body:
+        headless = Dimensions.of(config, body, repo.name).model_copy(update={"tied": True})
+        repairs.fit_layer_types(headless.layers)
+        body = replace(body, optional=(*body.optional, body.head))
+        fill_slots(repo.name, tensors, body, headless, compressed=bool(quantized.quantization_of(config)))
+    _note_renames(
+        [(each.name, bare) for each in tensors if (bare := without_wrappers(each.name)) != each.name], repairs
+    )
+    return Checkpoint(repo, MappingProxyType(config), tuple(files), embeddings)
+
+
+def _chat_model(
+    repo: Repo, saved: Sequence[WeightFile], architecture: Architecture, repairs: Repairs, adapter: Adapter | None
+) -> Checkpoint:
+    config, compressed = repairs.config, bool(quantized.quantization_of(repairs.config))
+    if (named := class_of(config)).lower() not in ("", architecture.class_name.lower()):
+        repairs.note("class_name", f"config.json names the class {quote(named)}. Made that {architecture.class_name}.")
     dimensions = Dimensions.of(config, architecture, repo.name)
-    slots = fill_slots(repo.name, tensors, architecture, dimensions, compressed=_is_compressed(config))
+    names = Names(architecture, (tensor.name for tensor in _tensors(saved)))
+    files = [file if compressed else split_experts(file, names, architecture, dimensions) for file in saved]
+    if files != saved:
+        repairs.note("fused_experts", "The experts were saved as one tensor. Stored each by itself.")
+    floats = {
+        tensor.name: quantized.unpacked(tensor, config) if compressed else tensor
+        for tensor in _tensors(files)
+        if not (compressed and quantized.is_companion(tensor.name))
+    }
+    slots = place_tensors(repo.name, floats, architecture, dimensions)
+    unused = [name for name in floats if name not in slots and not OLD_BUFFER.search(name)]
+    moved = [(floats[key].name, slot.name) for key, slot in slots.items() if key != f"{architecture.head}.weight"]
+    _note_renames([pair for pair in moved if not names.is_plain(*pair)], repairs)
+    updates: Mapping[str, Sequence[Update]] = {}
+    if adapter:
+        _refuse_quantized_base(repo, adapter, compressed=compressed)
+        check_slots(repo.name, slots.values(), architecture, dimensions)
+        merge = MergePlan(adapter, slots, architecture, tied=dimensions.tied)
+        slots, updates, files = merge.slots, merge.updates, [*files, adapter.file]
+        rows = next(slot.shape[0] for slot in slots.values() if slot.name == f"{architecture.embedding}.weight")
+        repairs.text |= {"vocab_size": rows} if rows != dimensions.vocabulary else {}
+    patterns = {architecture.pattern(slot.name)[0] for slot in slots.values()}
+    if dimensions.tied and f"{architecture.head}.weight" in patterns:
+        repairs.untie()
+    repairs.match_bias_flags(architecture, patterns)
+    repairs.fit_layer_types(dimensions.layers)
+    dimensions = Dimensions.of(config, architecture, repo.name)
+    check_slots(repo.name, slots.values(), architecture, dimensions, compressed=compressed)
     return Checkpoint(
-        repo, MappingProxyType(config), files, dimensions.vocabulary, architecture, dimensions, MappingProxyType(slots)
+        repo=repo,
+        config=MappingProxyType(config),
+        files=tuple(files),
+        embeddings=dimensions.vocabulary,
+        architecture=architecture,
+        dimensions=dimensions,
+        slots=MappingProxyType(slots),
+        unused=tuple(unused),
+        adapter=adapter,
+        updates=MappingProxyType(dict(updates)),
     )
 
 
-def _is_compressed(config: Mapping[str, Any]) -> bool:
-    return bool(config.get("quantization_config"))
-
-
-def _refuse_foreign_quantization(repo: str, config: dict[str, Any]) -> None:
-    found = config.get("quantization_config") or config.get("quantization")
-    method = found.get("quant_method") if isinstance(found, dict) else None
-    if found and method != "compressed-tensors":
-        raise SlipwayError(
-            Code.UNSUPPORTED_WEIGHTS,
-            f"{repo} is quantized already, with {quote(method) if method else 'a method that it does not name'}.",
-            "Submit the original weights, or a compressed-tensors checkpoint.",
+def _note_renames(renames: Sequence[tuple[str, str]], repairs: Repairs) -> None:
+    if renames:
+        found, stored = renames[0]
+        repairs.note(
+            "tensor_names", f"Renamed {len(renames)} of the tensors, such as {quote(found)} to {quote(stored)}."
         )
 
 
-def _check_class(repo: str, config: dict[str, Any], class_name: str, *, is_reward: bool) -> Architecture | None:
-    model_type = str(config.get("model_type"))
-    architecture = ARCHITECTURES.get(model_type)
-    if is_reward:
-        fits = class_name.endswith(_CLASSIFIER) and (architecture is not None or model_type in ENCODERS)
-        remedy = f"A reward model must be a sequence classifier on one of: {', '.join([*ARCHITECTURES, *ENCODERS])}."
-    else:
-        fits = architecture is not None and class_name.lower() in ("", architecture.class_name.lower())
-        titles = ", ".join(known.title for known in ARCHITECTURES.values())
-        remedy = f"Submit a causal language model of one of these families: {titles}."
-    if fits:
-        return architecture
-    needs_code = " It needs the repo's own code, which is never run." if config.get("auto_map") else ""
-    message = f"{repo} is a {quote(class_name or 'model')} of type {quote(model_type)}.{needs_code}"
-    raise SlipwayError(Code.UNSUPPORTED_ARCHITECTURE, message, remedy)
-
-
-def _check_classifier(repo: str, config: dict[str, Any], tensors: list[Tensor], body: Architecture | None) -> int:
-    head = next((tensor for tensor in tensors if tensor.name in _CLASSIFIER_HEADS and tensor.shape), None)
-    embedding = next((tensor for tensor in tensors if tensor.name.endswith(_EMBEDDINGS) and tensor.shape), None)
-    remedy = "Upload the config and the weights from one `save_pretrained` of the classifier."
-    if head is None or embedding is None:
-        part = "classification head" if head is None else "embedding"
-        raise SlipwayError(Code.INCOMPLETE_REPO, f"The weights of {repo} have no {part}.", remedy)
-    names = config.get("id2label")
-    labels = config.get("num_labels") or (len(names) if isinstance(names, dict) else 2)
-    for tensor, rows in ((head, labels), (embedding, config.get("vocab_size", embedding.shape[0]))):
-        if tensor.shape[0] != rows:
-            message = f"{tensor.name} in {repo} has {tensor.shape[0]} rows, but config.json calls for {quote(rows)}."
-            raise SlipwayError(Code.INCONSISTENT_REPO, message, remedy)
-    if body:
-        headless = Dimensions.of(config | {"tie_word_embeddings": True}, body, repo)
-        fill_slots(repo, tensors, body, headless, compressed=_is_compressed(config))
-    return embedding.shape[0]
+def _refuse_quantized_base(base: Repo, adapter: Adapter, *, compressed: bool) -> None:
+    if compressed:
+        message = f"{base.name}, the base of {adapter.repo.name}, is quantized, so nothing can be merged into it."
+        raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Name its original in base_repo.", field="base_repo")

@@ -1,16 +1,23 @@
-"""Compares the tensors that a repo has with those that its config calls for."""
+"""Gives each tensor of a repo its place in the model, and refuses what plainly does not fit.
+
+It checks only what the catalog found true of every config of the family. `inspect` asks transformers about the rest.
+"""
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from slipway.checkpoint.architectures import Architecture, Role
 from slipway.checkpoint.dimensions import Dimensions
+from slipway.checkpoint.names import Names, split_suffix
+from slipway.checkpoint.quantized import is_companion, unpacked
 from slipway.checkpoint.tensors import FLOATS, Tensor
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import list_first
 
-_SAME_SAVE = "Upload the config and the weights from one `save_pretrained`."
-_LAYER = re.compile(r"\.(?:layers|h)\.(\d{1,6})\.")
+SAME_SAVE = "Upload the config and the weights from one `save_pretrained`."
+# Old versions of transformers saved these, and new ones compute them.
+OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|\.(attn|attention)\.bias)$")
 
 
 @dataclass(frozen=True)
@@ -27,54 +34,89 @@ def fill_slots(
     repo: str, tensors: list[Tensor], architecture: Architecture, dimensions: Dimensions, *, compressed: bool = False
 ) -> dict[str, Slot]:
     """The slot of each tensor that has one, by the tensor's name in the repo."""
-    slots = _slots(architecture, dimensions)
-    embedding = f"{next(iter(architecture.modules))}.weight"
-    prefix = embedding.partition(".")[0]
-    filled: dict[str, Slot] = {}
-    for tensor in tensors:
-        name = tensor.name.replace(".weight_packed", ".weight") if compressed else tensor.name
-        # GPT-2's own checkpoints leave the prefix off.
-        if slot := slots.get(name) or slots.get(f"{prefix}.{name}"):
-            filled[tensor.name] = slot
-            if not (compressed and (tensor.dtype not in FLOATS or name != tensor.name)):
-                _check(repo, tensor, slot)
-    head = f"{architecture.head}.weight"
-    if dimensions.tied and head in filled and slots[embedding] not in filled.values():
-        filled[head] = slots[embedding]  # With tied embeddings, some savers keep only the head.
-    _check_depth(repo, tensors, dimensions)
-    present = {slot.name for slot in filled.values()}
-    if missing := [name for name, slot in slots.items() if slot.required and name not in present]:
+    floats = {each.name: unpacked(each, {}) if compressed else each for each in tensors if not is_companion(each.name)}
+    slots = place_tensors(repo, floats, architecture, dimensions)
+    check_slots(repo, slots.values(), architecture, dimensions, compressed=compressed)
+    return slots
+
+
+def place_tensors(
+    repo: str, tensors: Mapping[str, Tensor], architecture: Architecture, dimensions: Dimensions
+) -> dict[str, Slot]:
+    """`tensors` has the floats that each of the repo's tensors stands for, by its name."""
+    names, slots = Names(architecture, tensors), {}
+    # Where no option adds a module, one that the catalog lacks is of no use to the model.
+    knows_all = not architecture.optional and not architecture.text_type
+    for key, tensor in tensors.items():
+        if not (name := names.stored(tensor.name)) or OLD_BUFFER.search(name):
+            continue
+        pattern, numbers = architecture.pattern(name)
+        if 0 <= numbers.get("layer", -1) - dimensions.layers < dimensions.extra_layers:
+            continue
+        module, suffix = split_suffix(pattern)
+        role = architecture.modules[module][0] if module in architecture.modules else None
+        role = role if suffix in ("weight", "bias") else None
+        if role and tensor.dtype not in FLOATS:
+            message = f"{key} in {repo} is {tensor.dtype}, as in a model that is quantized already."
+            raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights, in bf16, fp16 or fp32.")
+        if role:
+            slots[key] = Slot(name, role if suffix == "weight" else Role.KEPT, tensor.shape)
+        elif pattern in architecture.parameters or not knows_all:
+            may_be_linear = suffix == "weight" and len(tensor.shape) == 2
+            slots[key] = Slot(name, Role.UNQUANTIZED if may_be_linear else Role.KEPT, tensor.shape)
+    return _with_embedding(slots, architecture) if dimensions.tied else slots
+
+
+def _with_embedding(slots: dict[str, Slot], architecture: Architecture) -> dict[str, Slot]:
+    """With tied embeddings, some savers keep only the head."""
+    keys = {slot.name: key for key, slot in slots.items()}
+    embedding, head = f"{architecture.embedding}.weight", keys.get(f"{architecture.head}.weight")
+    if head and embedding not in keys:
+        slots[head] = Slot(embedding, Role.KEPT, slots[head].shape)
+    return slots
+
+
+def check_slots(
+    repo: str, slots: Iterable[Slot], architecture: Architecture, dimensions: Dimensions, *, compressed: bool = False
+) -> None:
+    present: set[str] = set()
+    layers = set()
+    for slot in slots:
+        if slot.name in present:
+            message = f"{repo} holds {slot.name} twice, under different names."
+            raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
+        present.add(slot.name)
+        pattern, numbers = architecture.pattern(slot.name)
+        layers.add(numbers.get("layer", -1))
+        _check_shape(repo, slot, _sizes(pattern, architecture), dimensions, compressed=compressed)
+    if (depth := max(layers, default=-1) + 1) not in (0, dimensions.layers):
+        message = f"The weights of {repo} have {depth} layers, but config.json says {dimensions.layers}."
+        raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
+    if missing := [name for name in _required(architecture, dimensions) if name not in present]:
         message = f"The weights of {repo} lack {list_first(missing)}, which a {architecture.title} model needs."
-        raise SlipwayError(Code.INCOMPLETE_REPO, message, _SAME_SAVE)
-    return filled
+        raise SlipwayError(Code.INCOMPLETE_REPO, message, SAME_SAVE)
 
 
-def _slots(architecture: Architecture, dimensions: Dimensions) -> dict[str, Slot]:
-    modules = {**architecture.modules, architecture.head: (Role.UNQUANTIZED, "vocabulary", "hidden")}
-    slots = []
-    for pattern, (role, *sizes) in modules.items():
-        shape = tuple(getattr(dimensions, name) for name in sizes)
-        required = not (pattern == architecture.head and dimensions.tied)
-        bias_shape = shape[-1:] if role is Role.KEPT else shape[:1]
+def _sizes(pattern: str, architecture: Architecture) -> list[str]:
+    module, suffix = split_suffix(pattern)
+    return list(architecture.modules[module][1:]) if suffix == "weight" and module in architecture.modules else []
+
+
+def _check_shape(repo: str, slot: Slot, sizes: list[str], dimensions: Dimensions, *, compressed: bool) -> None:
+    if compressed and slot.role is not Role.KEPT:
+        sizes = [*sizes[:1], *("?" for _ in sizes[1:])]  # Packing hides the number of inputs.
+    found = [*slot.shape, *(0 for _ in sizes)]
+    expected = [found[axis] if size == "?" else getattr(dimensions, size) for axis, size in enumerate(sizes)]
+    if sizes and tuple(expected) != slot.shape:
+        message = f"{slot.name} in {repo} is {list(slot.shape)}, but config.json calls for {expected}."
+        raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
+
+
+def _required(architecture: Architecture, dimensions: Dimensions) -> Iterator[str]:
+    for pattern in architecture.modules:
+        if pattern in architecture.optional or (pattern == architecture.head and dimensions.tied):
+            continue
+        suffixes = ("weight", "bias") if pattern.endswith(tuple(architecture.biased)) else ("weight",)
         for layer in range(dimensions.layers if "{layer}" in pattern else 1):
             for expert in range(dimensions.experts if "{expert}" in pattern else 1):
-                module = pattern.format(layer=layer, expert=expert)
-                slots.append(Slot(f"{module}.weight", role, shape, required))
-                slots.append(Slot(f"{module}.bias", Role.KEPT, bias_shape, module.endswith(architecture.biased)))
-    return {slot.name: slot for slot in slots}
-
-
-def _check(repo: str, tensor: Tensor, slot: Slot) -> None:
-    if tensor.dtype not in FLOATS:
-        message = f"{tensor.name} in {repo} is {tensor.dtype}, as in a model that is quantized already."
-        raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights, in bf16, fp16 or fp32.")
-    if tensor.shape != slot.shape:
-        message = f"{tensor.name} in {repo} is {list(tensor.shape)}, but config.json calls for {list(slot.shape)}."
-        raise SlipwayError(Code.INCONSISTENT_REPO, message, _SAME_SAVE)
-
-
-def _check_depth(repo: str, tensors: list[Tensor], dimensions: Dimensions) -> None:
-    layers = {int(found[1]) for tensor in tensors if (found := _LAYER.search(f".{tensor.name}"))}
-    if layers and max(layers) + 1 != dimensions.layers:
-        message = f"The weights of {repo} have {max(layers) + 1} layers, but config.json says {dimensions.layers}."
-        raise SlipwayError(Code.INCONSISTENT_REPO, message, _SAME_SAVE)
+                yield from (f"{pattern.format(layer=layer, expert=expert)}.{suffix}" for suffix in suffixes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import sentencepiece
 import tokenizers
@@ -9,6 +10,9 @@ import tokenizers
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.repo import Repo
 
+TEKKEN = "tekken.json"
+# Files from before 2025 do not list their special tokens. These are the ones that templates use.
+_OLD_TEKKEN_TOKENS: list[dict[str, Any]] = [{"token_str": "<s>", "rank": 1}, {"token_str": "</s>", "rank": 2}]
 TOKENIZER_FILES = (
     "added_tokens.json",
     "chat_template.jinja",
@@ -45,7 +49,9 @@ def read_vocabulary(repo: Repo) -> Vocabulary:
     small = {
         name: repo.read_json(name) for name in ("added_tokens.json", "special_tokens_map.json") if name in repo.files
     }
-    name = _main_file(repo)
+    if not (name := _main_file(repo)):
+        message = f"{repo.name} has no tokenizer: no tokenizer.json, tokenizer.model, {TEKKEN} or vocab.json."
+        raise SlipwayError(Code.INCOMPLETE_REPO, message, "Upload what `tokenizer.save_pretrained` writes.")
     try:
         base, added, count = _load(repo, name)
         added |= {token: int(index) for token, index in small.get("added_tokens.json", {}).items()}
@@ -57,14 +63,22 @@ def read_vocabulary(repo: Repo) -> Vocabulary:
     return Vocabulary(base, added, count)
 
 
-def _main_file(repo: Repo) -> str:
-    for name in ("tokenizer.json", *(name for name in TOKENIZER_FILES if name.endswith(".model")), "vocab.txt"):
+def has_tokenizer(repo: Repo) -> bool:
+    return _main_file(repo) is not None
+
+
+def tokenizer_files(repo: Repo) -> list[str]:
+    """Those that a build keeps."""
+    if _main_file(repo) == TEKKEN:
+        return [TEKKEN, *(name for name in TOKENIZER_FILES if name in repo.files and name.startswith(("chat", "tok")))]
+    return [name for name in TOKENIZER_FILES if name in repo.files]
+
+
+def _main_file(repo: Repo) -> str | None:
+    for name in ("tokenizer.json", *(name for name in TOKENIZER_FILES if name.endswith(".model")), "vocab.txt", TEKKEN):
         if name in repo.files:
             return name
-    if "vocab.json" in repo.files and "merges.txt" in repo.files:
-        return "vocab.json"
-    message = f"{repo.name} has no tokenizer: no tokenizer.json, tokenizer.model, or vocab.json with merges.txt."
-    raise SlipwayError(Code.INCOMPLETE_REPO, message, "Upload what `tokenizer.save_pretrained` writes.")
+    return "vocab.json" if "vocab.json" in repo.files and "merges.txt" in repo.files else None
 
 
 def _load(repo: Repo, name: str) -> tuple[dict[str, int], dict[str, int], Callable[[str], int] | None]:
@@ -77,6 +91,17 @@ def _load(repo: Repo, name: str) -> tuple[dict[str, int], dict[str, int], Callab
     if name.endswith(".model"):
         pieces = sentencepiece.SentencePieceProcessor(model_proto=repo.read_small(name))
         return {pieces.id_to_piece(index): index for index in range(pieces.get_piece_size())}, {}, None
+    if name == TEKKEN:
+        return *_tekken(repo.read_json(name)), None
     if name == "vocab.txt":
         return {token: index for index, token in enumerate(repo.read_small(name).decode().split())}, {}, None
     return {token: int(index) for token, index in repo.read_json(name).items()}, {}, None
+
+
+def _tekken(file: dict[str, Any]) -> tuple[dict[str, int], dict[str, int]]:
+    """Mistral's format. Special tokens take the first ids, and it lists more tokens than the model uses."""
+    size, first = file["config"]["default_vocab_size"], file["config"]["default_num_special_tokens"]
+    base = {
+        token["token_str"] or token["token_bytes"]: first + token["rank"] for token in file["vocab"][: size - first]
+    }
+    return base, {token["token_str"]: token["rank"] for token in file.get("special_tokens") or _OLD_TEKKEN_TOKENS}

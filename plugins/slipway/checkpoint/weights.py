@@ -12,6 +12,7 @@ from slipway.core.text import list_first, shorten
 from slipway.hub.repo import Repo
 
 _MAX_SHARDS = 1000
+_WHOLE_MODELS = ("model.safetensors", "pytorch_model.bin")  # In the order in which transformers looks.
 _CONVERT = "Submit the original weights, as `save_pretrained` writes them."
 _OTHER_FORMATS = {
     r".*\.(gguf|ggml)": "GGUF files for llama.cpp",
@@ -31,9 +32,12 @@ class WeightFile:
         return not self.name.endswith(".safetensors")
 
 
+def has_weights(repo: Repo) -> bool:
+    return any(name in repo.files or f"{name}.index.json" in repo.files for name in _WHOLE_MODELS)
+
+
 def find_weights(repo: Repo) -> list[str]:
-    """In the order in which transformers looks."""
-    for single in ("model.safetensors", "pytorch_model.bin"):
+    for single in _WHOLE_MODELS:
         if single in repo.files:
             return [single]
         if (index := f"{single}.index.json") in repo.files:
@@ -67,8 +71,10 @@ def _shards(repo: Repo, index: str) -> list[str]:
 
 def _no_weights(repo: Repo) -> SlipwayError:
     if any(name.startswith("adapter_") for name in repo.files):
-        config = repo.read_json("adapter_config.json") if "adapter_config.json" in repo.files else {}
-        base = shorten(str(config.get("base_model_name_or_path") or "another model"))
+        if "adapter_config.json" not in repo.files:
+            message = f"{repo.name} holds an adapter's weights, but no adapter_config.json."
+            return SlipwayError(Code.INCOMPLETE_REPO, message, "Upload all that peft's `save_pretrained` writes.")
+        base = shorten(str(repo.read_json("adapter_config.json").get("base_model_name_or_path") or "another model"))
         message = f"{repo.name} holds a LoRA adapter for {base}, not a model."
         return SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Merge it into its base and submit the result.")
     if shards := [name for name in repo.files if re.fullmatch(r"(pytorch_)?model-\d+-of-\d+\.\w+", name)]:

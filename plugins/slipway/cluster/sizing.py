@@ -31,6 +31,19 @@ def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) ->
     raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile fp8 or w8a16.", field="profile")
 
 
+def check_quantized_checkpoint(repo: str, method: str, settings: Settings) -> None:
+    if settings.predictor_engine == "torch":
+        if method not in ("gptq", "awq"):
+            return
+        problem = "The platform's engine, transformers, cannot load that"
+    elif settings.gpu_compute_capability < (needed := 8.0 if method == "mxfp4" else 7.5):
+        problem = f"That needs GPUs of compute capability {needed}, and the platform's have less"
+    else:
+        return
+    message = f"{repo} is quantized already, with {method}. {problem}."
+    raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights.")
+
+
 def pin_sizes(plan: Plan, settings: Settings) -> Plan:
     """Records each pod's size in the plan, so that a retry or a redeploy gets the pod that was checked."""
     builds = tuple(
@@ -52,6 +65,11 @@ def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
         running_s=running_s,
         cpus=settings.quantizer_cpus * min(2, max(1, build.source_bytes / _LARGE_MODEL_BYTES)),
     )
+
+
+def size_inspector() -> Size:
+    """For any model, since it reads no weights."""
+    return Size(gpus=0, memory_bytes=2 * GIB, scratch_bytes=GIB, running_s=2 * _START_S)
 
 
 def size_service(plan: Plan, settings: Settings) -> Size:
@@ -84,7 +102,8 @@ def _fewest_gpus(plan: Plan, settings: Settings) -> int:
     most = min(settings.gpus_per_pod, model.max_parallel)
     for gpus in (1 << power for power in range(most.bit_length())):
         # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
-        if ((model.gpu_bytes + cache) / gpus + reward) * _SPARE <= settings.gpu_memory_gib * GIB:
+        share = model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + reward
+        if share * _SPARE <= settings.gpu_memory_gib * GIB:
             return gpus
     split = "" if most == settings.gpus_per_pod else ", since its layers split no further"
     raise SlipwayError(
@@ -99,8 +118,9 @@ def _fewest_gpus(plan: Plan, settings: Settings) -> int:
 
 def _cache_bytes(plan: Plan) -> int:
     """The key-value cache of one request."""
-    params = plan.submission.generation_params
-    return plan.build("model").cache_bytes_per_token * params.window * params.candidates
+    params, model = plan.submission.generation_params, plan.build("model")
+    sliding = model.sliding_cache_bytes_per_token * min(params.window, model.sliding_window)
+    return (model.cache_bytes_per_token * params.window + sliding + model.state_bytes) * params.candidates
 
 
 def _time_for(transferred_bytes: int, settings: Settings) -> int:

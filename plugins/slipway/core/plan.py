@@ -32,11 +32,23 @@ class BuildPlan(Frozen):
     gpu_bytes: int
     """The weights once served, where floats have 16 bits."""
     scratch_bytes: int = 0
-    """The largest pickled file, which cannot be streamed."""
+    """What cannot be streamed: the largest pickled file, and what an adapter needs whole."""
     cache_bytes_per_token: int = 0
+    """Of the layers that attend to everything."""
+    sliding_cache_bytes_per_token: int = 0
+    """Of the layers that keep only the last `sliding_window` tokens."""
+    sliding_window: int = 0
+    state_bytes: int = 0
+    """What recurrent layers keep for each candidate, whatever its length."""
+    cache_parallel: int | None = None
+    """Among how many GPUs the cache can be split, if that is known."""
     max_parallel: int = 1
     """The largest power of two that the model's heads and groups can be split by."""
     quantizer_size: Size | None = None
+    base_repo: str | None = None
+    """Where `repo` is an adapter."""
+    base_commit: str | None = None
+    repairs: tuple[str, ...] = ()
 
 
 class Plan(Frozen):

@@ -1,5 +1,6 @@
 """The two formats kept in S3: a build's manifest, and the spec that a predictor serves."""
 
+import operator
 from typing import ClassVar, Self
 
 from pydantic import Field
@@ -53,6 +54,9 @@ class Manifest(_Versioned):
     source_bytes: int
     files: tuple[StoredFile, ...]
     layer_errors: dict[str, float] = Field(description="Each layer's |quantized - original| / |original|.")
+    base_repo: str | None = Field(None, exclude_if=operator.not_)
+    base_commit: str | None = Field(None, exclude_if=operator.not_)
+    repairs: tuple[str, ...] = Field((), exclude_if=operator.not_)
 
     @property
     def object_names(self) -> set[str]:

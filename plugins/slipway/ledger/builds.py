@@ -114,6 +114,7 @@ def _find_or_start(db: Session, wanted: BuildPlan, settings: Settings) -> BuildR
     build_id = uuid.uuid4().hex[:20]
     bucket = settings.model_bucket if wanted.kind == "model" else settings.reward_bucket
     uri = f"{builds_uri(bucket, settings.installation)}{build_id}/"
-    db.add(build := BuildRow(id=build_id, uri=uri, state=BuildState.BUILDING, **key, **dict(recipe)))
+    shown = recipe.model_dump(include={"commit", "profile", "format_version"})
+    db.add(build := BuildRow(id=build_id, uri=uri, state=BuildState.BUILDING, **key, **shown))
     db.flush()
     return build

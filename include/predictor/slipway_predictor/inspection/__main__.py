@@ -1,0 +1,3 @@
+from slipway_predictor.inspection.cli import main
+
+main()

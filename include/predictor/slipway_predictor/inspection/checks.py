@@ -1,0 +1,108 @@
+"""Tries each part of a planned build as the predictor will use it, and refuses with what transformers said."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from compressed_tensors.utils.match import is_match
+
+from slipway.builds.layout import Layout
+from slipway.builds.small_files import as_json, copied_files
+from slipway.checkpoint.names import Names
+from slipway.checkpoint.quantized import method_of, quantization_of
+from slipway.checkpoint.repairs import GENERATION_CONFIG
+from slipway.checkpoint.slots import SAME_SAVE
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import list_first, shorten
+from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
+from slipway_predictor.loading import chat_model_class, outside_towers
+from slipway_predictor.tokens import Tokens
+
+_SAMPLE = "Hello! How are you, 龍?\n"
+
+
+def inspect_build(layout: Layout) -> None:
+    checkpoint, repo = layout.checkpoint, layout.checkpoint.submitted.name
+    files = {"config.json": as_json(layout.config())} | copied_files(layout)
+    with tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
+        folder = Path(temporary)
+        for name, data in files.items():
+            (folder / name).write_bytes(data)
+        with _refusing(f"read config.json in {repo}", "Correct it, or upload the one that was saved with the weights."):
+            config = _read_config(folder, layout)
+        if GENERATION_CONFIG in files and checkpoint.architecture:
+            with _refusing(f"read {GENERATION_CONFIG} in {repo}", "Correct it, or remove it."):
+                transformers.GenerationConfig.from_pretrained(folder)
+        with _refusing(f"use the tokenizer of {repo}", "Upload what `tokenizer.save_pretrained` writes."):
+            _try_tokenizer(Tokens(folder), checkpoint.embeddings)
+        with _refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
+            model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)
+            model, loading = load_on_meta(model_class, config, layout)
+    _check_loading(repo, loading, config.model_type, layout)
+    if layout.scheme:
+        _check_ignored(repo, model, layout)
+    with _refusing(f"run the model that config.json in {repo} describes", SAME_SAVE):
+        dry_run(model)
+
+
+@contextmanager
+def _refusing(attempt: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (SlipwayError, ImportError, MemoryError):  # The last two are the image's and the pod's fault.
+        raise
+    except Exception as error:
+        said = shorten(" ".join(f"{type(error).__name__}: {error}".split()), 600)
+        raise SlipwayError(Code.INCONSISTENT_REPO, f"transformers cannot {attempt}. {said}", remedy) from error
+
+
+def _read_config(folder: Path, layout: Layout) -> Any:
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # The other two methods need libraries that only vLLM does without.
+    if method_of(layout.config()) not in (None, "gptq", "awq"):
+        transformers.quantizers.AutoQuantizationConfig.from_dict(quantization_of(layout.config()))
+    return config
+
+
+def _classifier_class(config: Any) -> Any:
+    return transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]
+
+
+def _try_tokenizer(tokens: Tokens, embeddings: int) -> None:
+    ids = tokens.encode(_SAMPLE)
+    if not tokens.starts(_SAMPLE) or not tokens.continuations(ids, [ids])[0].strip():
+        raise ValueError("it turns a text into nothing")
+    if max(ids) >= embeddings:
+        raise ValueError(f"it begins a text with the token {max(ids)}, which the model has no embedding for")
+    tokens.stop_ids(())
+
+
+def _check_loading(repo: str, loading: dict[str, Any], model_type: str, layout: Layout) -> None:
+    if missing := outside_towers(loading["missing_keys"], model_type):
+        message = f"The weights of {repo} lack {list_first(missing)}, which its config.json calls for."
+        raise SlipwayError(Code.INCOMPLETE_REPO, message, SAME_SAVE)
+    for name, found, expected in sorted(loading["mismatched_keys"]):
+        # Packing hides the number of inputs.
+        if not (layout.checkpoint.compressed and len(found) > 1 and found[:-1] == expected[:-1]):
+            message = f"{name} in {repo} is {list(found)}, but config.json calls for {list(expected)}."
+            raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
+    # transformers would serve a chat model without them, and vLLM would not start.
+    if layout.checkpoint.architecture and (extra := outside_towers(loading["unexpected_keys"], model_type)):
+        message = f"{repo} has {list_first(extra)}, for which its config.json leaves no place."
+        raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
+
+
+def _check_ignored(repo: str, model: Any, layout: Layout) -> None:
+    """A loader takes each Linear that is not ignored for quantized. That must be just those that will be."""
+    assert layout.checkpoint.architecture
+    ignore, names = layout.config()["quantization_config"]["ignore"], Names(layout.checkpoint.architecture, ())
+    quantized = {slot.name for slot in layout.checkpoint.slots.values() if slot.role.quantized}
+    linears = ((name, module) for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
+    for name, module in linears:
+        if is_match(name, module, ["Linear"], ignore) != (names.stored(f"{name}.weight") in quantized):
+            message = f"{repo} has {name}, which Slipway cannot quantize in a way that loads."
+            raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile none.", field="profile")

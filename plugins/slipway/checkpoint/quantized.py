@@ -1,0 +1,81 @@
+"""Checkpoints that come quantized. They are stored as they are."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from slipway.checkpoint.dimensions import text_config
+from slipway.checkpoint.tensors import FLOATS, Tensor
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import quote
+
+QUANTIZATION_KEYS = ("quantization_config", "quantization")  # The second is MLX's.
+# By `quant_method`.
+METHODS = {"compressed-tensors": "compressed-tensors", "fp8": "FP8", "gptq": "GPTQ", "awq": "AWQ", "mxfp4": "MXFP4"}
+
+_PACKED = re.compile(r"\.(weight_packed|qweight)$|_blocks$")
+_COMPANION = re.compile(
+    r"\.(weight_(scale\w*|shape|zero_point|g_idx|global_scale)|input_(global_)?scale|input_zero_point|activation_scale"
+    r"|[qkv]_(scale|zero_point)|qzeros|scales|g_idx|absmax|SCB)$|_proj_(scales|scale_inv|activation_scale)$"
+)
+
+
+def quantization_of(config: Mapping[str, Any]) -> Any:
+    return next(
+        filter(None, (part.get(key) for part in (config, text_config(config)) for key in QUANTIZATION_KEYS)), None
+    )
+
+
+def method_of(config: Mapping[str, Any]) -> str | None:
+    found = quantization_of(config)
+    return str(found["quant_method"]).lower() if isinstance(found, dict) and found.get("quant_method") else None
+
+
+def is_companion(name: str) -> bool:
+    """Scales, zero points and the like, which belong to a quantized weight."""
+    return bool(_COMPANION.search(name))
+
+
+def has_quantized_tensors(tensors: Iterable[Tensor]) -> bool:
+    return any(
+        _PACKED.search(tensor.name)
+        or is_companion(tensor.name)
+        or (tensor.name.endswith(".weight") and tensor.dtype not in FLOATS)
+        for tensor in tensors
+    )
+
+
+def refuse_unknown_method(repo: str, config: Mapping[str, Any]) -> None:
+    if quantization_of(config) and (method := method_of(config)) not in METHODS:
+        raise SlipwayError(
+            Code.UNSUPPORTED_WEIGHTS,
+            f"{repo} is quantized already, with {quote(method) if method else 'a method that it does not name'}.",
+            f"Submit the original weights, or a checkpoint in one of these forms: {', '.join(METHODS.values())}.",
+        )
+
+
+def unpacked(tensor: Tensor, config: Mapping[str, Any]) -> Tensor:
+    """The float weight that a quantized one stands for. Where layers differ in bits, its inputs are an estimate."""
+    name, shape = tensor.name, tensor.shape
+    if name.endswith("_blocks") and len(shape) == 4:
+        experts, outputs, blocks, block_bytes = shape
+        return Tensor(name.removesuffix("_blocks"), "BF16", (experts, blocks * block_bytes * 2, outputs))
+    if _PACKED.search(name) and len(shape) == 2:
+        item_bits, bits = 8 * tensor.nbytes // max(tensor.elements, 1), _bits(quantization_of(config))
+        if name.endswith(".weight_packed"):
+            shape = (shape[0], shape[1] * item_bits // bits)
+        elif method_of(config) == "awq":
+            shape = (shape[1] * item_bits // bits, shape[0])
+        else:
+            shape = (shape[1], shape[0] * item_bits // bits)
+        return Tensor(_PACKED.sub(".weight", name), "BF16", shape)
+    return Tensor(name, "BF16", shape) if name.endswith(".weight") else tensor
+
+
+def _bits(quantization: Mapping[str, Any]) -> int:
+    try:
+        groups = quantization.get("config_groups", {}).values()
+        bits = quantization.get("bits") or min(group["weights"]["num_bits"] for group in groups)
+        return max(int(bits), 1)
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        return 4
