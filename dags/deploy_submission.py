@@ -5,6 +5,7 @@ Takes a chat model from a Hugging Face repo to a checked KServe InferenceService
 Trigger it with only `model_repo`, or with a whole submission as the conf.
 
 - **admit** and **preflight** refuse a doomed submission in seconds, before any pod.
+- **inspect** has transformers load each planned build, in a pod with no GPU and no weights.
 - **quantize** runs one pod for each build that does not exist yet.
 - **deploy** and **stress_check** serve the model and hold it to the latency limit.
 - **settle** fails unless the submission is deployed, which starts the teardown.
@@ -14,12 +15,14 @@ To retry, clear the failed task with its downstream tasks. Every task links to t
 """
 
 from datetime import timedelta
+from typing import Any
 
 from airflow.sdk import DAG, Label, TriggerRule, chain
 
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.provider.events import OUTCOMES
 from slipway.provider.form import submission_params
+from slipway.provider.operators.inspect import InspectOperator
 from slipway.provider.operators.quantize import QuantizeOperator
 from slipway.provider.operators.s3 import CreateBucketsOperator, UploadSpecOperator
 from slipway.provider.operators.service import DeployOperator, StressCheckOperator
@@ -29,8 +32,9 @@ from slipway.provider.wiring import dag_defaults, teardown_tasks, verdict_task
 from slipway.settings import Settings
 
 settings = Settings.load()
-# For quantize and deploy, which have exact deadlines of their own. This timeout is only a backstop.
+# For the tasks with pods, which have exact deadlines of their own. This timeout is only a backstop.
 longest_wait = timedelta(seconds=2 * (settings.schedule_timeout_s + settings.pull_timeout_s), hours=6)
+for_each_build: dict[str, Any] = {"map_index_template": "{{ task.kind }}", "execution_timeout": longest_wait}
 
 with DAG(
     DEPLOY_DAG,
@@ -43,10 +47,9 @@ with DAG(
 ) as dag:
     admit = StepOperator(step=intake.admit)
     preflight = StepOperator(step=intake.preflight)
+    inspect = InspectOperator.partial(task_id="inspect", **for_each_build).expand(kind=preflight.output)
     create_buckets = CreateBucketsOperator(task_id="create_buckets")
-    quantize = QuantizeOperator.partial(
-        task_id="quantize", map_index_template="{{ task.kind }}", execution_timeout=longest_wait
-    ).expand(kind=preflight.output)
+    quantize = QuantizeOperator.partial(task_id="quantize", **for_each_build).expand(kind=preflight.output)
     upload_spec = UploadSpecOperator(task_id="upload_spec")
     deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait)
     stress_check = StressCheckOperator(
@@ -55,7 +58,7 @@ with DAG(
     publish = StepOperator(step=outcome.publish, outlets=[OUTCOMES])
     settle = StepOperator(step=outcome.settle, timed=False, recorded=False)
 
-    setups = [admit, preflight, create_buckets, quantize, upload_spec, deploy]
+    setups = [admit, preflight, inspect, create_buckets, quantize, upload_spec, deploy]
     chain(*setups, stress_check, publish, settle)
     # As their teardown, settle waits for every pod, so the branch below cannot race an upload.
     # As setups, they run again when any later task is cleared.

@@ -1,4 +1,4 @@
-# Both kinds of pod load a stranger's files. Only Airflow and the ingress may call a predictor.
+# All three kinds of pod load a stranger's files. Only Airflow and the ingress may call a predictor.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -18,7 +18,7 @@ spec:
                 operator: In
                 values: [airflow, istio-system, envoy-gateway-system, knative-serving, kourier-system]
 ---
-# Nothing may call a quantizer.
+# Nothing may call a quantizer or an inspector.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -26,11 +26,11 @@ metadata:
   namespace: slipway
 spec:
   podSelector:
-    matchLabels:
-      slipway/role: quantizer
+    matchExpressions:
+      - {key: slipway/role, operator: In, values: [inspector, quantizer]}
   policyTypes: [Ingress]
 ---
-# Both may call only DNS, S3, STS and the Hub.
+# They may call only DNS, S3, STS and the Hub.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -39,7 +39,7 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: slipway/role, operator: In, values: [predictor, quantizer]}
+      - {key: slipway/role, operator: In, values: [inspector, predictor, quantizer]}
   policyTypes: [Egress]
   egress:
     - to:

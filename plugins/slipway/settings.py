@@ -98,6 +98,19 @@ class ClusterSettings(FromEnvironment):
     min_transfer_mb_s: float = Field(25, gt=0, description="Slowest rate that deadlines allow for moving weights.")
 
 
+class InspectorSettings(FromEnvironment):
+    """Inspector pods"""
+
+    inspector_service_account: str = Field("default", description="It needs no rights, in Kubernetes or in S3.")
+    inspector_labels: dict[str, str] = Field({}, description="Labels for these pods only, as JSON.")
+    inspector_annotations: dict[str, str] = Field({}, description="Annotations for these pods only, as JSON.")
+    inspector_node_selector: dict[str, str] = Field(
+        {}, description="As JSON. They run the predictor's image, so choose nodes that have it."
+    )
+    inspector_tolerations: tuple[dict[str, Any], ...] = Field((), description="As JSON.")
+    inspector_priority_class: str | None = Field(None, description="A PriorityClass.")
+
+
 class QuantizerSettings(FromEnvironment):
     """Quantizer pods"""
 
@@ -191,6 +204,7 @@ class Settings(
     HubSettings,
     StorageSettings,
     ClusterSettings,
+    InspectorSettings,
     QuantizerSettings,
     ServiceSettings,
     GateSettings,

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 from slipway.cli.main import app
 from tests.support.cases import CASES, ROOT
 from tests.support.commands import run, slipway_json
+from tests.support.models import edit_json
 
 COMMANDS = [command.name for command in app.registered_commands]
 
@@ -56,5 +58,29 @@ def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_lla
     conf = {"model_repo": str(tiny_llama), "max_latency_s": limit, "max_output_tokens": 8}
     found, report = slipway_json("try", "-", stdin=json.dumps(conf), env={"TMPDIR": str(tmp_path)})
     assert (found, report["status"], report["stress"]["requests"]) == (code, status, 5)
-    assert [stage["name"] for stage in report["stages"]] == ["preflight", "quantize", "deploy", "stress_check"]
+    assert [stage["name"] for stage in report["stages"]] == [
+        "preflight",
+        "inspect",
+        "quantize",
+        "deploy",
+        "stress_check",
+    ]
     assert not list(tmp_path.glob("slipway*"))
+
+
+def test_architectures_lists_the_catalog():
+    code, found = slipway_json("architectures")
+    assert (code, len(found) >= 90) == (0, True)
+    assert {"model_type": "llama", "quantized": True} in found
+    assert {"model_type": "gpt2", "quantized": False} in found
+
+
+@pytest.mark.models
+def test_preflight_inspects_where_transformers_is_installed_and_says_so_where_it_is_not(repo, monkeypatch):
+    edit_json(repo / "config.json", hidden_act="nonsense")
+    code, found = slipway_json("preflight", "-", stdin=(conf := json.dumps({"model_repo": str(repo)})))
+    [error] = found["errors"]
+    assert (code, error["code"], error["field"]) == (1, "inconsistent_repo", "model_repo")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    found = json.loads(CliRunner().invoke(app, ["preflight", "-", "--json"], input=conf).stdout)
+    assert (found["ok"], [warning["code"] for warning in found["warnings"]]) == (True, ["not_inspected"])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from slipway.cluster.manifests import inference_service, quantizer_pod
+from slipway.cluster.manifests import inference_service, inspector_pod, quantizer_pod
 from slipway.cluster.sizing import pin_sizes, size_service
 from slipway.core.plan import Plan
 from slipway.intake.validate import validate
@@ -80,3 +80,13 @@ def test_a_pinned_plan_gets_the_pods_that_were_checked_but_todays_deadline():
     assert quantizer_pod("p", checked.builds[0], "s3://b/k/", TICKET, Settings(**changed)) == pod()
     slow = Settings(min_transfer_mb_s=0.001)
     assert size_service(checked, slow).running_s > size_service(checked, Settings()).running_s
+
+
+def test_an_inspector_runs_the_predictors_image_with_no_gpu_and_no_access_to_s3():
+    build = small_plan().builds[0].model_copy(update={"base_repo": "acme/base", "base_commit": "b" * 40})
+    settings = Settings(predictor_image="serving:1", predictor_s3_secret="s3", quantizer_s3_secret="s3")
+    spec = inspector_pod("p", build, TICKET, settings)["spec"]
+    [container] = spec["containers"]
+    assert (container["image"], spec["serviceAccountName"], "envFrom" in container) == ("serving:1", "default", False)
+    assert container["resources"]["limits"].keys() == {"memory"}
+    assert {"--base-repo=acme/base", f"--base-revision={'b' * 40}"} <= set(container["args"])

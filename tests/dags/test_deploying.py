@@ -5,16 +5,21 @@ import shutil
 
 import httpx
 import pytest
+import transformers
+from huggingface_hub.errors import HfHubHTTPError
 
+from slipway.client import Conversation, Turn
 from slipway.cluster.api import Resource
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway.storage.s3 import S3Store
-from tests.support.cases import case
+from tests.support.adapters import save_adapter
+from tests.support.cases import case, real_model
 from tests.support.models import edit_json, edit_weights, save_reward_model
 from tests.support.repos import DOOMED, ORDINARY
 from tests.support.serving import eventually
+from tools.catalog.tiny import random_model, save_repo, tiny_config
 
 pytestmark = pytest.mark.usefixtures("tidy")
 
@@ -126,15 +131,31 @@ def test_any_text_goes_through_the_real_dag_unchanged(stack, hub, repo, tmp_path
     ).is_success
 
 
+def test_an_adapter_on_a_current_multimodal_family_deploys(stack, hub, tmp_path):
+    base = save_repo(
+        random_model("Qwen3_5ForConditionalGeneration", tiny_config("qwen3_5")).bfloat16(), tmp_path / "base"
+    )
+    save_adapter(tmp_path / "adapter", base, auto=transformers.AutoModelForImageTextToText, target_modules=["up_proj"])
+    adapter, base = hub.publish(tmp_path / "adapter"), hub.publish(base)
+    report = stack.deploy(adapter, base_repo=base.name, stopping_words=[])
+    assert [(build.repo, build.profile) for build in report.builds] == [(adapter.name, "w8a16")]
+    assert stack.answers(report.submission_id).candidates
+
+
 def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(stack, hub, tiny_llama, tmp_path):
-    nan, crashing, garbage = (shutil.copytree(tiny_llama, tmp_path / name) for name in ("nan", "crashing", "garbage"))
+    nan, odd, crashing, garbage = (shutil.copytree(tiny_llama, tmp_path / name) for name in "abcd")
     edit_weights(nan, lambda tensors: tensors["model.norm.weight"].fill_(float("nan")))
-    edit_json(crashing / "config.json", hidden_act="nonsense")
+    edit_json(odd / "config.json", hidden_act="nonsense")
+    # Every weight is finite, and the logits are not.
+    edit_weights(
+        crashing, lambda tensors: [tensors[f"{name}.weight"].fill_(1e30) for name in ("model.norm", "lm_head")]
+    )
     edit_weights(garbage, lambda tensors: tensors["lm_head.weight"].zero_())
     # Its pod would wait for ever, so the run ends only if the doomed submission's other pod is stopped.
     stalled = hub.publish(save_reward_model(tmp_path / "reward"), hold_from=0)
     expected = {
         stack.submit(hub.publish(nan), reward_repo=stalled.name): (Code.BAD_WEIGHTS, "quantize", "model.norm.weight"),
+        (refused := stack.submit(hub.publish(odd))): (Code.INCONSISTENT_REPO, "inspect", "nonsense"),
         stack.submit(hub.publish(crashing)): (Code.MODEL_CRASHED, "deploy", "last lines"),
         stack.submit(hub.publish(garbage), temperature=0): (Code.BAD_REPLIES, "stress_check", "Of 3 replies"),
     }
@@ -143,17 +164,18 @@ def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(st
         assert (report.status, report.failure.code, report.failure.stage) == ("torndown", code, stage), report.failure
         assert said in report.failure.message
         assert stack.retries(run, stage) == 0
+    assert stack.pods_started(refused) == 0
     stalled.hold_from = None
 
 
 def test_a_sites_pod_policy_applies_and_a_missing_image_is_the_platforms_fault(stack, hub, tiny_llama, resident):
     with stack.node_full():
-        runs = {"quantize": stack.submit(hub.publish(tiny_llama)), "deploy": stack.submit(resident.repo)}
+        runs = {"inspect": stack.submit(hub.publish(tiny_llama)), "deploy": stack.submit(resident.repo)}
         for stage, run in runs.items():
             stack.await_task(run, stage, "deferred")
             [pod] = eventually(lambda run=run: stack.pods(stack.client.run_report(run.run_id).submission_id))
-            # The Kubernetes provider builds a quantizer's pod, so the site's `pod_mutation_hook` applies to it.
-            assert pod["metadata"]["labels"].get("site/policy") == ("applied" if stage == "quantize" else None)
+            # The Kubernetes provider builds the pods that run once, so the site's `pod_mutation_hook` applies to it.
+            assert pod["metadata"]["labels"].get("site/policy") == ("applied" if stage == "inspect" else None)
             stack.kubectl("set", "image", f"pod/{pod['metadata']['name']}", "*=missing:1")
     for stage, run in runs.items():
         failure = stack.end(run).failure
@@ -179,9 +201,29 @@ def test_a_full_quota_is_waited_for_and_a_lost_build_is_made_again(stack, tiny):
     stack.kubectl("create", "quota", "pods", "--hard=pods=0")
     try:
         set_quota("0")
-        stack.await_task(run := stack.submit(tiny), "quantize", "deferred")
-        assert "Waiting for quota" in stack.log(run, "quantize")
+        stack.await_task(run := stack.submit(tiny), "inspect", "deferred")
+        assert "Waiting for quota" in stack.log(run, "inspect")
     finally:
         stack.kubectl("delete", "quota", "pods")
     report = stack.end(run)
-    assert (report.status, report.builds[0].uri != lost.uri, stack.retries(run, "quantize")) == ("deployed", True, 0)
+    assert (report.status, report.builds[0].uri != lost.uri, stack.retries(run, "inspect")) == ("deployed", True, 0)
+
+
+@pytest.mark.soak
+def test_a_real_model_of_a_current_family_deploys_and_knows_an_answer(stack, hub):
+    try:
+        granite = hub.publish(real_model("ibm-granite/granite-4.0-350m"))
+    except HfHubHTTPError as error:
+        pytest.skip(f"The Hub does not serve it: {error}")
+    turn = "<|start_of_role|>{}<|end_of_role|>"
+    templates = {
+        "memory_template": "",
+        "prompt_template": "",
+        "user_template": turn.format("user") + "{message}<|end_of_text|>\n",
+        "bot_template": turn.format("assistant") + "{message}<|end_of_text|>\n",
+        "response_template": turn.format("assistant"),
+    }
+    report = stack.deploy(granite, formatter=templates, temperature=0)
+    assert (report.builds[0].profile, report.warnings) == ("w8a16", ())
+    question = Conversation(chat_history=[Turn(sender="user", message="What is the capital of France?")])
+    assert "Paris" in stack.client.chat(report.submission_id, question).model_output

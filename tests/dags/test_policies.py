@@ -43,12 +43,22 @@ def test_every_dag_is_documented_unpaused_and_times_out_by_task(dags):
 
 def test_the_graph_is_the_designs(deploy):
     assert [task.task_id for task in deploy.topological_sort()] == [
-        *("admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"),
+        *(
+            "admit",
+            "preflight",
+            "inspect",
+            "create_buckets",
+            "quantize",
+            "upload_spec",
+            "deploy",
+            "stress_check",
+            "publish",
+        ),
         *("settle", "delete_service", "release_builds", "delete_objects", "record_teardown", "verdict"),
     ]
     task = deploy.task_dict
     setups = {name for name in task if task[name].is_setup}
-    assert setups == {"admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy"}
+    assert setups == {"admit", "preflight", "inspect", "create_buckets", "quantize", "upload_spec", "deploy"}
     assert task["settle"].is_teardown
     assert task["settle"].upstream_task_ids == setups | {"publish"}
     assert task["delete_service"].trigger_rule == "one_failed"
@@ -77,6 +87,6 @@ def test_each_role_imports_only_what_it_needs(modules, absent):
 
 
 def test_a_run_that_is_further_along_goes_first_and_freeing_a_gpu_before_all(deploy):
-    order = [task.task_id for task in deploy.topological_sort()][:10]
+    order = [task.task_id for task in deploy.topological_sort()][:11]
     weights = [deploy.task_dict[name].priority_weight for name in order]
     assert (order[-1], weights) == ("delete_service", sorted(set(weights)))

@@ -24,7 +24,17 @@ from slipway_sandbox.provisioning import kubectl
 from slipway_sandbox.sandbox import Sandbox
 from tests.support.serving import eventually
 
-STAGES = ["admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"]
+STAGES = [
+    "admit",
+    "preflight",
+    "inspect",
+    "create_buckets",
+    "quantize",
+    "upload_spec",
+    "deploy",
+    "stress_check",
+    "publish",
+]
 QUICK = {"max_input_tokens": 96, "max_output_tokens": 12, "best_of": 2}
 SETTINGS = {
     "SLIPWAY_RETRIES": "2",

@@ -44,7 +44,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def print_json(value: BaseModel | dict[str, Any]) -> None:
+def print_json(value: BaseModel | dict[str, Any] | list[Any]) -> None:
     # In ASCII, so that no character can drive a terminal.
     print(json.dumps(to_jsonable_python(value), indent=2))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -32,6 +33,11 @@ def show_validation(validation: Validation) -> None:
     _findings("warning", validation.warnings, "yellow")
     if validation.submission:
         line("ok", f"{validation.submission.model_repo} can be submitted.", "bold green")
+
+
+def show_architectures(families: list[dict[str, Any]]) -> None:
+    for family in families:
+        out.print(f"{family['model_type']:<32}{'' if family['quantized'] else 'served unquantized'}".rstrip())
 
 
 def show_stress(stress: Stress) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
-from slipway.cli.display import line, show_report, show_stress, show_validation
+from slipway.cli.display import line, show_architectures, show_report, show_stress, show_validation
 from slipway.cli.environment import adopt, adopt_sandbox
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
@@ -35,6 +35,17 @@ def preflight(file: File, as_json: AsJson = False) -> None:
     except SlipwayError as error:
         validation = Validation(errors=(Finding.of(error),))
     _conclude(validation, as_json)
+
+
+def architectures(as_json: AsJson = False) -> None:
+    """List the families of model that can be served, by the `model_type` in their config.json.
+
+    Example: `slipway architectures`
+    """
+    from slipway.checkpoint.architectures import ARCHITECTURES
+
+    listed = [{"model_type": name, "quantized": family.quantizable} for name, family in sorted(ARCHITECTURES.items())]
+    emit(listed, as_json, show_architectures)
 
 
 def _conclude(validation: Validation, as_json: bool) -> None:

@@ -3,8 +3,7 @@
 import logging
 import signal
 import sys
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +12,13 @@ from slipway.cli import installation, local, remote, sandbox
 from slipway.cli.conventions import guarded
 from slipway.core.report import Action
 
-_PANELS: dict[str, dict[str, Callable[..., None]]] = {
-    "Check a submission on this machine": {"validate": local.validate, "preflight": local.preflight, "try": local.try_},
+_PANELS: dict[str, dict[str, Any]] = {
+    "Check a submission on this machine": {
+        "validate": local.validate,
+        "preflight": local.preflight,
+        "try": local.try_,
+        "architectures": local.architectures,
+    },
     "Submit and look": {
         "submit": remote.submit,
         "status": remote.status,

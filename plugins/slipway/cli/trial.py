@@ -17,7 +17,7 @@ from slipway.cli.display import err
 from slipway.cluster import programs
 from slipway.cluster.sizing import size_service
 from slipway.core import naming
-from slipway.core.errors import Failure, SlipwayError
+from slipway.core.errors import Failure, Owner, SlipwayError, default_reward_error
 from slipway.core.findings import Finding
 from slipway.core.plan import BuildPlan, Plan
 from slipway.core.report import Build, Report, Stage, Status
@@ -32,19 +32,55 @@ from slipway.preflight import Preflight, run_preflight
 from slipway.settings import Settings
 from slipway.stress.gate import check_service
 
+_MODULES = {
+    "inspector": "slipway_predictor.inspection",
+    "quantizer": "slipway_quantizer",
+    "predictor": "slipway_predictor",
+}
+_INSPECTOR_NEEDS = ("torch", "transformers", "accelerate", "compressed_tensors")
 _SERVICE = "trial"
 _DEVICE = "auto"
 _MIN_START_S = 1800  # A laptop may be far slower than a pod.
 
 
 def inspect(data: bytes, settings: Settings) -> tuple[Validation, Plan | None]:
-    """What `admit` and `preflight` would find, except for what needs the ledger or the cluster."""
+    """What `admit`, `preflight` and `inspect` would find, except for what needs the ledger or the cluster."""
     validation = validate_file(data, settings, is_folder=is_folder)
     if validation.submission is None:
         return validation, None
     plan, errors, warnings = _preflight(validation.submission, settings)
+    if plan and not _has_transformers():
+        message = "transformers is not installed, so it has not tried the model. A run will, in its task `inspect`."
+        warnings += (Finding(code="not_inspected", field=None, message=message),)
+    elif plan:
+        try:
+            _inspect_builds(plan, validation.submission)
+        except SlipwayError as error:
+            plan, errors = None, (error,)
     found = tuple(map(Finding.of, errors))
     return Validation(submission=plan and plan.submission, errors=found, warnings=validation.warnings + warnings), plan
+
+
+def _has_transformers() -> bool:
+    return all(map(importlib.util.find_spec, _INSPECTOR_NEEDS))
+
+
+def _inspect_builds(plan: Plan, asked: Submission) -> None:
+    for build in plan.builds:
+        try:
+            with tempfile.TemporaryDirectory(prefix="slipway-inspect-") as scratch:
+                _run_to_end("inspector", programs.source_options(build), [build.repo], Path(scratch))
+        except SlipwayError as error:
+            error.field = error.field or f"{build.kind}_repo"
+            is_ours = build.kind == "reward" and not asked.reward_repo and error.code.owner is Owner.SUBMITTER
+            raise default_reward_error(error) if is_ours else error from None
+
+
+def _run_to_end(role: str, options: list[str], paths: list[str], scratch: Path) -> None:
+    # Unlike a repo's name, a folder's may begin with a dash.
+    with _Process(role, [*options, "--", *paths], scratch) as running:
+        running.process.wait()
+        running.raise_if_failed()
 
 
 def _preflight(submission: Submission, settings: Settings) -> Preflight:
@@ -74,12 +110,14 @@ class Trial:
         from slipway_sandbox.home import free_port
 
         with self._timed("preflight"):
-            plan = self._plan(data)
+            asked, plan = self._plan(data)
         submission = _named(plan.submission)
         self._report |= {"submission_id": submission.submission_id, "submission": submission}
-        for module in ("torch", "transformers"):
+        for module in _INSPECTOR_NEEDS:
             if not importlib.util.find_spec(module):
                 raise ModuleNotFoundError(name=module)
+        with self._timed("inspect"):
+            _inspect_builds(plan, asked)
         with self._timed("quantize"):
             uris: dict[str, str] = {build.kind: self._quantize(build, scratch) for build in plan.builds}
         (spec := scratch / SPEC_NAME).write_text(Spec.of(submission, _SERVICE, uris).model_dump_json())
@@ -96,20 +134,17 @@ class Trial:
                 if fault:
                     raise fault
 
-    def _plan(self, data: bytes) -> Plan:
+    def _plan(self, data: bytes) -> tuple[Submission, Plan]:
         validation = validate_file(data, self._settings, is_folder=is_folder)
         self._report["warnings"] = validation.warnings
         found = _preflight(validation.accepted(), self._settings)
         self._report["warnings"] += found.warnings
-        return found.accepted()
+        return validation.accepted(), found.accepted()
 
     def _quantize(self, build: BuildPlan, scratch: Path) -> str:
         folder = str(scratch / build.kind)
         source, destination, *options = programs.quantizer_arguments(build, folder, _DEVICE)
-        # Unlike a repo's name, a folder's may begin with a dash.
-        with _Process("quantizer", [*options, "--", source, destination], scratch) as quantizer:
-            quantizer.process.wait()
-            quantizer.raise_if_failed()
+        _run_to_end("quantizer", options, [source, destination], scratch)
         fields = build.model_dump(include=set(Build.model_fields))
         self._report["builds"].append(Build(uri=folder, reused=False, **fields))
         return folder
@@ -130,7 +165,7 @@ class _Process:
     def __init__(self, role: str, arguments: list[str], scratch: Path) -> None:
         self._role, self._log = role, scratch / f"{role}.log"
         with self._log.open("wb") as log:
-            command = [sys.executable, "-m", f"slipway_{role}", *arguments]
+            command = [sys.executable, "-m", _MODULES[role], *arguments]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def __enter__(self) -> Self:
@@ -152,7 +187,8 @@ class _Process:
             err.print(printable(log[-1000:]))  # The scratch folder is about to be deleted.
         if self._role == "predictor":
             raise programs.explain_predictor_exit(log, code)
-        raise programs.explain_quantizer_exit(log, f"exit code {code}")
+        explain = programs.explain_inspector_exit if self._role == "inspector" else programs.explain_quantizer_exit
+        raise explain(log, f"exit code {code}")
 
 
 def _named(submission: Submission) -> Submission:

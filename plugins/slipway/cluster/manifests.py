@@ -1,12 +1,12 @@
-"""The quantizer's pod and the InferenceService, built as objects. Neither holds a submitter's text."""
+"""The pods and the InferenceService, built as objects. None holds a submitter's text."""
 
 import math
 from collections.abc import Mapping
 
 from slipway.cluster.api import Object
 from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
-from slipway.cluster.programs import predictor_arguments, quantizer_arguments
-from slipway.cluster.sizing import size_quantizer, size_service
+from slipway.cluster.programs import predictor_arguments, quantizer_arguments, source_options
+from slipway.cluster.sizing import size_inspector, size_quantizer, size_service
 from slipway.core.plan import BuildPlan, Plan, Size
 from slipway.core.ticket import Ticket
 from slipway.settings import Settings
@@ -27,19 +27,36 @@ def quantizer_pod_name(build_id: str) -> str:
 
 def quantizer_pod(name: str, build: BuildPlan, uri: str, ticket: Ticket, settings: Settings) -> Object:
     size = size_quantizer(build, settings)
-    args = quantizer_arguments(build, uri, _device(size))
-    container = _container(
-        "quantizer", QUANTIZER_CONTAINER, args, size, settings, {"HF_ENDPOINT": settings.hub_endpoint}
+    return _pod_that_reads_the_hub(
+        name, "quantizer", quantizer_arguments(build, uri, _device(size)), size, ticket, settings
     )
+
+
+def inspector_pod_name(build_id: str, ticket: Ticket) -> str:
+    return f"slipway-inspect-{build_id}-{ticket.run}-{ticket.attempt}"
+
+
+def inspector_pod(name: str, build: BuildPlan, ticket: Ticket, settings: Settings) -> Object:
+    """On the predictor's image, so that the versions that will serve the model are the ones that judge it."""
+    args = [build.repo, *source_options(build)]
+    pod = _pod_that_reads_the_hub(name, "inspector", args, size_inspector(), ticket, settings)
+    pod["spec"]["containers"][0]["command"] = ["slipway-inspect"]
+    return pod
+
+
+def _pod_that_reads_the_hub(
+    name: str, role: str, args: list[str], size: Size, ticket: Ticket, settings: Settings
+) -> Object:
+    container = _container(role, QUANTIZER_CONTAINER, args, size, settings, {"HF_ENDPOINT": settings.hub_endpoint})
     token = {"secretKeyRef": {"name": settings.hub_secret, "key": "HF_TOKEN", "optional": True}}
     container["env"].append({"name": "HF_TOKEN", "valueFrom": token})
-    spec = _pod_spec("quantizer", container, size, settings) | {
+    spec = _pod_spec(role, container, size, settings) | {
         "restartPolicy": "Never",
         # Counted from the pod's placement, so a wait for a GPU does not use it up.
         "activeDeadlineSeconds": settings.pull_timeout_s + size.running_s,
         "terminationGracePeriodSeconds": 20,
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, "quantizer", ticket, settings), "spec": spec}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, role, ticket, settings), "spec": spec}
 
 
 def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings) -> Object:
@@ -138,10 +155,10 @@ def _container(role: str, name: str, args: list[str], size: Size, settings: Sett
     if role == "predictor":
         # KServe would otherwise set a limit of one CPU, which is under the request.
         limits["cpu"] = str(math.ceil(cpus))
-    secret = getattr(settings, f"{role}_s3_secret")
+    secret = None if role == "inspector" else getattr(settings, f"{role}_s3_secret")
     return ({"envFrom": [{"secretRef": {"name": secret}}]} if secret else {}) | {
         "name": name,
-        "image": getattr(settings, f"{role}_image"),
+        "image": settings.quantizer_image if role == "quantizer" else settings.predictor_image,
         "args": list(map(_literal, args)),
         "env": [{"name": key, "value": _literal(value)} for key, value in variables.items() if value],
         "resources": {"requests": requests, "limits": limits},

@@ -1,4 +1,4 @@
-"""How the quantizer and the predictor are started, and what their exits mean. Pods and `slipway try` share this."""
+"""How the pods' programs are started, and what their exits mean. Pods and `slipway try` share this."""
 
 import re
 
@@ -13,8 +13,14 @@ _NODE_FAULTS = (128, 255)
 _IMAGE_FAULTS = (2, 126, 127)  # Wrong arguments, and an entry point that cannot be run or is missing.
 
 
+def source_options(build: BuildPlan) -> list[str]:
+    """With the repo's name, these give the quantizer and the inspector the build's recipe."""
+    base = [f"--base-repo={build.base_repo}", f"--base-revision={build.base_commit}"] if build.base_repo else []
+    return [f"--revision={build.commit}", f"--profile={build.profile}", *base]
+
+
 def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:
-    return [build.repo, destination, f"--revision={build.commit}", f"--profile={build.profile}", f"--device={device}"]
+    return [build.repo, destination, *source_options(build), f"--device={device}"]
 
 
 def predictor_arguments(spec: str, size: Size, device: str, scratch: str, settings: Settings) -> list[str]:
@@ -35,6 +41,13 @@ def explain_quantizer_exit(log: str, how: str) -> SlipwayError:
         return SlipwayError.of(failure)
     message = f"The quantizer stopped ({how})."
     return SlipwayError(Code.INTERNAL_ERROR, message, "Retry. In a run, the shards that it finished are kept.")
+
+
+def explain_inspector_exit(log: str, how: str) -> SlipwayError:
+    if failure := Failure.from_log(log):
+        return SlipwayError.of(failure)
+    remedy = "Retry. Check that the predictor's image has the same version of Slipway as Airflow."
+    return SlipwayError(Code.INTERNAL_ERROR, f"The inspector stopped ({how}).", remedy)
 
 
 def explain_predictor_exit(log: str, exit_code: int, *, out_of_memory: bool = False) -> SlipwayError:

@@ -6,9 +6,14 @@ from datetime import datetime
 from enum import Enum
 
 from slipway.cluster.api import ClusterError, Object
-from slipway.cluster.labels import created_at
+from slipway.cluster.labels import ROLE, created_at, label
 from slipway.cluster.manifests import PREDICTOR_CONTAINER, QUANTIZER_CONTAINER
-from slipway.cluster.programs import NotReadyError, explain_predictor_exit, explain_quantizer_exit
+from slipway.cluster.programs import (
+    NotReadyError,
+    explain_inspector_exit,
+    explain_predictor_exit,
+    explain_quantizer_exit,
+)
 from slipway.core.errors import REPRODUCE_REMEDY, Code, Failure, SlipwayError
 from slipway.core.report import Health
 from slipway.core.text import printable
@@ -48,6 +53,7 @@ def _failed(code: Code, message: str, remedy: str) -> State:
 
 
 def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
+    """Judges an inspector too, since both run once and end."""
     status = pod.get("status", {})
     if status.get("phase") == "Succeeded":
         return State(Phase.DONE)
@@ -55,7 +61,8 @@ def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
     if status.get("phase") == "Failed" or (ended and ended["exitCode"]):
         exit_reason = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}" if ended else "no reason given"
         how = ": ".join(filter(None, [status.get("reason") or exit_reason, status.get("message")]))
-        return State(Phase.FAILED, explain_quantizer_exit((ended or {}).get("message", ""), how))
+        explain = explain_inspector_exit if label(pod, ROLE) == "inspector" else explain_quantizer_exit
+        return State(Phase.FAILED, explain((ended or {}).get("message", ""), how))
     return _judge_start(pod, QUANTIZER_CONTAINER, now, settings)
 
 

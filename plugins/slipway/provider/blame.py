@@ -1,11 +1,13 @@
 """Second looks at errors that seem to be the submitter's. They stay so only if the evidence points at their input."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
 
+from slipway.checkpoint.adapter import is_adapter
 from slipway.core.errors import Code, Owner, SlipwayError, default_reward_error
+from slipway.core.plan import BuildPlan
 from slipway.core.submission import Submission
 from slipway.ledger.tables import BuildRow
 from slipway.provider.hooks import PlatformHook
@@ -38,15 +40,21 @@ def check_secrets_backends(hook: PlatformHook, errors: Iterable[SlipwayError]) -
         raise SlipwayError(Code.INTERNAL_ERROR, message, "Retry when the secrets backend is back.")
 
 
-def blame_pod_token(error: SlipwayError, hook: PlatformHook, build: BuildRow) -> SlipwayError:
-    """A repo that the quantizer cannot read, and Airflow can, shows that the pod's own token is wrong."""
+def blame_pod_token(
+    error: SlipwayError, hook: PlatformHook, build: BuildRow, planned: Callable[[], BuildPlan] | None = None
+) -> SlipwayError:
+    """A repo that a pod cannot read, and Airflow can, shows that the pod's own token is wrong."""
     if error.code not in _NO_ACCESS:
         return error
+    commits = {build.repo: build.commit}
+    if planned and (plan := planned()).base_repo and plan.base_commit:
+        commits[plan.base_repo] = plan.base_commit
     try:
-        with closing(hook.open_repo(build.repo, build.commit)) as repo:
-            repo.read_json("config.json")
+        for name, commit in commits.items():
+            with closing(hook.open_repo(name, commit)) as repo:
+                repo.read_json("adapter_config.json" if is_adapter(repo) else "config.json")
     except SlipwayError as again:
         return again
-    message = f"The quantizer's pod cannot read {build.repo}, although Airflow can."
+    message = f"The pod cannot read {' or '.join(commits)}, although Airflow can."
     remedy = f"Put the platform's Hub token in the Secret {hook.settings.hub_secret}, then retry."
     return SlipwayError(Code.HUB_UNAVAILABLE, message, remedy, permanent=True)

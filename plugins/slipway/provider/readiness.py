@@ -2,7 +2,13 @@
 
 from slipway.cluster import checks
 from slipway.cluster.api import Resource
-from slipway.cluster.manifests import inference_service, quantizer_pod, quantizer_pod_name
+from slipway.cluster.manifests import (
+    inference_service,
+    inspector_pod,
+    inspector_pod_name,
+    quantizer_pod,
+    quantizer_pod_name,
+)
 from slipway.core.plan import Plan
 from slipway.core.stored import SPEC_NAME
 from slipway.core.ticket import Ticket
@@ -26,6 +32,9 @@ def check_manifests(hook: PlatformHook, plan: Plan, service_name: str, ticket: T
     for build in plan.builds:
         uri = builds_uri(settings.model_bucket, settings.installation)
         checks.dry_run(hook.cluster, Resource.POD, quantizer_pod(quantizer_pod_name("0"), build, uri, ticket, settings))
+    checks.dry_run(
+        hook.cluster, Resource.POD, inspector_pod(inspector_pod_name("0", ticket), plan.builds[0], ticket, settings)
+    )
 
 
 def missing_buckets(hook: PlatformHook) -> list[str]:

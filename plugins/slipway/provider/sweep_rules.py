@@ -96,4 +96,4 @@ def _is_orphan(found: Object, row: SubmissionRow | None) -> bool:
         return False  # Its teardown will delete it.
     if row.status is Status.FAILED or attempt_of(found) < row.attempt:
         return True
-    return row.status is Status.DEPLOYED and label(found, ROLE) == "quantizer"
+    return row.status is Status.DEPLOYED and label(found, ROLE) in ("quantizer", "inspector")

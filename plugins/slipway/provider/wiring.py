@@ -12,6 +12,7 @@ from slipway.provider.operators.s3 import DeleteObjectsOperator
 from slipway.provider.operators.service import DeleteServiceOperator
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.run import Run
+from slipway.provider.steps.outcome import PATH
 from slipway.provider.steps.teardown import record_teardown, release_builds
 from slipway.settings import Settings
 
@@ -24,7 +25,7 @@ _PRIORITIES = {
     for weight, task_id in enumerate(
         (
             *("record_teardown", "verdict"),
-            *("admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish"),
+            *PATH,
             *("settle", "take_ownership", "delete_objects", "release_builds", "delete_service"),
         ),
         start=8,

@@ -14,6 +14,7 @@ from slipway_sandbox.processes import MARK
 IMAGES = {
     f"slipway-{role}:{__version__}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor")
 }
+_PROGRAMS = {"slipway-inspect": [sys.executable, "-m", "slipway_predictor.inspection"]}
 # What an image would bring with it, and what this machine needs to reach the Hub.
 _INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|(?i:\w+_proxy)")
 
@@ -49,7 +50,9 @@ def prepare(cluster: Cluster, container: Object, scratch: Path) -> tuple[list[st
     given = [mounted(expand(word, variables)) for word in (*container.get("command", []), *container.get("args", []))]
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     environment = inherited | {"PYTHONUNBUFFERED": "1"} | {name: mounted(value) for name, value in variables.items()}
-    return given if container.get("command") else IMAGES[image] + given, environment
+    if not container.get("command"):
+        return IMAGES[image] + given, environment
+    return _PROGRAMS.get(given[0], given[:1]) + given[1:], environment
 
 
 def _secret(cluster: Cluster, reference: Object) -> dict[str, str]:

@@ -37,7 +37,7 @@ def preflight(run: Run) -> list[Kind]:
     """Checks the repos' listings and headers, pins commits and pod sizes, and checks that the platform is ready."""
     if not run.is_deployed():
         row = run.submission()
-        plan = row.plan or _inspect(run, row)
+        plan = row.plan or _plan(run, row)
         if plan.service_size is None:
             progress.pin_sizes(run.ledger, run.ticket, plan := pin_sizes(plan, run.settings))
         check_platform(run, plan, row.service_name, run.ticket)
@@ -45,7 +45,7 @@ def preflight(run: Run) -> list[Kind]:
     return list(builds.builds_of(run.ledger, run.ticket))
 
 
-def _inspect(run: Run, row: SubmissionRow) -> Plan:
+def _plan(run: Run, row: SubmissionRow) -> Plan:
     found = run_preflight(row.content, run.settings, run.open_repo)
     _log(found.warnings)
     check_secrets_backends(run, found.errors)

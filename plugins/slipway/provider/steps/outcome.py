@@ -11,7 +11,17 @@ from slipway.provider.skipping import skip_tasks
 
 log = logging.getLogger(__name__)
 
-_PATH = ("admit", "preflight", "create_buckets", "quantize", "upload_spec", "deploy", "stress_check", "publish")
+PATH = (
+    "admit",
+    "preflight",
+    "inspect",
+    "create_buckets",
+    "quantize",
+    "upload_spec",
+    "deploy",
+    "stress_check",
+    "publish",
+)
 
 
 def publish(run: Run) -> None:
@@ -69,7 +79,7 @@ def _record_silent_failure(run: Run) -> None:
     states = _states(run)
     # The instances of a mapped task have their index after its id.
     failed = next(
-        (task for task in _PATH for key, state in states.items() if key.startswith(task) and state == "failed"), None
+        (task for task in PATH for key, state in states.items() if key.startswith(task) and state == "failed"), None
     )
     if failed and (kept := run.ti.xcom_pull(failed, key="failure", map_indexes=-1)):
         error = SlipwayError.of(Failure.model_validate(kept))
