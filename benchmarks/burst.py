@@ -17,9 +17,9 @@ COUNT = 100
 
 def measure(scratch):
     tiny = save_model(scratch / "tiny")
-    DOOMED["adapter"][0](adapter := shutil.copytree(tiny, scratch / "adapter"))
+    DOOMED["gguf"][0](gguf := shutil.copytree(tiny, scratch / "gguf"))
     with LocalHub() as hub:
-        doomed, environment = hub.publish(adapter), SETTINGS | {"HF_ENDPOINT": hub.url}
+        doomed, environment = hub.publish(gguf), SETTINGS | {"HF_ENDPOINT": hub.url}
         released_s = on_the_release(scratch, environment, doomed)
         with running_stack(scratch / "sandbox", environment) as stack:
             seconds, tasks = burst(stack, doomed)

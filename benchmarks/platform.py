@@ -43,11 +43,11 @@ def measure(scratch):
         seconds = statistics.median(whole_process(program("slipway"), *arguments).seconds for _ in range(5))
         show(f"slipway {arguments[0]}, s", seconds, at_most=1)
     tiny = save_model(scratch / "tiny")
-    DOOMED["adapter"][0](adapter := shutil.copytree(tiny, scratch / "adapter"))
+    DOOMED["gguf"][0](gguf := shutil.copytree(tiny, scratch / "gguf"))
     with LocalHub() as hub:
         bytes_read(hub, scratch)
         with running_stack(scratch / "sandbox", SETTINGS | {"HF_ENDPOINT": hub.url}) as stack:
-            doomed = hub.publish(adapter)
+            doomed = hub.publish(gguf)
             for stage, conf in (("admit", {"top_k": "many"}), ("preflight", {})):
                 known, ended = sorted(refusal(stack, doomed, **conf) for _ in range(3))[1]
                 show(f"trigger to a refusal at {stage}, s", known, f"the run ends after {ended:.1f} s", at_most=10)
@@ -127,8 +127,8 @@ def many_callers(stack, hub, tiny):
 
 
 def is_at_work(pod):
-    """A quantizer until it ends, and a predictor until it is ready."""
-    if label(pod, ROLE) == "quantizer":
+    """An inspector or a quantizer until it ends, and a predictor until it is ready."""
+    if label(pod, ROLE) != "predictor":
         return pod["status"]["phase"] in ("Pending", "Running")
     return not pod["status"].get("containerStatuses", [{}])[0].get("ready")
 
