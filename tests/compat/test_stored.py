@@ -58,6 +58,15 @@ def without_clocks(report):
     return report | {"stages": [stage | {"seconds": 0} for stage in report["stages"]], "health": None}
 
 
+def as_released(value, written):
+    """Without the keys that have been added since."""
+    if isinstance(value, dict) and isinstance(written, dict):
+        return {key: as_released(value[key], each) for key, each in written.items()}
+    if isinstance(value, list) and isinstance(written, list):
+        return [as_released(*pair) for pair in zip(value, written, strict=True)]
+    return value
+
+
 @pytest.mark.parametrize("changed", ["before the migration", "after it"])
 def test_a_released_ledger_opens_whole_and_new_defaults_refuse_none_of_it(release, database_url, changed):
     written = json.loads(release.python(WRITE_LEDGER, database_url, env=THEN))
@@ -66,7 +75,8 @@ def test_a_released_ledger_opens_whole_and_new_defaults_refuse_none_of_it(releas
     (ledger := Ledger(database_url)).migrate(now if changed == "before the migration" else then)
     assert len(written) == 4
     for name, report in written.items():
-        assert without_clocks(reports.submission_report(ledger, name).model_dump(mode="json")) == without_clocks(report)
+        found = as_released(reports.submission_report(ledger, name).model_dump(mode="json"), report)
+        assert without_clocks(found) == without_clocks(report)
 
     def resubmitted(name):
         asked = reports.submission_row(ledger, name).asked
@@ -80,9 +90,8 @@ def test_a_released_ledger_opens_whole_and_new_defaults_refuse_none_of_it(releas
     for conf in ({"model_repo": "acme/chat", "submission_id": "inactive"}, written["inactive"]["submission"]):
         again = validate(conf, admission.policy_for(ledger, "inactive", now)).accepted()
         ticket = deploy(ledger, admit(ledger, now, **dict(again)))
-        assert (
-            progress.live_submission(ledger, ticket).served.model_dump(mode="json") == written["inactive"]["submission"]
-        )
+        served, before = progress.live_submission(ledger, ticket).served, written["inactive"]["submission"]
+        assert as_released(served.model_dump(mode="json"), before) == before
         clean_up(ledger, withdraw(ledger, ticket, keep_builds=True))
     # A new submission finds the released build by its recipe.
     assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]

@@ -37,7 +37,7 @@ _MODULES = {
     "quantizer": "slipway_quantizer",
     "predictor": "slipway_predictor",
 }
-_INSPECTOR_NEEDS = ("torch", "transformers", "accelerate", "compressed_tensors")
+_INSPECTOR_NEEDS = ("torch", "transformers", "accelerate", "compressed_tensors", "slipway_predictor")
 _SERVICE = "trial"
 _DEVICE = "auto"
 _MIN_START_S = 1800  # A laptop may be far slower than a pod.
@@ -50,7 +50,7 @@ def inspect(data: bytes, settings: Settings) -> tuple[Validation, Plan | None]:
         return validation, None
     plan, errors, warnings = _preflight(validation.submission, settings)
     if plan and not _has_transformers():
-        message = "transformers is not installed, so it has not tried the model. A run will, in its task `inspect`."
+        message = "transformers has not tried the model, which needs the extra `predictor`. A run will do that."
         warnings += (Finding(code="not_inspected", field=None, message=message),)
     elif plan:
         try:
