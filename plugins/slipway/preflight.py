@@ -1,7 +1,8 @@
 """Checks a submission's repos and plans its builds, before any pod starts."""
 
+import gc
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from slipway.builds.layout import Layout, lay_out
@@ -37,6 +38,19 @@ class Preflight(NamedTuple):
         return self.plan
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A large model's tensors make a million objects and no garbage. Collecting meanwhile doubles the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo) -> Preflight:
     """Returns the submitter's faults, at most one for each repo. Raises the platform's."""
     planner = _Planner(submission, settings)

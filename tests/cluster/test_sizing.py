@@ -46,7 +46,7 @@ def plan_for(shape, profile="w8a16", **params):
     dimensions = Dimensions.of(config, ARCHITECTURES[family], "a/b")
     slots = {
         (name := f"{module.format(layer=layer, expert=expert)}.weight"): Slot(
-            name, role, tuple(getattr(dimensions, size) for size in shape)
+            name, role, tuple(getattr(dimensions, size) for size in shape), pattern=f"{module}.weight", layer=layer
         )
         for module, (role, *shape) in ARCHITECTURES[family].modules.items()
         for layer in range(dimensions.layers)

@@ -13,7 +13,7 @@ from slipway.checkpoint.merging import LowRank, NewRows, Update
 from slipway_quantizer.adapter_tensors import AdapterTensors
 from slipway_quantizer.floats import Array, bits_type, from_bits
 
-_TILE = 1 << 16  # Floats that stay in a core's own cache.
+_TILE = 1 << 17  # Floats that stay in a core's own cache.
 
 # Changes floats [N, K] in place, given which rows of the weight they are, and a spare buffer of their shape.
 _Change = Callable[[Array, slice, Array], None]

@@ -13,6 +13,8 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Self
 
+from threadpoolctl import threadpool_limits
+
 from slipway.builds.layout import Conversion, Layout
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.stored import StoredFile
@@ -40,6 +42,8 @@ class Pipeline:
         steps = [step for steps in layout.conversions.values() for step in steps]
         widths = [step.source.shape[1] for step in steps if step.scales or step.updates]
         self._adapter = AdapterTensors(layout.checkpoint.adapter) if layout.checkpoint.adapter else None
+        # The workers use every core already, and BLAS's own threads would spin against them.
+        self._blas = threadpool_limits(1, "blas") if self._adapter else None
         self._workers = Workers(layout.scheme, device, max(widths, default=0))
         self._writer = ThreadPoolExecutor(1, "write")
 
@@ -51,6 +55,8 @@ class Pipeline:
         self._workers.close()
         if self._adapter:
             self._adapter.close()
+        if self._blas:
+            self._blas.restore_original_limits()
 
     def convert_file(self, source: str, shards: list[Shard], journal: Journal, progress: Progress) -> None:
         file = next(file for file in self._layout.checkpoint.files if file.name == source)

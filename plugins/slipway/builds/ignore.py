@@ -9,7 +9,7 @@ from slipway.checkpoint.slots import Slot
 
 def ignore_list(architecture: Architecture, slots: Mapping[str, Slot]) -> list[str]:
     """It matches the ends of names, since transformers and vLLM each put their own prefixes before them."""
-    roles = {architecture.pattern(slot.name)[0].removesuffix(".weight"): slot.role for slot in slots.values()}
+    roles = {slot.pattern.removesuffix(".weight"): slot.role for slot in slots.values()}
     in_memory = {stored: name for name, stored in architecture.renames.items()}
 
     def spellings(quantized: bool) -> set[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from slipway.builds.ignore import ignore_list
@@ -118,16 +118,20 @@ def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
     def convert(tensor: Tensor) -> Conversion:
         is_run = not (checkpoint.architecture and checkpoint.architecture.in_tower(tensor.name))
         if checkpoint.compressed or not checkpoint.architecture:
-            return Conversion(tensor, replace(tensor, name=without_wrappers(tensor.name)), is_run=is_run)
+            return Conversion(tensor, _named(tensor, without_wrappers(tensor.name)), is_run=is_run)
         if not (slot := checkpoint.slots.get(tensor.name)):
             return Conversion(tensor, None)
-        renamed = Tensor(slot.name, tensor.dtype, tensor.shape)
+        renamed = _named(tensor, slot.name)
         stored, scales = scheme.tensors(renamed) if scheme and slot.role.quantized else (renamed, None)
         return Conversion(tensor, stored, scales, checkpoint.updates.get(slot.name, ()), is_run)
 
     return Layout(
         checkpoint, profile, scheme, {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
     )
+
+
+def _named(tensor: Tensor, name: str) -> Tensor:
+    return tensor if name == tensor.name else Tensor(name, tensor.dtype, tensor.shape)
 
 
 def _max_parallel(checkpoint: Checkpoint, group: int) -> int:

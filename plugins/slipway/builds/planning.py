@@ -1,6 +1,7 @@
 """Sums a layout up as the numbers that pods are sized by."""
 
 import math
+from collections import Counter
 
 from slipway.builds.layout import Conversion, Layout
 from slipway.core.plan import BuildPlan, Kind
@@ -9,7 +10,9 @@ from slipway.core.plan import BuildPlan, Kind
 def plan_build(layout: Layout, kind: Kind) -> BuildPlan:
     checkpoint, recipe = layout.checkpoint, layout.recipe
     steps = [step for steps in layout.conversions.values() for step in steps if step.stored]
-    stored = [tensor for step in steps for tensor in (step.stored, step.scales) if tensor]
+    stored: Counter[str] = Counter()  # Bytes, by type.
+    for tensor in (tensor for step in steps for tensor in (step.stored, step.scales) if tensor):
+        stored[tensor.dtype] += tensor.nbytes
     if checkpoint.slots:
         parameters = sum(math.prod(slot.shape) for slot in checkpoint.slots.values())
     else:  # In a reward model that is packed already, one I32 holds up to eight weights.
@@ -23,9 +26,9 @@ def plan_build(layout: Layout, kind: Kind) -> BuildPlan:
         base_commit=recipe.base_commit,
         repairs=recipe.repairs,
         source_bytes=checkpoint.source_bytes,
-        stored_bytes=sum(tensor.nbytes for tensor in stored),
+        stored_bytes=stored.total(),
         parameters=parameters,
-        gpu_bytes=sum(tensor.nbytes // (2 if tensor.dtype == "F32" else 1) for tensor in stored),
+        gpu_bytes=stored.total() - stored["F32"] // 2,
         scratch_bytes=checkpoint.largest_pickle_bytes + _merging_bytes(layout, steps),
         cache_bytes_per_token=checkpoint.cache.per_token,
         sliding_cache_bytes_per_token=checkpoint.cache.sliding_per_token,

@@ -29,9 +29,8 @@ def cache_size(
 ) -> CacheSize:
     layers: dict[int, dict[str, tuple[int, ...]]] = defaultdict(dict)
     for slot in slots:
-        _, numbers = architecture.pattern(slot.name)
-        if numbers.keys() == {"layer"} and slot.shape:
-            layers[numbers["layer"]][slot.name.removesuffix(".weight").rpartition(".")[2]] = slot.shape
+        if slot.layer >= 0 and "{expert}" not in slot.pattern and slot.shape:
+            layers[slot.layer][slot.name.removesuffix(".weight").rpartition(".")[2]] = slot.shape
     kinds = _layer_types(text_config(config), architecture)
     full = sliding = state = 0
     for index, shapes in layers.items():

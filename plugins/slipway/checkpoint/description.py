@@ -19,7 +19,7 @@ from slipway.checkpoint.experts import split_experts
 from slipway.checkpoint.merging import MergePlan, Update
 from slipway.checkpoint.names import Names, without_wrappers
 from slipway.checkpoint.repairs import Repair, Repairs
-from slipway.checkpoint.slots import OLD_BUFFER, Slot, check_slots, fill_slots, place_tensors
+from slipway.checkpoint.slots import Slot, check_slots, fill_slots, is_old_buffer, place_tensors
 from slipway.checkpoint.tensors import Tensor
 from slipway.checkpoint.vocabulary import has_tokenizer
 from slipway.checkpoint.weights import WeightFile, find_weights, read_weights
@@ -64,7 +64,7 @@ class Checkpoint:
     def repo_with(self, file: WeightFile) -> Repo:
         return self.adapter.repo if self.adapter and file is self.adapter.file else self.repo
 
-    @property
+    @cached_property
     def compressed(self) -> bool:
         """True for a checkpoint that came quantized, which is stored as it is."""
         return bool(quantized.quantization_of(self.config))
@@ -177,9 +177,11 @@ def _chat_model(
         if not (compressed and quantized.is_companion(tensor.name))
     }
     slots = place_tensors(repo.name, floats, architecture, dimensions)
-    unused = [name for name in floats if name not in slots and not OLD_BUFFER.search(name)]
+    unused = [name for name in floats if name not in slots and not is_old_buffer(name)]
     moved = [(floats[key].name, slot.name) for key, slot in slots.items() if key != f"{architecture.head}.weight"]
-    _note_renames([pair for pair in moved if not names.is_plain(*pair)], repairs)
+    _note_renames(
+        [(found, name) for found, name in moved if found != name and not names.is_plain(found, name)], repairs
+    )
     updates: Mapping[str, Sequence[Update]] = {}
     if adapter:
         _refuse_quantized_base(repo, adapter, compressed=compressed)
@@ -188,7 +190,7 @@ def _chat_model(
         slots, updates, files = merge.slots, merge.updates, [*files, adapter.file]
         rows = next(slot.shape[0] for slot in slots.values() if slot.name == f"{architecture.embedding}.weight")
         repairs.text |= {"vocab_size": rows} if rows != dimensions.vocabulary else {}
-    patterns = {architecture.pattern(slot.name)[0] for slot in slots.values()}
+    patterns = {slot.pattern for slot in slots.values()}
     if dimensions.tied and f"{architecture.head}.weight" in patterns:
         repairs.untie()
     repairs.match_bias_flags(architecture, patterns)

@@ -25,4 +25,6 @@ def split_experts(file: WeightFile, names: Names, architecture: Architecture, di
                 name = f"{part.format(expert=expert, **numbers)}.weight"
                 yield Tensor(name, tensor.dtype, (rows // len(parts), columns))
 
+    if all(len(tensor.shape) != 3 for tensor in file.tensors):
+        return file
     return replace(file, tensors=[part for tensor in file.tensors for part in split(tensor)])

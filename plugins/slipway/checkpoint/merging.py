@@ -95,7 +95,7 @@ class MergePlan:
                 saved.setdefault(self._embedding, head)
             return
         key, shared = self._by_name[self._embedding]
-        self._by_name[self._head] = key, Slot(self._head, Role.UNQUANTIZED, shared.shape)
+        self._by_name[self._head] = key, Slot(self._head, Role.UNQUANTIZED, shared.shape, pattern=self._head)
 
     def _replace(self, name: str, tensor: Tensor) -> None:
         slot = self._slot(name)

@@ -15,7 +15,7 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 
 def without_wrappers(name: str) -> str:
-    return _WRAPPERS.sub("", name)
+    return _WRAPPERS.sub("", name) if "._" in f".{name}" or "base_layer" in name else name
 
 
 class Names:

@@ -1,6 +1,5 @@
 """Checkpoints that come quantized. They are stored as they are."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,10 +12,12 @@ QUANTIZATION_KEYS = ("quantization_config", "quantization")  # The second is MLX
 # By `quant_method`.
 METHODS = {"compressed-tensors": "compressed-tensors", "fp8": "FP8", "gptq": "GPTQ", "awq": "AWQ", "mxfp4": "MXFP4"}
 
-_PACKED = re.compile(r"\.(weight_packed|qweight)$|_blocks$")
-_COMPANION = re.compile(
-    r"\.(weight_(scale\w*|shape|zero_point|g_idx|global_scale)|input_(global_)?scale|input_zero_point|activation_scale"
-    r"|[qkv]_(scale|zero_point)|qzeros|scales|g_idx|absmax|SCB)$|_proj_(scales|scale_inv|activation_scale)$"
+_PACKED = (".weight_packed", ".qweight", "_blocks")
+_COMPANIONS = (
+    *(f".weight_{part}" for part in ("scale", "scale_inv", "scale_2", "shape", "zero_point", "g_idx", "global_scale")),
+    *(f".{owner}_{part}" for owner in ("input", "q", "k", "v") for part in ("scale", "zero_point")),
+    *(".input_global_scale", ".activation_scale", ".qzeros", ".scales", ".g_idx", ".absmax", ".SCB"),
+    *("_proj_scales", "_proj_scale_inv", "_proj_activation_scale"),
 )
 
 
@@ -33,12 +34,12 @@ def method_of(config: Mapping[str, Any]) -> str | None:
 
 def is_companion(name: str) -> bool:
     """Scales, zero points and the like, which belong to a quantized weight."""
-    return bool(_COMPANION.search(name))
+    return name.endswith(_COMPANIONS)
 
 
 def has_quantized_tensors(tensors: Iterable[Tensor]) -> bool:
     return any(
-        _PACKED.search(tensor.name)
+        tensor.name.endswith(_PACKED)
         or is_companion(tensor.name)
         or (tensor.name.endswith(".weight") and tensor.dtype not in FLOATS)
         for tensor in tensors
@@ -60,7 +61,7 @@ def unpacked(tensor: Tensor, config: Mapping[str, Any]) -> Tensor:
     if name.endswith("_blocks") and len(shape) == 4:
         experts, outputs, blocks, block_bytes = shape
         return Tensor(name.removesuffix("_blocks"), "BF16", (experts, blocks * block_bytes * 2, outputs))
-    if _PACKED.search(name) and len(shape) == 2:
+    if name.endswith(_PACKED) and len(shape) == 2:
         item_bits, bits = 8 * tensor.nbytes // max(tensor.elements, 1), _bits(quantization_of(config))
         if name.endswith(".weight_packed"):
             shape = (shape[0], shape[1] * item_bits // bits)
@@ -68,7 +69,7 @@ def unpacked(tensor: Tensor, config: Mapping[str, Any]) -> Tensor:
             shape = (shape[1] * item_bits // bits, shape[0])
         else:
             shape = (shape[1], shape[0] * item_bits // bits)
-        return Tensor(_PACKED.sub(".weight", name), "BF16", shape)
+        return Tensor(f"{name.rpartition('.')[0]}.weight", "BF16", shape)
     return Tensor(name, "BF16", shape) if name.endswith(".weight") else tensor
 
 

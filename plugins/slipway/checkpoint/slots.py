@@ -3,7 +3,6 @@
 It checks only what the catalog found true of every config of the family. `inspect` asks transformers about the rest.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -16,8 +15,6 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import list_first
 
 SAME_SAVE = "Upload the config and the weights from one `save_pretrained`."
-# Old versions of transformers saved these, and new ones compute them.
-OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|\.(attn|attention)\.bias)$")
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,14 @@ class Slot:
     role: Role
     shape: tuple[int, ...]
     required: bool = True
+    pattern: str = ""
+    """The name with {layer} and {expert} in place of its numbers."""
+    layer: int = -1
+
+
+def is_old_buffer(name: str) -> bool:
+    """Old versions of transformers saved these, and new ones compute them."""
+    return name.endswith(("inv_freq", "masked_bias", ".attn.bias", ".attention.bias"))
 
 
 def fill_slots(
@@ -48,22 +53,26 @@ def place_tensors(
     # Where no option adds a module, one that the catalog lacks is of no use to the model.
     knows_all = not architecture.optional and not architecture.text_type
     for key, tensor in tensors.items():
-        if not (name := names.stored(tensor.name)) or OLD_BUFFER.search(name):
-            continue
-        pattern, numbers = architecture.pattern(name)
-        if 0 <= numbers.get("layer", -1) - dimensions.layers < dimensions.extra_layers:
-            continue
+        name: str | None = tensor.name
+        pattern, numbers = architecture.pattern(tensor.name)
         module, suffix = split_suffix(pattern)
-        role = architecture.modules[module][0] if module in architecture.modules else None
-        role = role if suffix in ("weight", "bias") else None
-        if role and tensor.dtype not in FLOATS:
-            message = f"{key} in {repo} is {tensor.dtype}, as in a model that is quantized already."
-            raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights, in bf16, fp16 or fp32.")
-        if role:
-            slots[key] = Slot(name, role if suffix == "weight" else Role.KEPT, tensor.shape)
+        if module not in architecture.modules:  # A large model has 100,000 tensors, and most need no more than that.
+            pattern, numbers = architecture.pattern((name := names.stored(tensor.name)) or "")
+            module, suffix = split_suffix(pattern)
+        layer = numbers.get("layer", -1)
+        if not name or is_old_buffer(name) or 0 <= layer - dimensions.layers < dimensions.extra_layers:
+            continue
+        if module in architecture.modules and suffix in ("weight", "bias"):
+            if tensor.dtype not in FLOATS:
+                message = f"{key} in {repo} is {tensor.dtype}, as in a model that is quantized already."
+                remedy = "Submit the original weights, in bf16, fp16 or fp32."
+                raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, remedy)
+            role = architecture.modules[module][0] if suffix == "weight" else Role.KEPT
         elif pattern in architecture.parameters or not knows_all:
-            may_be_linear = suffix == "weight" and len(tensor.shape) == 2
-            slots[key] = Slot(name, Role.UNQUANTIZED if may_be_linear else Role.KEPT, tensor.shape)
+            role = Role.UNQUANTIZED if suffix == "weight" and len(tensor.shape) == 2 else Role.KEPT
+        else:
+            continue
+        slots[key] = Slot(name, role, tensor.shape, pattern=pattern, layer=layer)
     return _with_embedding(slots, architecture) if dimensions.tied else slots
 
 
@@ -72,7 +81,7 @@ def _with_embedding(slots: dict[str, Slot], architecture: Architecture) -> dict[
     keys = {slot.name: key for key, slot in slots.items()}
     embedding, head = f"{architecture.embedding}.weight", keys.get(f"{architecture.head}.weight")
     if head and embedding not in keys:
-        slots[head] = Slot(embedding, Role.KEPT, slots[head].shape)
+        slots[head] = Slot(embedding, Role.KEPT, slots[head].shape, pattern=embedding)
     return slots
 
 
@@ -80,15 +89,16 @@ def check_slots(
     repo: str, slots: Iterable[Slot], architecture: Architecture, dimensions: Dimensions, *, compressed: bool = False
 ) -> None:
     present: set[str] = set()
-    layers = set()
+    layers, unlike = set(), dict[object, Slot]()
     for slot in slots:
         if slot.name in present:
             message = f"{repo} holds {slot.name} twice, under different names."
             raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
         present.add(slot.name)
-        pattern, numbers = architecture.pattern(slot.name)
-        layers.add(numbers.get("layer", -1))
-        _check_shape(repo, slot, _sizes(pattern, architecture), dimensions, compressed=compressed)
+        layers.add(slot.layer)
+        unlike[slot.pattern, slot.shape] = slot
+    for slot in unlike.values():
+        _check_shape(repo, slot, _sizes(slot.pattern, architecture), dimensions, compressed=compressed)
     if (depth := max(layers, default=-1) + 1) not in (0, dimensions.layers):
         message = f"The weights of {repo} have {depth} layers, but config.json says {dimensions.layers}."
         raise SlipwayError(Code.INCONSISTENT_REPO, message, SAME_SAVE)
