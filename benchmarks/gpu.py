@@ -19,6 +19,7 @@ def measure(scratch):
         return
     print(torch.cuda.get_device_name())
     quantizing(source := generate_llama(scratch / "11B", "11B"), scratch / "out")
+    calibrating(source, scratch / "out")
     shutil.rmtree(source)
     source = generate_llama(scratch / "1.1B", "1.1B")
     prompt = torch.arange(5, 517)[None]
@@ -34,4 +35,11 @@ def quantizing(source, out):
         gpu, cpu = (afresh(out, *command, "--device", device) for device in ("cuda", "cpu"))
         detail = f"{gpu.seconds:.1f} s, {gpu.peak_mb:.0f} MB of host memory; CPU {cpu.seconds:.1f} s"
         show(f"{profile}: times as fast as {POD_CPUS} cores", cpu.seconds / gpu.seconds, detail)
+    shutil.rmtree(out)
+
+
+def calibrating(source, out):
+    for flags in (["--measure"], ["--measure", "--calibrate"]):
+        gpu = afresh(out, program("slipway-quantize"), source, out, "--profile=w4a16", "--device=cuda", *flags)
+        show(f"w4a16 {' '.join(flags)}: seconds", gpu.seconds, f"{gpu.peak_mb:.0f} MB of host memory")
     shutil.rmtree(out)

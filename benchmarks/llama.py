@@ -33,8 +33,8 @@ def _tensors(hidden, inner, layers):
     return [Tensor(f"{name}.weight", "BF16", shape) for name, shape in shapes.items()], keys // 64
 
 
-def generate_llama(folder: Path, size: str) -> Path:
-    hidden, inner, layers = SHAPES[size]
+def generate_llama(folder: Path, size: str, layers: int | None = None) -> Path:
+    hidden, inner, layers = *SHAPES[size][:2], layers or SHAPES[size][2]
     tensors, key_heads = _tensors(hidden, inner, layers)
     files = [[]]
     for tensor in tensors:

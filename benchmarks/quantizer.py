@@ -46,8 +46,8 @@ def install_peer():
         (PEER / "installed").touch()
 
 
-def ours(source, out, profile):
-    return afresh(out, program("slipway-quantize"), source, out, "--profile", profile, "--device", "cpu")
+def ours(source, out, profile, *flags):
+    return afresh(out, program("slipway-quantize"), source, out, "--profile", profile, "--device", "cpu", *flags)
 
 
 def theirs(source, out, profile, group):

@@ -3,10 +3,12 @@
 import pytest
 import torch
 
+from slipway.builds.texts import PROBE
 from slipway.core.generation import GenerationParams
 from slipway.core.stored import Manifest, Spec
 from slipway.prompts.example import EXAMPLE
 from slipway.prompts.presets import preset
+from slipway.settings import GateSettings
 from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
 from slipway_predictor.tokens import Tokens
@@ -67,3 +69,18 @@ def test_a_gpu_ranks_candidates_as_a_cpu_does(family, tiny_llama, tmp_path):
     expected = RewardModel(folder, CPU).score(prompt, [candidate.text for candidate in prediction.candidates])
     assert len(expected) == 6
     assert [candidate.score for candidate in prediction.candidates] == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_a_gpu_calibrates_and_measures_as_well_as_a_cpu(family, tmp_path):
+    source = save_model(tmp_path / "source", family)
+    builds = [
+        quantized(source, tmp_path / device, "w4a16", device=device, calibrate=True, measure=True)
+        for device in ("cpu", "cuda")
+    ]
+    on_cpu, on_gpu = (Manifest.read(contents(build)["manifest.json"]).measurements for build in builds)
+    assert on_gpu.kl == pytest.approx(on_cpu.kl, rel=0.2)
+    for device, most_drift in ((CPU, 0.02), (CUDA, GateSettings().max_drift)):
+        engine = TorchEngine(builds[1], tokens := Tokens(source), GenerationParams(), device)
+        served = engine.logprobs(tokens.encode(PROBE)[:512])
+        assert (torch.tensor(served) - torch.tensor(on_gpu.logprobs)).abs().mean() < most_drift

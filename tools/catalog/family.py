@@ -9,7 +9,7 @@ from slipway.core.submission import Profile
 from slipway.core.text import shorten
 from tools.catalog.survey import Survey
 from tools.catalog.tiny import Json, tiny_config
-from tools.catalog.trial import try_as_reward_model, try_profiles
+from tools.catalog.trial import try_as_reward_model, try_by_layer, try_profiles
 
 _QUANTIZED = [profile for profile in Profile if profile is not Profile.NONE]
 
@@ -17,7 +17,7 @@ _QUANTIZED = [profile for profile in Profile if profile is not Profile.NONE]
 class Verdict(NamedTuple):
     entry: Json | None
     note: str
-    """Each profile's error, and why the family is left out or is not quantized."""
+    """Each profile's error, and why the family is left out, or is not quantized or measured."""
 
 
 def judge(model_type: str, class_name: str) -> Verdict:
@@ -36,6 +36,12 @@ def judge(model_type: str, class_name: str) -> Verdict:
     except Exception as error:
         why_not = f". Not quantized: {_reason(error)}"
         entry["modules"] = {name: _unquantized(spec) for name, spec in entry["modules"].items()}
+    try:
+        _install(model_type, entry | {"runs_by_layer": True})
+        try_by_layer(class_name, config, quantized=not why_not)
+        entry["runs_by_layer"] = True
+    except Exception as error:
+        why_not += f". Not calibrated or measured: {_reason(error)}"
     if not architecture.text_type:
         with suppress(Exception):
             _install(model_type, entry | {"has_classifier": True})

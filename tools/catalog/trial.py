@@ -9,6 +9,7 @@ import transformers
 from torch import Tensor
 
 from slipway.builds.layout import lay_out
+from slipway.builds.texts import PROBE
 from slipway.checkpoint.description import read_checkpoint
 from slipway.core.generation import GenerationParams
 from slipway.core.submission import Profile
@@ -24,6 +25,8 @@ from tools.catalog.tiny import Json, random_model, save_repo
 # The distance between the build's logits and the original's, as a share of the original's spread.
 # Rounding gives about a third of these. A matrix that is loaded wrongly gives several times the limit of w8a16.
 MOST_ERROR = {Profile.NONE: 0.005, Profile.W8A16: 0.06, Profile.W8A8: 0.1, Profile.FP8: 0.25, Profile.W4A16: 0.6}
+
+_MOST_DRIFT = 0.02
 
 _CPU = torch.device("cpu")
 _PROMPT, _STEPS = 20, 8
@@ -57,6 +60,23 @@ def try_profiles(class_name: str, config: Json, profiles: Iterable[Profile]) -> 
             if not errors[profile] < MOST_ERROR[profile]:
                 raise WrongLogitsError(f"as {profile} its logits are off by {errors[profile]:.2g}")
     return errors
+
+
+@torch.no_grad()
+def try_by_layer(class_name: str, config: Json, *, quantized: bool) -> None:
+    """A build that is made one layer at a time must record the log-probabilities that the engine then gives."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model = random_model(class_name, config)
+        repo = FolderRepo(str(save_repo(model.to(torch.bfloat16), Path(scratch, "source"))))
+        profile, built = Profile.W4A16 if quantized else Profile.NONE, Path(scratch, "build")
+        measured = build(
+            repo, FolderStore(built), profile, device="cpu", calibrate=quantized, measure=True
+        ).measurements
+        assert measured
+        engine = TorchEngine(built, tokens := Tokens(built), GenerationParams(), _CPU)
+        served = torch.tensor(engine.logprobs(tokens.encode(PROBE)[: len(measured.logprobs) + 1]))
+    if not (error := float((served - torch.tensor(measured.logprobs)).abs().mean() / served.std())) < _MOST_DRIFT:
+        raise WrongLogitsError(f"its log-probabilities are off by {error:.2g}")
 
 
 def _served_logits(folder: Path) -> Tensor:

@@ -11,9 +11,12 @@ class Sample(NamedTuple):
 
 class Engine(Protocol):
     at_once: int
-    """How many calls of `generate` it takes at a time."""
+    """How many calls of `generate` or `logprobs` it takes at a time."""
 
     def generate(self, prompt: list[int]) -> list[Sample]: ...
+
+    def logprobs(self, tokens: list[int]) -> list[float]:
+        """Of each token but the first, given those before it."""
 
     def check(self) -> None:
         """Raise if the engine has died."""

@@ -20,6 +20,10 @@ class PlainDecoder:
         logits: Tensor = output.logits[:, -1]
         return logits
 
+    def read(self, tokens: Tensor) -> Tensor:
+        logits: Tensor = self._model(input_ids=tokens[None], use_cache=False).logits
+        return logits[0]
+
     def step(self, tokens: Tensor) -> Tensor:
         logits: Tensor = self._model(input_ids=tokens[:, None], use_cache=True, **self._cache).logits
         return logits[:, -1]

@@ -50,6 +50,12 @@ class SharedDecoder:
         self._prompt_length = self._steps = 0
 
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
+        return self._run_prompt(prompt, candidates, most_steps, only_last=True)
+
+    def read(self, tokens: Tensor) -> Tensor:
+        return self._run_prompt(tokens, 0, 0, only_last=False)
+
+    def _run_prompt(self, prompt: Tensor, candidates: int, most_steps: int, *, only_last: bool) -> Tensor:
         x = self._embed(prompt)
         self._prompt_length, self._steps = len(prompt), 0
         cos, sin = self._rotary(x, torch.arange(len(prompt) + most_steps, device=x.device)[None])
@@ -61,7 +67,7 @@ class SharedDecoder:
         for layer in self._layers:
             q, k, v = (part.transpose(0, 1) for part in self._project(layer, x, slice(len(prompt))))
             layer.prompt_keys, layer.prompt_values = k.transpose(1, 2).contiguous(), v.contiguous()
-            last = layer is self._layers[-1]
+            last = only_last and layer is self._layers[-1]
             if last:
                 q, x = q[:, -1:], x[-1:]  # Nothing reads this layer's output for the earlier tokens.
             seen = functional.scaled_dot_product_attention(

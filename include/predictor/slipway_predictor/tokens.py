@@ -15,7 +15,7 @@ from slipway.prompts.pieces import MarkedText
 _CONTEXT_TOKENS = 5
 
 
-def _load(folder: Path) -> Any:
+def load_tokenizer(folder: Path) -> Any:
     """A file that defines the whole tokenizer is taken at its word.
 
     `AutoTokenizer` picks a class by the model's type, and that class may rebuild the file into another tokenizer.
@@ -30,8 +30,9 @@ def _load(folder: Path) -> Any:
 
 
 class Tokens:
-    def __init__(self, folder: Path) -> None:
-        loaded = _load(folder)
+    def __init__(self, folder: Path, loaded: Any = None) -> None:
+        """`loaded` is the folder's tokenizer, if the caller has it already."""
+        loaded = loaded or load_tokenizer(folder)
         # The bare tokenizer holds no state between calls, so threads can share it.
         self._tokenizer = loaded.backend_tokenizer
         self._tokenizer.no_padding()

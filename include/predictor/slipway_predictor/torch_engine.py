@@ -21,6 +21,9 @@ class Decoder(Protocol):
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
         """prompt: [P]. Returns the logits that follow it: [1, V]."""
 
+    def read(self, tokens: Tensor) -> Tensor:
+        """tokens: [P]. Returns the logits that follow each: [P, V]."""
+
     def step(self, tokens: Tensor) -> Tensor:
         """tokens: [B]. Returns logits: [B, V]."""
 
@@ -69,6 +72,12 @@ class TorchEngine:
                 self.decoder.keep(kept)
             logits = self.decoder.step(replies[:, -1])
         return finished
+
+    @torch.inference_mode()
+    def logprobs(self, tokens: list[int]) -> list[float]:
+        ids = torch.tensor(tokens, device=self._device)
+        losses = torch.nn.functional.cross_entropy(self.decoder.read(ids)[:-1].float(), ids[1:], reduction="none")
+        return (-losses).tolist()
 
     def check(self) -> None:
         """Nothing to check: it runs in this process."""

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slipway.core.errors import Code, SlipwayError
+
 # By a float's type: the integer of its size, and its exponent's bits, which are all set only in NaN and infinity.
 _EXPONENTS = {"BF16": (np.int16, 0x7F80), "F16": (np.int16, 0x7C00), "F32": (np.int32, 0x7F800000)}
 
@@ -25,6 +27,11 @@ class Converted(NamedTuple):
     scales: bytes = b""
     squared_error: float = 0
     squared_weight: float = 0
+
+
+def not_finite(name: str) -> SlipwayError:
+    remedy = "Training or a conversion to fp16 probably overflowed. Submit a sound checkpoint."
+    return SlipwayError(Code.BAD_WEIGHTS, f"{name} holds NaN or infinite values.", remedy)
 
 
 def all_finite(data: memoryview, dtype: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from functools import partial
 from itertools import groupby
 
 from slipway.builds.layout import Layout, lay_out
@@ -30,24 +31,37 @@ def build(
     device: str = "auto",
     shard_bytes: int = DEFAULT_SHARD_BYTES,
     base: Repo | None = None,
+    calibrate: bool = False,
+    measure: bool = False,
 ) -> Manifest:
     """With a `base`, `repo` is an adapter to merge into it."""
-    layout = lay_out(read_checkpoint(repo, base=base), profile)
+    layout = lay_out(read_checkpoint(repo, base=base), profile, calibrate=calibrate)
     for repair in layout.checkpoint.repairs:
         log.warning("%s", printable(repair.message))
     if layout.profile is not profile:
         log.warning("%s cannot be quantized, or is already; storing it as it is", repo.name)
+    by_layer = layout.calibrated or (measure and layout.checkpoint.runs_by_layer)
+    if (calibrate and not layout.calibrated) or (measure and not by_layer):
+        log.warning("%s cannot be calibrated or measured as %s; going on without that", repo.name, layout.profile)
     if manifest := finished_build(store, layout):
         log.info("%s holds this build already", store.uri)
         return manifest
-    shards = plan_shards(layout, shard_bytes)
+    shards = plan_shards(layout, shard_bytes, by_layer=by_layer)
     small_files = _small_files(layout, shards)
     source_bytes = layout.checkpoint.source_bytes
-    journal = Journal(store, layout, shards)
+    other_plan = partial(plan_shards, layout, shard_bytes, by_layer=not by_layer and layout.checkpoint.runs_by_layer)
+    journal = Journal(store, layout, shards, other_plan)
     log.info("Building %s (%s) as %s", repo.name, format_size(source_bytes), layout.profile)
-    with Pipeline(layout, store, device) as pipeline, Progress(source_bytes) as progress:
-        for source, its_shards in groupby(shards, key=lambda shard: shard.source):
-            pipeline.convert_file(source, list(its_shards), journal, progress)
+    measurements = None
+    with Progress(source_bytes) as progress:
+        if by_layer:
+            from slipway_quantizer.layerwise.run import build_by_layer  # It loads torch and transformers.
+
+            measurements = build_by_layer(layout, shards, store, journal, progress, device=device, measure=measure)
+        else:
+            with Pipeline(layout, store, device) as pipeline:
+                for source, its_shards in groupby(shards, key=lambda shard: shard.source):
+                    pipeline.convert_file(source, list(its_shards), journal, progress)
     files = [journal.receipts[shard.name].file for shard in shards]
     for name, data in small_files.items():
         store.write(name, data)
@@ -59,6 +73,8 @@ def build(
         base_repo=base.name if base else None,
         base_commit=layout.recipe.base_commit,
         repairs=layout.recipe.repairs,
+        calibration=layout.recipe.calibration,
+        measurements=measurements,
         source_bytes=source_bytes,
         files=tuple(files),
         layer_errors={name: error for shard in shards for name, error in journal.receipts[shard.name].errors.items()},

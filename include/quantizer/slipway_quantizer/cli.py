@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import os
 import signal
 import sys
 
@@ -22,6 +23,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_source_arguments(parser)
     parser.add_argument("destination", metavar="DEST", help="a new or empty folder, or s3://bucket/prefix")
+    parser.add_argument("--calibrate", action="store_true", help="quantize with GPTQ; only with w4a16")
+    parser.add_argument("--measure", action="store_true", help="record what quantizing lost, in manifest.json")
     parser.add_argument("--device", default="auto", help="auto (CUDA if there is one), cpu, cuda or cuda:N")
     parser.add_argument("--shard-mb", type=float, default=DEFAULT_SHARD_BYTES / 1e6, help="the largest shard")
     parser.add_argument("--version", action="version", version=__version__)
@@ -29,7 +32,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    arguments = _parser().parse_args()
+    arguments = (parser := _parser()).parse_args()
+    if arguments.calibrate and arguments.profile != Profile.W4A16:
+        parser.error("--calibrate needs --profile w4a16")
+    os.environ["USE_HUB_KERNELS"] = "0"  # transformers would otherwise download kernels from the Hub and run them.
+    if arguments.calibrate or arguments.measure:
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Page faults would take a fifth of torch's time on a CPU.
     # Unwinding on SIGTERM aborts the upload under way.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Importing torch, for a GPU or a pickle, makes a million objects and no garbage.
@@ -38,4 +46,5 @@ def main() -> None:
     atexit.register(gc.freeze)
     with program("quantize"), open_sources(arguments) as (repo, base):
         store, shard_bytes = open_store(arguments.destination), int(arguments.shard_mb * 1e6)
-        build(repo, store, Profile(arguments.profile), device=arguments.device, shard_bytes=shard_bytes, base=base)
+        options = {name: getattr(arguments, name) for name in ("device", "calibrate", "measure")}
+        build(repo, store, Profile(arguments.profile), shard_bytes=shard_bytes, base=base, **options)

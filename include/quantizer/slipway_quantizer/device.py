@@ -23,7 +23,7 @@ class Device:
     def __init__(self, name: str, scheme: Scheme, block_bytes: int) -> None:
         self._scheme, self._own = scheme, threading.local()
         self._make_quantizer: Callable[[], Callable[..., Quantized]] = partial(Quantizer, scheme, block_bytes, np)
-        if (name := _choose(name)) != "cpu":
+        if (name := choose(name)) != "cpu":
             from slipway_quantizer.cuda import StreamedQuantizer
 
             self._make_quantizer = partial(StreamedQuantizer, scheme, block_bytes, name)
@@ -38,7 +38,7 @@ class Device:
         return Converted(stored, scales.tobytes(), *squares.tolist())
 
 
-def _choose(name: str) -> str:
+def choose(name: str) -> str:
     gpus = [] if name == "cpu" else _gpu_names()
     if name == "auto":
         return gpus[0] if gpus else "cpu"

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 
 from slipway.builds.layout import Layout
 from slipway.builds.recipe import Recipe
@@ -46,15 +48,22 @@ def finished_build(store: Store, layout: Layout) -> Manifest | None:
     return manifest
 
 
+def _job(layout: Layout, shards: list[Shard]) -> str:
+    return hashlib.sha256(b"".join([str(layout.recipe).encode(), *(shard.header for shard in shards)])).hexdigest()
+
+
 class Journal:
-    def __init__(self, store: Store, layout: Layout, shards: list[Shard]) -> None:
-        self._store = store
-        job = hashlib.sha256(str(layout.recipe).encode())
-        for shard in shards:
-            job.update(shard.header)
-        self._job = job.hexdigest()
+    def __init__(
+        self, store: Store, layout: Layout, shards: list[Shard], other_plan: Callable[[], list[Shard]] = list
+    ) -> None:
+        """`other_plan` gives the same build's shards with measuring the other way. A try at those is discarded."""
+        self._store, self._job = store, _job(layout, shards)
         present, data = store.sizes(), store.read(JOURNAL_NAME)
         earlier = _Entries.model_validate_json(data) if data else None
+        if earlier and earlier.job != self._job and earlier.job == _job(layout, other_plan()):
+            with suppress(SlipwayError):  # A pod may delete no shard. Those that stay go when the build does.
+                store.delete(sorted(present.keys() - {JOURNAL_NAME}))
+            present, earlier = {}, None
         if present and (earlier is None or earlier.job != self._job):
             message = f"{store.uri} holds files that are not from this build: {list_first(sorted(present))}."
             raise SlipwayError(Code.INVALID_SUBMISSION, message, _ELSEWHERE)

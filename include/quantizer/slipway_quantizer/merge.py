@@ -10,8 +10,8 @@ import numpy as np
 
 from slipway.builds.layout import Conversion
 from slipway.checkpoint.merging import LowRank, NewRows, Update
-from slipway_quantizer.adapter_tensors import AdapterTensors
 from slipway_quantizer.floats import Array, bits_type, from_bits
+from slipway_quantizer.tensor_file import TensorFile
 
 _TILE = 1 << 17  # Floats that stay in a core's own cache.
 
@@ -22,7 +22,7 @@ _Change = Callable[[Array, slice, Array], None]
 class Merge:
     """Holds the adapter's tensors for one weight. Several threads may call it at once."""
 
-    def __init__(self, step: Conversion, adapter: AdapterTensors) -> None:
+    def __init__(self, step: Conversion, adapter: TensorFile) -> None:
         self._dtype, (rows, self._columns) = step.source.dtype, step.source.shape
         self._changes = [_load(update, adapter) for update in step.updates]
         whole = any(update.needs_all_rows for update in step.updates)
@@ -55,7 +55,7 @@ class Merge:
             out.view(np.float16 if self._dtype == "F16" else np.float32)[...] = x
 
 
-def _load(update: Update, adapter: AdapterTensors) -> _Change:
+def _load(update: Update, adapter: TensorFile) -> _Change:
     if isinstance(update, NewRows):
         return partial(_replace_rows, np.array(update.rows), adapter.read(update.values))
     a, b = adapter.read(update.a), adapter.read(update.b) * np.float32(update.scale)

@@ -19,13 +19,13 @@ from slipway.builds.layout import Conversion, Layout
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.stored import StoredFile
 from slipway.storage.store import Store
-from slipway_quantizer.adapter_tensors import AdapterTensors
 from slipway_quantizer.blocks import Block, Converted
 from slipway_quantizer.journal import Journal, Receipt
 from slipway_quantizer.merge import Merge
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.readers import CorruptDownloadError, Reader, open_tensors
 from slipway_quantizer.shards import Shard
+from slipway_quantizer.tensor_file import TensorFile
 from slipway_quantizer.workers import Workers, row_bytes
 
 # In the order of the shard's bytes. None tells the writer that the reader gave up.
@@ -41,7 +41,7 @@ class Pipeline:
         self._layout, self._store = layout, store
         steps = [step for steps in layout.conversions.values() for step in steps]
         widths = [step.source.shape[1] for step in steps if step.scales or step.updates]
-        self._adapter = AdapterTensors(layout.checkpoint.adapter) if layout.checkpoint.adapter else None
+        self._adapter = TensorFile(adapter.repo, adapter.file) if (adapter := layout.checkpoint.adapter) else None
         # The workers use every core already, and BLAS's own threads would spin against them.
         self._blas = threadpool_limits(1, "blas") if self._adapter else None
         self._workers = Workers(layout.scheme, device, max(widths, default=0))

@@ -4,25 +4,29 @@ import struct
 from dataclasses import dataclass
 
 from slipway.builds.layout import Conversion, Layout
+from slipway.builds.stages import plan_stages
 from slipway.checkpoint.tensors import Tensor, write_header
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One output file. Its tensors all come from one source file, so a retry needs to read only that file."""
+    """One output file. Its tensors all come from one source, so a retry needs to read only that."""
 
     name: str
     source: str
+    """A file's name or, in a build that is made one layer at a time, a stage's number."""
     steps: list[Conversion]
     tensors: list[Tensor]
     header: bytes
     """All that precedes the first step's bytes."""
 
 
-def plan_shards(layout: Layout, most_bytes: int) -> list[Shard]:
+def plan_shards(layout: Layout, most_bytes: int, *, by_layer: bool = False) -> list[Shard]:
     """Only a tensor that is larger by itself makes a shard larger than `most_bytes`."""
+    stages = enumerate(plan_stages(layout) if by_layer else ())
+    sources = {str(number): stage.steps for number, stage in stages} or layout.conversions
     runs: list[tuple[str, list[Conversion]]] = []
-    for source, steps in layout.conversions.items():
+    for source, steps in sources.items():
         if not any(step.stored for step in steps):
             continue
         runs.append((source, []))

@@ -10,8 +10,7 @@ import numpy as np
 
 from slipway.builds.layout import Conversion, Scheme
 from slipway.checkpoint.tensors import ITEM_BYTES
-from slipway.core.errors import Code, SlipwayError
-from slipway_quantizer.blocks import Block, Converted, all_finite
+from slipway_quantizer.blocks import Block, Converted, all_finite, not_finite
 from slipway_quantizer.device import Device
 
 # Large enough to outweigh the calls that a block takes, and on a GPU the launches of their kernels.
@@ -71,6 +70,5 @@ class Workers:
             converted = Converted(block.source[:length])
             is_finite = not step.is_run or all_finite(converted.data, source.dtype)
         if not is_finite:
-            remedy = "Training or a conversion to fp16 probably overflowed. Submit a sound checkpoint."
-            raise SlipwayError(Code.BAD_WEIGHTS, f"{source.name} holds NaN or infinite values.", remedy)
+            raise not_finite(source.name)
         return converted

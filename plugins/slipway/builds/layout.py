@@ -7,6 +7,7 @@ from typing import Any
 
 from slipway.builds.ignore import ignore_list
 from slipway.builds.recipe import Recipe
+from slipway.builds.texts import CALIBRATION_DIGEST
 from slipway.checkpoint.architectures import Role
 from slipway.checkpoint.description import Checkpoint
 from slipway.checkpoint.merging import Update
@@ -87,6 +88,7 @@ class Layout:
     scheme: Scheme | None
     conversions: dict[str, list[Conversion]]
     """For each source file, its tensors in file order."""
+    calibrated: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -96,6 +98,7 @@ class Layout:
             profile=self.profile,
             base_commit=checkpoint.repo.commit if checkpoint.adapter else None,
             repairs=tuple(sorted({repair.code for repair in checkpoint.repairs})),
+            calibration=CALIBRATION_DIGEST if self.calibrated else None,
         )
 
     def config(self) -> dict[str, Any]:
@@ -110,7 +113,7 @@ class Layout:
         return _max_parallel(self.checkpoint, (self.scheme and self.scheme.group) or 1)
 
 
-def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
+def lay_out(checkpoint: Checkpoint, profile: Profile, *, calibrate: bool = False) -> Layout:
     if not checkpoint.quantizable:
         profile = Profile.NONE
     scheme = _scheme(checkpoint, profile)
@@ -125,9 +128,9 @@ def lay_out(checkpoint: Checkpoint, profile: Profile) -> Layout:
         stored, scales = scheme.tensors(renamed) if scheme and slot.role.quantized else (renamed, None)
         return Conversion(tensor, stored, scales, checkpoint.updates.get(slot.name, ()), is_run)
 
-    return Layout(
-        checkpoint, profile, scheme, {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
-    )
+    conversions = {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
+    calibrated = calibrate and profile is Profile.W4A16 and checkpoint.runs_by_layer
+    return Layout(checkpoint, profile, scheme, conversions, calibrated)
 
 
 def _named(tensor: Tensor, name: str) -> Tensor:

@@ -4,15 +4,17 @@ import math
 from collections import Counter
 
 from slipway.builds.layout import Conversion, Layout
+from slipway.builds.stages import stage_needs
 from slipway.core.plan import BuildPlan, Kind
 
 
-def plan_build(layout: Layout, kind: Kind) -> BuildPlan:
+def plan_build(layout: Layout, kind: Kind, *, measure: bool = False) -> BuildPlan:
     checkpoint, recipe = layout.checkpoint, layout.recipe
     steps = [step for steps in layout.conversions.values() for step in steps if step.stored]
     stored: Counter[str] = Counter()  # Bytes, by type.
     for tensor in (tensor for step in steps for tensor in (step.stored, step.scales) if tensor):
         stored[tensor.dtype] += tensor.nbytes
+    measured = layout.calibrated or (measure and checkpoint.runs_by_layer)
     if checkpoint.slots:
         parameters = sum(math.prod(slot.shape) for slot in checkpoint.slots.values())
     else:  # In a reward model that is packed already, one I32 holds up to eight weights.
@@ -25,6 +27,9 @@ def plan_build(layout: Layout, kind: Kind) -> BuildPlan:
         base_repo=checkpoint.repo.name if checkpoint.adapter else None,
         base_commit=recipe.base_commit,
         repairs=recipe.repairs,
+        calibration=recipe.calibration,
+        measured=measured,
+        **(stage_needs(layout)._asdict() if measured else {}),
         source_bytes=checkpoint.source_bytes,
         stored_bytes=stored.total(),
         parameters=parameters,

@@ -67,6 +67,8 @@ class Architecture:
     """Of a multimodal family: the modules for images and sound, which are stored and never run."""
     has_classifier: bool = False
     """Whether a reward model can be of this family."""
+    runs_by_layer: bool = False
+    """Whether the quantizer can run it one layer at a time, as calibrating and measuring need."""
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:

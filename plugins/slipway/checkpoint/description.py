@@ -76,6 +76,10 @@ class Checkpoint:
         # transformers loads quantized experts only where each is stored by itself.
         return not any(len(slot.shape) == 3 and re.search("expert|moe", slot.name) for slot in self.slots.values())
 
+    @property
+    def runs_by_layer(self) -> bool:
+        return bool(self.architecture and self.architecture.runs_by_layer) and not self.compressed
+
     @cached_property
     def has_experts(self) -> bool:
         return any(".experts." in slot.name for slot in self.slots.values())

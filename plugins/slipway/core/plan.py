@@ -49,6 +49,12 @@ class BuildPlan(Frozen):
     """Where `repo` is an adapter."""
     base_commit: str | None = None
     repairs: tuple[str, ...] = ()
+    calibration: str | None = None
+    measured: bool = False
+    """If it is, the quantizer runs the model, and needs the three sizes below."""
+    disk_bytes: int = 0
+    host_bytes: int = 0
+    device_bytes: int = 0
 
 
 class Plan(Frozen):

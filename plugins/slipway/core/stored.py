@@ -42,6 +42,14 @@ class StoredFile(Frozen):
     sha256: str
 
 
+class Measurements(Frozen):
+    kl: float
+    """From the original, in nats a token, on text that calibration has not seen."""
+    probe: str
+    """The hash of the text that `logprobs` are of."""
+    logprobs: tuple[float, ...]
+
+
 class Manifest(_Versioned):
     """Lists a build's files. It is written last, so a build without one is unfinished."""
 
@@ -57,6 +65,8 @@ class Manifest(_Versioned):
     base_repo: str | None = Field(None, exclude_if=operator.not_)
     base_commit: str | None = Field(None, exclude_if=operator.not_)
     repairs: tuple[str, ...] = Field((), exclude_if=operator.not_)
+    calibration: str | None = Field(None, exclude_if=operator.not_)
+    measurements: Measurements | None = Field(None, exclude_if=operator.not_)
 
     @property
     def object_names(self) -> set[str]:

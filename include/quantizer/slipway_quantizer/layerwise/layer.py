@@ -1,0 +1,83 @@
+"""Quantizes the matrices of the loaded layer. Each is replaced, in the model too, by what the build will hold."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from slipway.builds.layout import Conversion, Scheme
+from slipway_quantizer.blocks import Block
+from slipway_quantizer.device import Device
+from slipway_quantizer.floats import FP8_MAX
+from slipway_quantizer.layerwise.gptq import gptq
+from slipway_quantizer.layerwise.packing import TYPES, Packed, dequantize, pack_4_bits
+
+MIN_TOKENS = 128
+# Those that take the same input are calibrated as one matrix.
+_SAME_INPUT = (
+    ("q_proj", "k_proj", "v_proj"),
+    ("gate_proj", "up_proj"),
+    ("w1", "w3"),
+    ("q_a_proj", "kv_a_proj_with_mqa"),
+)
+
+
+class Layer:
+    def __init__(self, scheme: Scheme, matrices: dict[str, tuple[Conversion, Tensor]]) -> None:
+        """`matrices` has each one's place in the model, by its module's stored name."""
+        self._scheme, self._matrices = scheme, matrices
+        self._by_address = {matrix.data_ptr(): name for name, (_, matrix) in matrices.items()}
+        self.packed: dict[str, Packed] = {}
+        self.errors: dict[str, float] = {}
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [name for name in self._matrices if name not in self.packed]
+
+    def calibrating_linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Quantizes the weight for this input first, so that later matrices make up for its error."""
+        name, rows = self._by_address.get(weight.data_ptr()), x.reshape(-1, x.shape[-1])
+        if name and name not in self.packed and len(rows) >= MIN_TOKENS:
+            with torch.autocast(x.device.type, enabled=False):
+                self._calibrate(self._with_same_input(name), rows)
+        return linear(x, weight, bias)
+
+    def _with_same_input(self, name: str) -> list[str]:
+        def kind(each: str) -> tuple[str, int]:
+            source = self._matrices[each][0].source
+            return source.dtype, source.shape[1]
+
+        parent, _, word = name.rpartition(".")
+        names = (f"{parent}.{each}" for each in next((words for words in _SAME_INPUT if word in words), [word]))
+        return [
+            each for each in names if each in self._matrices and each not in self.packed and kind(each) == kind(name)
+        ]
+
+    def _calibrate(self, names: list[str], rows: Tensor) -> None:
+        assert self._scheme.group
+        steps, matrices = zip(*(self._matrices[name] for name in names), strict=True)
+        if found := gptq(torch.cat(matrices), rows, self._scheme.group, TYPES[steps[0].source.dtype]):
+            codes, scales = (each.split([len(matrix) for matrix in matrices]) for each in found)
+            for name, packed in zip(names, map(pack_4_bits, codes, scales), strict=True):
+                self.store(name, packed)
+
+    def round(self, name: str, source: memoryview, device: Device) -> None:
+        """With the arithmetic of a build that does not run the model, and so to the same bytes."""
+        tensor, block = self._matrices[name][0].source, Block(len(source))
+        block.source = source
+        converted = device.quantize(block, len(source), tensor.dtype, tensor.shape[1])
+        self.store(name, Packed(converted.data, memoryview(bytearray(converted.scales))))
+
+    def store(self, name: str, packed: Packed) -> None:
+        step, matrix = self._matrices[name]
+        rounded, norm = dequantize(packed, step, self._scheme, matrix.device), float(matrix.norm())
+        self.errors[name] = round(float(matrix.sub_(rounded).norm()) / norm, 5) if norm else 0.0
+        matrix.copy_(rounded)
+        self.packed[name] = packed
+
+    def linear_as_served(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Where the profile has 8-bit activations, it rounds them as vLLM does, with a scale for each token."""
+        if not self._scheme.packed and weight.data_ptr() in self._by_address:
+            scales = x.abs().amax(-1, keepdim=True).clamp(min=1e-12) / (FP8_MAX if self._scheme.floating else 127)
+            x = x / scales
+            x = (x.to(torch.float8_e4m3fn).float() if self._scheme.floating else x.round()) * scales
+        return linear(x, weight, bias)

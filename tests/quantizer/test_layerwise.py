@@ -1,0 +1,208 @@
+"""Builds that run the model: calibrated and measured ones."""
+
+import json
+import logging
+import shutil
+from contextlib import closing
+
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from slipway.builds.recipe import Recipe
+from slipway.builds.texts import PROBE, calibration_texts, held_out_texts
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.stored import Manifest
+from slipway.core.submission import Profile
+from slipway.hub.remote import HubRepo
+from slipway.storage.folder import FolderStore
+from slipway_predictor.tokens import Tokens, load_tokenizer
+from slipway_quantizer.build import build
+from slipway_quantizer.layerwise.gptq import gptq, hessian
+from slipway_quantizer.layerwise.samples import token_rows
+from tests.support.cases import CHAT_MODEL, real_model
+from tests.support.commands import run
+from tests.support.divergence import divergence, log_probabilities, sample_tokens
+from tests.support.models import edit_json, edit_weights, save_model
+from tests.support.repos import ORDINARY, contents, quantized
+
+pytestmark = pytest.mark.models
+
+
+def manifest_of(folder):
+    return Manifest.read((folder / "manifest.json").read_bytes())
+
+
+def tensors_of(folder):
+    files = folder.glob("*.safetensors")
+    return {
+        name: each.flatten().view(torch.uint8).numpy().tobytes()
+        for file in files
+        for name, each in load_file(file).items()
+    }
+
+
+def rows_of(texts, folder, most):
+    return token_rows(texts, Tokens(folder), load_tokenizer(folder), length=512, most=most)
+
+
+def test_calibration_keeps_a_real_model_much_closer_on_chat_that_it_has_not_seen(tmp_path):
+    source = real_model(CHAT_MODEL)
+    original = log_probabilities(source, tokens := sample_tokens(source))
+    rounded, calibrated = (
+        divergence(
+            original, log_probabilities(quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag), tokens)
+        )
+        for flag in (False, True)
+    )
+    assert calibrated < 0.65 * rounded
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**32), st.sampled_from([32, 96, 576]), st.sampled_from([torch.bfloat16, torch.float16]))
+def test_gptq_lowers_the_error_of_the_output_more_than_rounding_to_its_own_scales(seed, width, dtype):
+    torch.manual_seed(seed)
+    x, weight = torch.randn(4096, width) @ torch.randn(width, width), torch.randn(24, width)
+    x[:, 3] = 0  # An input that is never used.
+    torch.testing.assert_close(hessian(x), x.T @ x, atol=1, rtol=1e-3)
+    codes, scales = gptq(weight, x, 32, dtype)
+    steps = scales.float().repeat_interleave(32, 1)
+    assert -8 <= codes.min() <= codes.max() <= 7
+    assert (x @ (weight - codes * steps).T).norm() < (
+        x @ (weight - (weight / steps).round().clamp(-8, 7) * steps).T
+    ).norm()
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral", "gptj"])
+@pytest.mark.parametrize("profile", ["w8a16", "w4a16"])
+def test_the_measurements_are_what_transformers_finds_for_the_stored_build(family, profile, tmp_path):
+    source = save_model(tmp_path / "source", family)
+    built = quantized(source, tmp_path / "build", profile, calibrate=profile == "w4a16", measure=True)
+    measured, held_out = manifest_of(built).measurements, rows_of(held_out_texts(), source, 1024)
+    kl = divergence(log_probabilities(source, held_out), log_probabilities(built, held_out))
+    assert measured.kl == pytest.approx(kl, rel=0.15)
+    probe = transformers.AutoTokenizer.from_pretrained(source)(PROBE, return_tensors="pt").input_ids[:, :512]
+    expected = log_probabilities(built, probe)[0, :-1].gather(1, probe[0, 1:, None]).flatten()
+    assert (torch.tensor(measured.logprobs) - expected).abs().mean() < 0.02
+
+
+@pytest.mark.parametrize("profile", list(Profile))
+def test_measuring_changes_no_tensor_and_not_the_recipe(profile, tiny_llama, tmp_path):
+    plain, measured = (quantized(tiny_llama, tmp_path / str(flag), profile, measure=flag) for flag in (False, True))
+    assert tensors_of(plain) == tensors_of(measured)
+    assert Recipe.of(manifest_of(plain)) == Recipe.of(manifest_of(measured))
+    assert manifest_of(measured).layer_errors == pytest.approx(manifest_of(plain).layer_errors, rel=0.02)
+    assert not {"measurements", "calibration"} & json.loads((plain / "manifest.json").read_text()).keys()
+
+
+@pytest.mark.parametrize("kind", sorted(ORDINARY.keys() - {"compressed-tensors"}))
+def test_an_ordinary_repo_is_measured(kind, repo, tmp_path):
+    ORDINARY[kind](repo)
+    assert 0 < manifest_of(quantized(repo, tmp_path / "build", measure=True)).measurements.kl < 0.001
+
+
+def test_a_calibrated_build_has_the_same_layout_and_another_recipe(tiny_llama, tmp_path):
+    plain, calibrated = (quantized(tiny_llama, tmp_path / str(flag), "w4a16", calibrate=flag) for flag in (False, True))
+    sizes = [{name: len(data) for name, data in tensors_of(each).items()} for each in (plain, calibrated)]
+    assert sizes[0] == sizes[1]
+    assert contents(plain)["config.json"] == contents(calibrated)["config.json"]
+    assert Recipe.of(manifest_of(plain)).digest != Recipe.of(manifest_of(calibrated)).digest
+
+
+def test_experts_that_see_too_few_tokens_are_rounded_and_the_log_names_them(tmp_path, caplog):
+    source = save_model(tmp_path / "source", "mixtral", num_hidden_layers=1)
+    # With equal scores, every token goes to the same two experts.
+    edit_weights(source, lambda tensors: tensors["model.layers.0.block_sparse_moe.gate.weight"].zero_())
+    with caplog.at_level(logging.INFO):
+        plain, calibrated = (
+            tensors_of(quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag)) for flag in (False, True)
+        )
+    rounded = [name for name in plain if name.endswith("weight_packed") and plain[name] == calibrated[name]]
+    assert len(rounded) == 6
+    assert all(".experts." in name for name in rounded)
+    assert "fewer than 128 tokens" in caplog.text
+    assert min(rounded).removesuffix(".w1.weight_packed") in caplog.text
+
+
+class KilledError(BaseException):
+    pass
+
+
+class Dying(FolderStore):
+    def __init__(self, folder, lives):
+        super().__init__(folder)
+        self.lives, self.made = lives, []
+
+    def create(self, name):
+        if name.endswith(".safetensors"):
+            if len(self.made) == self.lives:
+                raise KilledError
+            self.made.append(name)
+        return super().create(name)
+
+
+def test_a_killed_build_resumes_from_the_hub_and_ends_with_the_same_bytes(hub, tmp_path):
+    published = hub.publish(save_model(tmp_path / "source", num_hidden_layers=4, max_shard_size="400KB"))
+
+    def attempt(name, lives=99):
+        with closing(HubRepo(published.name, "main", endpoint=hub.url)) as repo:
+            build(repo, store := Dying(tmp_path / name, lives), Profile.W4A16, calibrate=True, measure=True)
+        return store.made
+
+    whole = attempt("whole")
+    with pytest.raises(KilledError):
+        attempt("resumed", lives=3)
+    assert attempt("resumed") == whole[3:]
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("measure", [True, False])
+def test_a_build_that_was_begun_with_measuring_the_other_way_starts_again(measure, tiny_llama, hub, tmp_path):
+    with closing(HubRepo(hub.publish(tiny_llama).name, "main", endpoint=hub.url)) as repo:
+        with pytest.raises(KilledError):
+            build(repo, Dying(tmp_path / "resumed", 2), Profile.W8A16, shard_bytes=120_000, measure=not measure)
+        for name in ("resumed", "whole"):
+            build(repo, FolderStore(tmp_path / name), Profile.W8A16, shard_bytes=120_000, measure=measure)
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
+
+
+def test_weights_that_are_not_finite_are_named(repo, tmp_path):
+    edit_weights(repo, lambda tensors: tensors["model.layers.1.mlp.up_proj.weight"][3, 3].fill_(float("nan")))
+    with pytest.raises(SlipwayError, match="up_proj") as raised:
+        quantized(repo, tmp_path / "out", "w4a16", calibrate=True)
+    assert raised.value.code is Code.BAD_WEIGHTS
+
+
+def test_chats_are_in_the_repos_own_template_unless_that_fails(repo, tmp_path):
+    def text_with(template):
+        edit_json(
+            (folder := shutil.copytree(repo, tmp_path / str(len(template)))) / "tokenizer_config.json",
+            chat_template=template,
+        )
+        return load_tokenizer(folder).decode(rows_of(calibration_texts(), folder, 8192).flatten())
+
+    assert "[[assistant]]" in text_with("{% for m in messages %}[[{{ m.role }}]]{{ m.content }}{% endfor %}")
+    assert "\nAssistant: " in text_with("{{ raise_exception('no') }}")
+
+
+def test_calibration_has_not_seen_the_texts_that_builds_are_measured_on():
+    def phrases(*texts):
+        words = " ".join(texts).split()
+        return set(zip(*(words[start:] for start in range(8)), strict=False))
+
+    seen, held_out = (
+        [*(turn for chat in each.chats for turn in chat), *each.documents]
+        for each in (calibration_texts(), held_out_texts())
+    )
+    assert not phrases(*seen) & phrases(*held_out, PROBE)
+
+
+def test_the_program_takes_both_flags_and_calibrates_only_w4a16(tiny_llama, tmp_path):
+    wrong = run("slipway-quantize", tiny_llama, tmp_path, "--calibrate")
+    assert (wrong.returncode, "--profile w4a16" in wrong.stderr) == (2, True)
+    done = run("slipway-quantize", tiny_llama, tmp_path, "--profile=w4a16", "--calibrate", "--measure")
+    assert (done.returncode, "KL divergence" in done.stderr) == (0, True), done.stderr
+    assert manifest_of(tmp_path).calibration
