@@ -168,6 +168,9 @@ class GateSettings(FromEnvironment):
     stress_min_requests: int = Field(10, ge=1, description="No verdict on speed before this many.")
     stress_max_requests: int = Field(40, ge=1, description="At this many, the measured percentile decides.")
     stress_max_s: float = Field(300, gt=0, description="And after this many seconds.")
+    max_bits_per_byte: float = Field(3, gt=0, description="A model that needs more for a fixed text has bad weights.")
+    max_drift: float = Field(0.15, gt=0, description="How far a service's log-probabilities may be from its build's.")
+    max_drift_8_bit_activations: float = Field(0.3, gt=0, description="The same for `w8a8` and `fp8`.")
 
     @model_validator(mode="after")
     def _caps_are_in_order(self) -> Self:

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-import uvicorn
+import transformers
 from pydantic import ValidationError
 
 from slipway.core.errors import Code, Failure, SlipwayError
@@ -27,7 +27,7 @@ from slipway.storage.folder import FolderStore
 from slipway_predictor.server import create_app
 from slipway_sandbox.home import free_port
 from tests.support.commands import checked, program
-from tests.support.serving import eventually
+from tests.support.serving import eventually, serving_app
 
 pytestmark = pytest.mark.models
 
@@ -58,17 +58,10 @@ def http(gate):
         assert instance != "wait" or gate.wait(60)
         return Prediction(model_output="hi", model_input="", reward_input=None, candidates=())
 
-    port = free_port()
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(predict, spec_for(), at_once=1, queue=1), port=port, log_level="error")
-    )
-    (thread := threading.Thread(target=server.run)).start()
-    eventually(lambda: server.started, every_s=0.01)
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+    app = create_app(predict, spec_for(), at_once=1, queue=1)
+    with serving_app(app) as url, httpx.Client(base_url=url, timeout=60) as client:
         yield client
-    gate.set()
-    server.should_exit = True
-    thread.join()
+        gate.set()
 
 
 def test_it_speaks_kserve_v1_under_each_of_its_names(http):
@@ -175,6 +168,14 @@ def test_a_stop_id_past_the_vocabulary_is_not_sent_to_vllm(tiny_llama, tmp_path)
     checked(program("slipway-quantize"), repo, tmp_path / "build")
     with on_vllm(tmp_path / "build", tmp_path) as (_, http):
         assert http.post(PREDICT, json=ONE).status_code == 200
+
+
+def test_vllm_scores_as_much_of_a_text_as_its_window_holds(tiny_build, tmp_path):
+    ids = transformers.AutoTokenizer.from_pretrained(tiny_build)(text := "The keeper lit the lamp. " * 9).input_ids
+    with on_vllm(tiny_build, tmp_path, max_input_tokens=12, max_output_tokens=4) as (_, http):
+        score = http.post("/v1/models/chat:score", json={"text": text}).json()
+        assert http.post("/v1/models/chat:score", json={"text": "a" * 9000}).status_code == 400
+    assert score["logprobs"] == [-token / 100 for token in ids[1:15]]
 
 
 @pytest.mark.parametrize(

@@ -60,3 +60,20 @@ def eventually(probe, timeout_s=180, every_s=0.25):
         assert time.monotonic() < deadline, f"still {found!r} after {timeout_s} s"
         time.sleep(every_s)
     return found
+
+
+@contextmanager
+def serving_app(app):
+    """An ASGI app, under uvicorn."""
+    import uvicorn
+
+    from slipway_sandbox.home import free_port
+
+    server = uvicorn.Server(uvicorn.Config(app, port=(port := free_port()), log_level="error"))
+    (thread := threading.Thread(target=server.run)).start()
+    try:
+        eventually(lambda: server.started, every_s=0.01)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.should_exit = True
+        thread.join()

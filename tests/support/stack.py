@@ -44,6 +44,7 @@ SETTINGS = {
     "SLIPWAY_PREDICTOR_CPUS": "1",
     "SLIPWAY_STRESS_MIN_REQUESTS": "3",
     "SLIPWAY_STRESS_MAX_REQUESTS": "3",
+    "SLIPWAY_MAX_BITS_PER_BYTE": "50",  # The tiny models are random.
 }
 _PATIENCE_S = 480
 

@@ -53,6 +53,13 @@ def answer(exchange):
         return exchange.reply(401)
     if broken := broken_rules(request := json.loads(exchange.body)):
         return exchange.reply(400, broken)
+    if (top := request.get("prompt_logprobs")) is not None:
+        places = [{str(token): {"logprob": -token / 100, "rank": 2}} for token in request["prompt"][1:]]
+        return (
+            exchange.reply(200, {"choices": [{"prompt_logprobs": [None, *places]}]})
+            if top >= 0
+            else exchange.reply(400)
+        )
     time.sleep(1)
     choices = [
         {

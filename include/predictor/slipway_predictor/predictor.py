@@ -1,11 +1,15 @@
-"""One prediction: format, sample, rank."""
+"""One prediction: format, sample, rank. Or one text's score."""
 
-from slipway.core.protocol import Candidate, Conversation, Prediction
+import math
+
+from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Conversation, Prediction, Score
 from slipway.core.stored import Spec
 from slipway.prompts.fit import fit_prompt
 from slipway_predictor.engine import Engine
 from slipway_predictor.reward import RewardModel
 from slipway_predictor.tokens import Tokens
+
+_LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
 
 
 class Predictor:
@@ -32,4 +36,13 @@ class Predictor:
             model_input=prompt.text,
             reward_input=None if reward_prompt is None else reward_prompt + best,
             candidates=tuple(candidates),
+        )
+
+    def score(self, text: str) -> Score:
+        # vLLM must have room to generate one token.
+        ids = self._tokens.encode(text)[: min(MAX_SCORED_TOKENS, self._spec.generation_params.window - 1)]
+        logprobs = self.engine.logprobs(ids) if len(ids) > 1 else []
+        return Score(
+            logprobs=tuple(_LOWEST_LOGPROB if math.isnan(each) else max(each, _LOWEST_LOGPROB) for each in logprobs),
+            scored_bytes=len(self._tokens.continuations(ids[:1], [ids[1:]])[0].encode()),
         )

@@ -5,27 +5,45 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import prometheus_client as prometheus
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from slipway.core.protocol import MAX_REQUEST_BYTES, Conversation, Prediction, PredictRequest, PredictResponse
+from slipway.core.protocol import (
+    MAX_REQUEST_BYTES,
+    Conversation,
+    Prediction,
+    PredictRequest,
+    PredictResponse,
+    Score,
+    ScoreRequest,
+)
 from slipway.core.stored import Spec
 from slipway.core.text import shorten
 
 log = logging.getLogger(__name__)
 
+_Body = TypeVar("_Body", bound=BaseModel)
+
 _DRAIN_S = 45  # Within the pod's grace period.
 _SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
 
 
-def create_app(predict: Callable[[Conversation | str], Prediction], spec: Spec, *, at_once: int, queue: int) -> FastAPI:
+def create_app(
+    predict: Callable[[Conversation | str], Prediction],
+    spec: Spec,
+    *,
+    at_once: int,
+    queue: int,
+    score: Callable[[str], Score] | None = None,
+) -> FastAPI:
     app = FastAPI(openapi_url=None)
     names = [spec.service, *spec.aliases]
     # Generation runs off the event loop, so that health and metrics answer meanwhile.
@@ -66,11 +84,8 @@ def create_app(predict: Callable[[Conversation | str], Prediction], spec: Spec, 
     async def metrics() -> Response:
         return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 
-    @app.post("/v1/models/{name}:predict")
-    async def answer(name: str, request: Request) -> Response:
+    async def in_turn(request: Request, work: Callable[[], BaseModel]) -> Response:
         nonlocal admitted
-        require(name)
-        instances = _parse(await _read(request)).instances
         if admitted >= at_once + queue:
             raise HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
         admitted += 1
@@ -79,7 +94,7 @@ def create_app(predict: Callable[[Conversation | str], Prediction], spec: Spec, 
             async with turns:
                 if await request.is_disconnected():
                     raise HTTPException(499, "The client left while its request was queued.")
-                predictions = await asyncio.wrap_future(threads.submit(lambda: tuple(map(predict, instances))))
+                result = await asyncio.wrap_future(threads.submit(work))
         except HTTPException:
             raise
         except Exception as error:
@@ -89,7 +104,21 @@ def create_app(predict: Callable[[Conversation | str], Prediction], spec: Spec, 
             admitted -= 1
         answers.labels(200).inc()
         seconds.observe(time.monotonic() - started)
-        return Response(PredictResponse(predictions=predictions).model_dump_json(), media_type="application/json")
+        return Response(result.model_dump_json(), media_type="application/json")
+
+    @app.post("/v1/models/{name}:predict")
+    async def answer(name: str, request: Request) -> Response:
+        require(name)
+        instances = _parse(await _read(request), PredictRequest, _SHAPE).instances
+        return await in_turn(request, lambda: PredictResponse(predictions=tuple(map(predict, instances))))
+
+    if score:
+
+        @app.post("/v1/models/{name}:score")
+        async def score_text(name: str, request: Request) -> Response:
+            require(name)
+            text = _parse(await _read(request), ScoreRequest, 'Send {"text": "..."}.').text
+            return await in_turn(request, lambda: score(text))
 
     return app
 
@@ -106,16 +135,16 @@ async def _read(request: Request) -> bytearray:
     return body
 
 
-def _parse(body: bytearray) -> PredictRequest:
+def _parse(body: bytearray, model: type[_Body], remedy: str) -> _Body:
     try:
         # model_validate_json would hold a large body three times over.
-        return PredictRequest.model_validate(from_json(body))
+        return model.model_validate(from_json(body))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         where = ".".join(str(part) for part in first["loc"] if "Conversation" not in str(part)) or "The body"
-        raise HTTPException(400, f"{shorten(where)}: {first['msg']}. {_SHAPE}") from None
+        raise HTTPException(400, f"{shorten(where)}: {first['msg']}. {remedy}") from None
     except ValueError as error:
-        raise HTTPException(400, f"The body: Invalid JSON: {error}. {_SHAPE}") from None
+        raise HTTPException(400, f"The body: Invalid JSON: {error}. {remedy}") from None
 
 
 def run_server(app: FastAPI, host: str, port: int, *, check: Callable[[], None]) -> None:

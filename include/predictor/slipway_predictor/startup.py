@@ -54,7 +54,8 @@ def serve(options: Options) -> None:
         gc.freeze()
         gc.enable()
         log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
-        app = create_app(predictor.predict, spec, at_once=predictor.engine.at_once, queue=options.queue)
+        at_once = predictor.engine.at_once
+        app = create_app(predictor.predict, spec, at_once=at_once, queue=options.queue, score=predictor.score)
         run_server(app, options.host, options.port, check=predictor.engine.check)
 
 

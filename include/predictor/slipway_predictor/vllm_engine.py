@@ -13,6 +13,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import httpx
 import torch
@@ -77,15 +78,17 @@ class VllmEngine:
             raise
 
     def generate(self, prompt: list[int]) -> list[Sample]:
-        answer = self._http.post("/v1/completions", json=self._request | {"prompt": prompt})
-        if answer.is_error:
-            raise RuntimeError(f"vLLM answered {answer.status_code}: {answer.text[:500]}")
-        choices = answer.json()["choices"]
+        choices = self._complete(prompt=prompt)
         texts = self._tokens.replies(prompt, [choice["token_ids"] for choice in choices], self._stop_ids)
         return [
             Sample(text, statistics.fmean(choice["logprobs"]["token_logprobs"] or [0]))
             for text, choice in zip(texts, choices, strict=True)
         ]
+
+    def logprobs(self, tokens: list[int]) -> list[float]:
+        [choice] = self._complete(prompt=tokens, n=1, max_tokens=1, prompt_logprobs=0)
+        places = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
+        return [found[str(token)]["logprob"] for token, found in places]
 
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -105,6 +108,13 @@ class VllmEngine:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # Its workers can outlive it.
         self._process.wait()
+
+    def _complete(self, **request: object) -> list[Any]:
+        answer = self._http.post("/v1/completions", json=self._request | request)
+        if answer.is_error:
+            raise RuntimeError(f"vLLM answered {answer.status_code}: {answer.text[:500]}")
+        choices: list[Any] = answer.json()["choices"]
+        return choices
 
     def _await_health(self) -> None:
         """Waits without a limit, since the deploy task enforces the deadline."""

@@ -44,6 +44,9 @@ def show_stress(stress: Stress) -> None:
     measured = f"{stress.percentile}th percentile {stress.percentiles[str(stress.percentile)]:.2f} s"
     counts = f"{stress.requests} requests, {stress.failed} failed"
     line("latency", f"{measured} against a limit of {stress.limit_s:g} s; mean {stress.mean_s:.2f} s; {counts}")
+    if stress.bits_per_byte is not None:
+        drift = "" if stress.drift is None else f"; drift from the build's own figures {stress.drift:.3f}"
+        line("fidelity", f"{stress.bits_per_byte:.2f} bits per byte of a fixed text{drift}")
 
 
 def show_report(report: Report) -> None:
@@ -65,8 +68,9 @@ def show_report(report: Report) -> None:
             if build.stored_bytes
             else ""
         )
-        reused = ", reused" if build.reused else ""
-        line(build.kind, f"{build.repo} at {build.commit[:8]}, profile {build.profile}{sizes}{reused}")
+        calibrated, reused = ", calibrated" if build.calibrated else "", ", reused" if build.reused else ""
+        kl = f", KL {build.kl:.3g}" if build.kl else ""
+        line(build.kind, f"{build.repo} at {build.commit[:8]}, profile {build.profile}{calibrated}{sizes}{kl}{reused}")
     if report.stress:
         show_stress(report.stress)
         for reply in report.stress.sample_replies[:1]:

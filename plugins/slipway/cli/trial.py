@@ -17,11 +17,12 @@ from slipway.cli.display import err
 from slipway.cluster import programs
 from slipway.cluster.sizing import size_service
 from slipway.core import naming
+from slipway.core.accuracy import accuracy_warnings, build_figures
 from slipway.core.errors import Failure, Owner, SlipwayError, default_reward_error
 from slipway.core.findings import Finding
 from slipway.core.plan import BuildPlan, Plan
 from slipway.core.report import Build, Report, Stage, Status
-from slipway.core.stored import SPEC_NAME, Spec
+from slipway.core.stored import MANIFEST_NAME, SPEC_NAME, Manifest, Spec
 from slipway.core.submission import Submission
 from slipway.core.text import printable
 from slipway.hub.folder import FolderRepo, is_folder
@@ -119,7 +120,8 @@ class Trial:
         with self._timed("inspect"):
             _inspect_builds(plan, asked)
         with self._timed("quantize"):
-            uris: dict[str, str] = {build.kind: self._quantize(build, scratch) for build in plan.builds}
+            manifests = {build.kind: self._quantize(build, scratch) for build in plan.builds}
+        uris: dict[str, str] = {kind: str(scratch / kind) for kind in manifests}
         (spec := scratch / SPEC_NAME).write_text(Spec.of(submission, _SERVICE, uris).model_dump_json())
         port, size = free_port(), size_service(plan, self._settings)
         arguments = programs.predictor_arguments(str(spec), size, _DEVICE, str(scratch / "served"), self._settings)
@@ -128,7 +130,9 @@ class Trial:
                 _await_ready(predictor, url := f"http://127.0.0.1:{port}", max(size.running_s, _MIN_START_S))
             with self._timed("stress_check"):
                 try:
-                    self._report["stress"], fault = check_service(url, _SERVICE, submission, self._settings)
+                    self._report["stress"], fault = check_service(
+                        url, _SERVICE, submission, self._settings, manifests["model"]
+                    )
                 finally:
                     predictor.raise_if_failed()  # A crash explains more than a failed request does.
                 if fault:
@@ -141,13 +145,15 @@ class Trial:
         self._report["warnings"] += found.warnings
         return validation.accepted(), found.accepted()
 
-    def _quantize(self, build: BuildPlan, scratch: Path) -> str:
+    def _quantize(self, build: BuildPlan, scratch: Path) -> Manifest:
         folder = str(scratch / build.kind)
         source, destination, *options = programs.quantizer_arguments(build, folder, _DEVICE)
         _run_to_end("quantizer", options, [source, destination], scratch)
-        fields = build.model_dump(include=set(Build.model_fields))
-        self._report["builds"].append(Build(uri=folder, reused=False, **fields))
-        return folder
+        manifest = Manifest.read(Path(folder, MANIFEST_NAME).read_bytes())
+        fields = build.model_dump(include=set(Build.model_fields)) | build_figures(manifest)
+        self._report["builds"].append(made := Build(uri=folder, reused=False, **fields))
+        self._report["warnings"] += accuracy_warnings([made])
+        return manifest
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

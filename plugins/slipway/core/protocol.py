@@ -8,6 +8,8 @@ from slipway.core.frozen import Frozen
 
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_INSTANCES = 16
+MAX_SCORED_TOKENS = 512
+"""Scoring holds every token's logits at once."""
 _MAX_KEYS = 16  # Each unknown key is an error of its own.
 
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
@@ -57,6 +59,23 @@ class Prediction(Frozen):
 
 class PredictResponse(Frozen):
     predictions: tuple[Prediction, ...]
+
+
+class ScoreRequest(Frozen):
+    text: str = Field(min_length=1, max_length=16 * MAX_SCORED_TOKENS)
+
+
+class Score(Frozen):
+    """How well the model predicts a text, or as much of it as fits."""
+
+    logprobs: tuple[float, ...]
+    """Of each token but the first, in nats."""
+    scored_bytes: int
+    """The UTF-8 length of those tokens."""
+
+
+def score_url(predict_url: str) -> str:
+    return f"{predict_url.removesuffix(':predict')}:score"
 
 
 def predict_url(base_url: str, service: str) -> str:

@@ -44,6 +44,9 @@ class Build(Frozen):
     reused: bool
     source_bytes: int | None = None
     stored_bytes: int | None = None
+    calibrated: bool = False
+    kl: float | None = None
+    """From the original, in nats a token. None if the build was not measured."""
 
 
 class Stage(Frozen):
@@ -64,6 +67,10 @@ class Stress(Frozen):
     passed: bool
     latencies_s: tuple[float, ...]
     sample_replies: tuple[str, ...]
+    bits_per_byte: float | None = None
+    """How well the served model predicts a fixed text."""
+    drift: float | None = None
+    """The mean absolute difference between its log-probabilities of that text and the build's own."""
 
 
 class Health(Frozen):

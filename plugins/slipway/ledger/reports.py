@@ -5,6 +5,7 @@ from collections import defaultdict
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
+from slipway.core.accuracy import accuracy_warnings, build_figures
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Failure
 from slipway.core.report import LIVE, Build, Change, Page, Report, Service, Stage, Status, Summary
@@ -92,8 +93,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
             profile=build.profile,
             uri=build.uri,
             reused=claim.reused and build.manifest is not None,
-            source_bytes=build.manifest.source_bytes if build.manifest else None,
-            stored_bytes=build.manifest.stored_bytes if build.manifest else None,
+            **(build_figures(build.manifest) if build.manifest else {}),
         )
         for claim, build in claimed_builds(db, row.id)
     ]
@@ -108,7 +108,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         stress=row.stress,
         health=row.health,
         failure=row.failure,
-        warnings=row.warnings,
+        warnings=row.warnings + accuracy_warnings(builds),
         history=tuple(Change(status=change.status, at=change.at, by=change.by) for change in history),
     )
 

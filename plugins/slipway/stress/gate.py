@@ -13,10 +13,12 @@ import httpx
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
 from slipway.core.protocol import predict_url
 from slipway.core.report import Stress
+from slipway.core.stored import Manifest
 from slipway.core.submission import Submission
 from slipway.core.text import printable, shorten
 from slipway.settings import GateSettings, Settings
 from slipway.stress.conversations import conversations
+from slipway.stress.fidelity import Fidelity, check_fidelity
 from slipway.stress.load import Outcome, send
 from slipway.stress.replies import find_fault
 from slipway.stress.statistics import PERCENTILES, is_decided, percentile
@@ -32,14 +34,24 @@ class Verdict(NamedTuple):
     fault: SlipwayError | None
 
 
-def check_service(base_url: str, service: str, submission: Submission, settings: Settings) -> Verdict:
+def check_service(
+    base_url: str, service: str, submission: Submission, settings: Settings, build: Manifest | None = None
+) -> Verdict:
     """The stress check of a run, and of `slipway try`."""
-    limit_s = submission.max_latency_s or settings.max_latency_s
-    return run_gate(predict_url(base_url, service), submission.generation_params.max_input_tokens, limit_s, settings)
+    limit_s, input_tokens = (
+        submission.max_latency_s or settings.max_latency_s,
+        submission.generation_params.max_input_tokens,
+    )
+    return run_gate(predict_url(base_url, service), input_tokens, limit_s, settings, build)
 
 
-def run_gate(url: str, input_tokens: int, limit_s: float, settings: GateSettings) -> Verdict:
-    """Raises if the service cannot be reached, which says nothing about the model."""
+def run_gate(
+    url: str, input_tokens: int, limit_s: float, settings: GateSettings, build: Manifest | None = None
+) -> Verdict:
+    """Raises if the service cannot be reached, which says nothing about the model.
+
+    Without the `build` that it serves, it may be any V1 predictor, and is not asked for log-probabilities.
+    """
     pending = conversations(input_tokens, seed=random.getrandbits(32))
     timeout_s = max(min(max(3 * limit_s, _MIN_TIMEOUT_S), settings.stress_max_s), 1.1 * limit_s)
     with httpx.Client() as http, ThreadPoolExecutor(settings.concurrency) as pool:
@@ -48,8 +60,10 @@ def run_gate(url: str, input_tokens: int, limit_s: float, settings: GateSettings
             return pool.submit(send, http, url, next(pending), timeout_s)
 
         warm_up = [future.result() for future in [start() for _ in range(settings.concurrency)]]
-        outcomes = [outcome for outcome in warm_up if outcome.error] or _measure(start, limit_s, settings)
-    verdict = judge(outcomes, limit_s, settings)
+        failed = [outcome for outcome in warm_up if outcome.error]
+        fidelity = check_fidelity(http, url, build, settings) if build and not failed else None
+        outcomes = failed or (warm_up if fidelity and fidelity.fault else _measure(start, limit_s, settings))
+    verdict = judge(outcomes, limit_s, settings, fidelity)
     _log(verdict.stress)
     return verdict
 
@@ -70,13 +84,17 @@ def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: Gat
         outcomes += [future.result() for future in done]
 
 
-def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings) -> Verdict:
+def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings, fidelity: Fidelity | None = None) -> Verdict:
+    fidelity = fidelity or Fidelity()
     latencies = [outcome.seconds for outcome in outcomes]
     replies = [outcome.reply for outcome in outcomes if outcome.reply is not None]
-    rank, fault = settings.stress_percentile, None
+    rank = settings.stress_percentile
+    fault: SlipwayError | None
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         message = f"{len(errors)} of {len(outcomes)} requests failed: {errors[0]}."
         fault = SlipwayError(Code.BAD_REPLIES, message, REPRODUCE_REMEDY)
+    elif fidelity.fault:
+        fault = fidelity.fault
     elif (measured := percentile(latencies, rank)) > limit_s:
         fault = SlipwayError(
             Code.TOO_SLOW,
@@ -85,6 +103,8 @@ def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings) -> Ve
         )
     elif found := find_fault(replies):
         fault = SlipwayError(Code.BAD_REPLIES, *found)
+    else:
+        fault = fidelity.unanswered
     stress = Stress(
         requests=len(outcomes),
         failed=len(outcomes) - len(replies),
@@ -95,6 +115,8 @@ def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings) -> Ve
         passed=fault is None,
         latencies_s=tuple(round(latency, 3) for latency in latencies),
         sample_replies=tuple(printable(shorten(reply, 500)) for reply in replies[:_SAMPLE_REPLIES]),
+        bits_per_byte=fidelity.bits_per_byte,
+        drift=fidelity.drift,
     )
     return Verdict(stress, fault)
 
@@ -104,3 +126,5 @@ def _log(stress: Stress) -> None:
     for rank, seconds in stress.percentiles.items():
         log.info("%sth percentile: %.3f s", rank, seconds)
     log.info("mean: %.3f s; the limit on the %dth percentile is %g s", stress.mean_s, stress.percentile, stress.limit_s)
+    if stress.bits_per_byte is not None:
+        log.info("bits per byte: %.3f; drift from the build's own figures: %s", stress.bits_per_byte, stress.drift)

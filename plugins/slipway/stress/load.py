@@ -44,8 +44,20 @@ def find_predict_url(url: str) -> str:
 
 def send(http: httpx.Client, url: str, conversation: Conversation, timeout_s: float) -> Outcome:
     """Raises if the request never reaches the model, which is the platform's fault."""
+    seconds, answer = post(http, url, {"instances": [conversation.model_dump()]}, timeout_s)
+    if answer is None:
+        return Outcome(seconds)
+    return _read(answer, seconds) if answer.is_success else Outcome(seconds, error=describe(answer))
+
+
+def describe(answer: httpx.Response) -> str:
+    return f"HTTP {answer.status_code}: {shorten(answer.text, 300)}"
+
+
+def post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[float, httpx.Response | None]:
+    """The seconds that it took, and the answer unless it timed out. Raises as `send` does."""
     try:
-        return _post(http, url, {"instances": [conversation.model_dump()]}, timeout_s)
+        return _post(http, url, body, timeout_s)
     except _NotReachedError as error:
         raise SlipwayError(
             Code.CLUSTER_NOT_READY,
@@ -60,23 +72,22 @@ def send(http: httpx.Client, url: str, conversation: Conversation, timeout_s: fl
     wait=tenacity.wait_exponential(0.4),
     reraise=True,
 )
-def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> Outcome:
+def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[float, httpx.Response | None]:
     started = time.perf_counter()
     try:
         answer = http.post(url, json=body, timeout=httpx.Timeout(timeout_s, connect=5))
     except httpx.ReadTimeout:
-        return Outcome(time.perf_counter() - started)
+        return time.perf_counter() - started, None
     except httpx.TransportError as error:
         raise _TransientError(f"{type(error).__name__}: {error}") from error
     seconds = time.perf_counter() - started
     if answer.status_code == _GATEWAY_TIMEOUT:
-        return Outcome(max(seconds, timeout_s))
-    problem = f"HTTP {answer.status_code}: {shorten(answer.text, 300)}"
+        return max(seconds, timeout_s), None
     if answer.status_code in (401, 403) or answer.is_redirect:
-        raise _NotReachedError(problem)
+        raise _NotReachedError(describe(answer))
     if answer.status_code in _TRANSIENT_STATUSES:
-        raise _TransientError(problem)
-    return _read(answer, seconds) if answer.is_success else Outcome(seconds, error=problem)
+        raise _TransientError(describe(answer))
+    return seconds, answer
 
 
 def _read(answer: httpx.Response, seconds: float) -> Outcome:

@@ -1,4 +1,4 @@
-"""Starts the predictor's image by forking a process that has imported its libraries, which saves seconds a pod."""
+"""Starts Slipway's images by forking a process that has imported their libraries, which saves seconds a pod."""
 
 import multiprocessing
 import os
@@ -12,9 +12,9 @@ from pathlib import Path
 
 from setproctitle import setproctitle
 
-_PACKAGE = "slipway_predictor"
+_PACKAGES = ("slipway_predictor", "slipway_quantizer")
 # A child imports the node's main module too, whose slow part is the mirror.
-_PRELOADED = [__name__, "slipway_sandbox.mirror", f"{_PACKAGE}.preload"]
+_PRELOADED = [__name__, "slipway_sandbox.mirror", "slipway_sandbox.node.preload"]
 _CONTEXT = multiprocessing.get_context("forkserver")
 
 
@@ -30,7 +30,7 @@ class WarmProcess:
 
     @staticmethod
     def can_run(command: list[str]) -> bool:
-        return command[:2] == [sys.executable, "-m"] and command[2].startswith(_PACKAGE)
+        return command[:2] == [sys.executable, "-m"] and command[2].startswith(_PACKAGES)
 
     def __init__(self, command: list[str], environment: dict[str, str], folder: Path) -> None:
         reader, writer = _CONTEXT.Pipe(duplex=False)

@@ -79,7 +79,7 @@ class DeployOperator(BaseOperator):
 
 
 class StressCheckOperator(BaseOperator):
-    """Sends full-length conversations until it is clear whether the service is fast enough and talks sense."""
+    """Checks that the service computes the model that was built, is fast enough and talks sense."""
 
     operator_extra_links = (ReportLink(),)
 
@@ -90,8 +90,9 @@ class StressCheckOperator(BaseOperator):
             row = run.submission()
             if not row.service_url:
                 raise SlipwayError(Code.INTERNAL_ERROR, "There is no service yet.", "Clear deploy.", permanent=True)
+            build = builds.builds_of(run.ledger, run.ticket)["model"].manifest
             try:
-                stress, fault = check_service(row.service_url, row.service_name, row.served, run.settings)
+                stress, fault = check_service(row.service_url, row.service_name, row.served, run.settings, build)
                 progress.record_stress(run.ledger, run.ticket, stress)
             except SlipwayError as error:
                 fault = error

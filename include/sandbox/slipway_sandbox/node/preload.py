@@ -1,17 +1,18 @@
-"""Imports what takes the predictor seconds to import. The sandbox's node forks its pods from a process that has."""
+"""Imports what takes the pods' programs seconds to import. The node forks its pods from a process that has."""
 
 import gc
 import importlib
 
-from slipway_predictor.cli import prepare_for_imports
-
-prepare_for_imports()
+# By name, since only this process may load torch, and the import rules go by package.
+importlib.import_module("slipway_predictor.cli").prepare_for_imports()
 for module in (
     "slipway_predictor.startup",
     "slipway_predictor.predictor",
     "slipway_predictor.torch_engine",
     "slipway_predictor.inspection.checks",
     "slipway_predictor.inspection.cli",
+    "slipway_quantizer.cli",
+    "slipway_quantizer.layerwise.run",
     "slipway.hub.remote",
     "slipway.storage.s3",
     # transformers imports these on first use.
@@ -23,3 +24,4 @@ for module in (
 ):
     importlib.import_module(module)
 gc.freeze()
+gc.enable()
