@@ -34,6 +34,7 @@ COMMANDS = {
 }
 WORKER = "worker"
 _WORKER_COMMAND = ["celery", "worker", "--skip-serve-logs"]
+_WORKERS = 12
 _USERS = ("admin", "viewer")
 
 
@@ -97,7 +98,9 @@ def _plain_options(home: Home) -> dict[str, object]:
     passwords: dict[str, object] = {user: home.secret(f"airflow_{user}") for user in _USERS}
     return {
         "core.executor": "LocalExecutor",
-        "core.parallelism": 12,
+        "core.parallelism": _WORKERS,
+        # LocalExecutor takes any number of tasks, into a queue that has no priorities. Only a pool holds them back.
+        "core.default_pool_task_slot_count": _WORKERS,
         "core.load_examples": False,
         "core.auth_manager": "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager",
         "core.simple_auth_manager_users": ",".join(f"{user}:{user}" for user in _USERS),

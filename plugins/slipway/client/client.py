@@ -26,6 +26,11 @@ class Ended(NamedTuple):
     report: Report
 
 
+def _new_run_id() -> str:
+    """Ids sort by time. Among tasks of equal priority, Airflow's query tends to pick them in the order of their ids."""
+    return f"submit__{time.time_ns() // 10**6:011x}{uuid.uuid4().hex[:12]}"
+
+
 def _run_path(run: Started) -> str:
     return f"/api/v2/dags/{run.dag_id}/dagRuns/{quote(run.run_id, safe='')}"
 
@@ -63,7 +68,7 @@ class Client:
 
     def submit(self, submission: Submission | Mapping[str, Any], *, run_id: str | None = None) -> Started:
         """The run's id is chosen before the first try, so no retry can submit twice."""
-        run = Started(dag_id=DEPLOY_DAG, run_id=run_id or f"submit__{uuid.uuid4().hex[:16]}")
+        run = Started(dag_id=DEPLOY_DAG, run_id=run_id or _new_run_id())
         conf = _as_json(submission)
         body = {"dag_run_id": run.run_id, "logical_date": None, "conf": conf}
         try:

@@ -22,6 +22,9 @@ def open_run(
 ) -> Ticket:
     """Finds or creates the run's row. Any task may be the first, since `admit` may have failed before it got here."""
     key = {"dag_id": dag_id, "run_id": run_id, "fingerprint": fingerprint}
+    with ledger.reading() as db:  # Most tasks need not wait for the writers' lock.
+        if run := db.scalar(select(RunRow).filter_by(**key)):
+            return ticket_of(run)
     with ledger.writing() as db:
         if not (run := db.scalar(select(RunRow).filter_by(**key))):
             db.add(run := RunRow(**key, requested_at=requested_at or now()))
