@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from slipway.builds.layout import Layout, lay_out
+from slipway.builds.layout import lay_out
 from slipway.builds.planning import plan_build
 from slipway.checkpoint.adapter import OpenRepo, open_base
 from slipway.checkpoint.description import Checkpoint, read_checkpoint
 from slipway.checkpoint.quantized import METHODS, method_of
 from slipway.checkpoint.vocabulary import Vocabulary, read_vocabulary
-from slipway.cluster.sizing import check_profile, check_quantized_checkpoint, pin_sizes
+from slipway.choosing import choose_profile, plan_chat_model, wants_calibration
+from slipway.cluster.sizing import check_quantized_checkpoint, pin_sizes
 from slipway.core.errors import Code, Owner, SlipwayError, default_reward_error
 from slipway.core.findings import Finding, refusal
 from slipway.core.plan import BuildPlan, Kind, Plan
@@ -76,7 +77,7 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
     plan = Plan(submission=planner.submission, builds=tuple(builds))
     if not errors:
         try:
-            plan = pin_sizes(plan, settings)
+            plan = pin_sizes(planner.finish(plan), settings)
         except SlipwayError as error:
             errors.append(error)
     return Preflight(plan=None if errors else plan, errors=tuple(errors), warnings=tuple(planner.warnings))
@@ -87,6 +88,7 @@ class _Planner:
         self.submission = submission
         self.warnings: list[Finding] = []
         self._settings = settings
+        self._chat_model: Checkpoint | None = None
 
     def plan(self, repo: Repo, kind: Kind, open_repo: OpenRepo) -> BuildPlan:
         if kind == "reward":
@@ -99,10 +101,28 @@ class _Planner:
                 self.warnings.append(Finding(code="unused_field", field=field, message=message))
             return self._plan(read_checkpoint(repo, kind, base), kind)
 
+    def finish(self, plan: Plan) -> Plan:
+        """Settles what the submission left to the platform. `auto` must wait until the reward model's size is known."""
+        assert self._chat_model
+        if plan.submission.auto_profile:
+            plan = choose_profile(plan, self._chat_model, self._settings)
+        if plan.submission.profile is not Profile.W4A16:
+            return plan.model_copy(update={"submission": plan.submission.model_copy(update={"calibrate": None})})
+        model = plan.build("model")
+        if (
+            wants_calibration(plan.submission, self._settings)
+            and model.profile is Profile.W4A16
+            and not model.calibration
+        ):
+            why = "One of its layers is too large" if self._chat_model.runs_by_layer else "Its family is not supported"
+            message = f"{model.repo} is rounded without calibration. {why} for that."
+            self.warnings.append(Finding(code="not_calibrated", field="calibrate", message=message))
+        pinned = plan.submission.model_copy(update={"calibrate": bool(model.calibration)})
+        return plan.model_copy(update={"submission": pinned})
+
     def _plan(self, checkpoint: Checkpoint, kind: Kind) -> BuildPlan:
         repo = checkpoint.submitted
         vocabulary = read_vocabulary(checkpoint.tokenizer_repo)
-        layout = lay_out(checkpoint, self.submission.profile)
         if kind == "model" and checkpoint.compressed:
             check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), self._settings)
         elif method_of(checkpoint.config):  # transformers serves every reward model.
@@ -110,12 +130,16 @@ class _Planner:
             check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), on_torch)
         for repair in checkpoint.repairs:
             self.warnings.append(Finding(code="repaired", field=f"{kind}_repo", message=repair.message))
-        check_profile(layout.profile, self._settings, has_experts=checkpoint.has_experts)
+        profile = Profile.NONE if self.submission.auto_profile else self.submission.profile
+        if kind == "model":
+            self._chat_model, build = checkpoint, plan_chat_model(checkpoint, profile, self.submission, self._settings)
+        else:
+            build = plan_build(lay_out(checkpoint, profile), kind)
         self._check_tokens(checkpoint, vocabulary, kind)
         if checkpoint.dimensions:
             self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary)
-            self.warnings += _layout_warnings(layout, self.submission.profile)
-        return plan_build(layout, kind)
+            self.warnings += _layout_warnings(checkpoint, build.profile, profile)
+        return build
 
     def _check_tokens(self, checkpoint: Checkpoint, vocabulary: Vocabulary, kind: Kind) -> None:
         repo, rows = checkpoint.submitted.name, checkpoint.embeddings
@@ -157,14 +181,14 @@ class _Planner:
             self.submission = self.submission.model_copy(update={"generation_params": lowered})
 
 
-def _layout_warnings(layout: Layout, asked: Profile) -> Iterator[Finding]:
-    checkpoint, repo = layout.checkpoint, layout.checkpoint.submitted.name
-    if layout.profile is not asked and checkpoint.compressed:
+def _layout_warnings(checkpoint: Checkpoint, built: Profile, asked: Profile) -> Iterator[Finding]:
+    repo = checkpoint.submitted.name
+    if built is not asked and checkpoint.compressed:
         message = (
             f"{repo} is quantized already, as {METHODS[str(method_of(checkpoint.config))]}, so it is stored as it is."
         )
         yield Finding(code="already_quantized", field="profile", message=message)
-    elif layout.profile is not asked:
+    elif built is not asked:
         message = f"{repo} is of a kind that cannot be quantized rightly, so it is stored unquantized."
         yield Finding(code="not_quantized", field="profile", message=message)
     if checkpoint.unused and not checkpoint.compressed:

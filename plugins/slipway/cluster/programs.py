@@ -20,7 +20,8 @@ def source_options(build: BuildPlan) -> list[str]:
 
 
 def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:
-    return [build.repo, destination, *source_options(build), f"--device={device}"]
+    flags = [flag for flag, is_on in (("--calibrate", build.calibration), ("--measure", build.measured)) if is_on]
+    return [build.repo, destination, *source_options(build), f"--device={device}", *flags]
 
 
 def predictor_arguments(spec: str, size: Size, device: str, scratch: str, settings: Settings) -> list[str]:

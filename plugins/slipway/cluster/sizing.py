@@ -17,6 +17,11 @@ _LOAD_S_PER_GB = 10
 """For reading a downloaded build into the GPUs, compiling its layers and capturing CUDA graphs."""
 _LARGE_MODEL_BYTES = 32e9
 """Past this size a quantizer gets more CPUs, since hashing and TLS would otherwise keep its GPU waiting."""
+_MEASURING, _CALIBRATING = 6_000, 60_000
+"""Floating-point operations for each parameter."""
+_CPU_FLOPS, _GPU_FLOPS = 1e10, 2e12
+"""The slowest rates that deadlines allow for."""
+_MIN_LAYER_GIB = 8
 
 
 def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) -> None:
@@ -53,18 +58,28 @@ def pin_sizes(plan: Plan, settings: Settings) -> Plan:
 
 
 def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
-    running_s = _time_for(build.source_bytes, settings)
-    if build.quantizer_size:
-        return replace(build.quantizer_size, running_s=running_s)
-    quantizes = build.profile is not Profile.NONE
+    size = build.quantizer_size or _new_quantizer_size(build, settings)
+    operations = build.parameters * (_CALIBRATING if build.calibration else _MEASURING if build.measured else 0)
+    computing_s = math.ceil(operations / (_GPU_FLOPS if size.gpus else size.cpus * _CPU_FLOPS))
+    return replace(size, running_s=_time_for(build.source_bytes, settings) + computing_s)
+
+
+def _new_quantizer_size(build: BuildPlan, settings: Settings) -> Size:
+    gpus = 0 if build.profile is Profile.NONE else settings.quantizer_gpus
+    # The same for any model, plus CUDA's context or torch's, plus a pickled file, which is loaded whole.
+    memory = (4 if gpus else 2 if build.measured else 1) * GIB + build.scratch_bytes
     return Size(
-        gpus=settings.quantizer_gpus if quantizes else 0,
-        # The same for any model, plus CUDA's context, plus a pickled file, which is loaded whole.
-        memory_bytes=(4 if quantizes and settings.quantizer_gpus else 1) * GIB + build.scratch_bytes,
-        scratch_bytes=GIB + build.scratch_bytes,
-        running_s=running_s,
+        gpus=gpus,
+        memory_bytes=memory + build.host_bytes + (0 if gpus else build.device_bytes),
+        scratch_bytes=GIB + build.scratch_bytes + build.disk_bytes,
+        running_s=0,
         cpus=settings.quantizer_cpus * min(2, max(1, build.source_bytes / _LARGE_MODEL_BYTES)),
     )
+
+
+def can_run_by_layer(build: BuildPlan, settings: Settings) -> bool:
+    """Whether one layer fits in a GPU's memory. A pod without a GPU is not given more than that either."""
+    return build.device_bytes * _SPARE <= max(settings.gpu_memory_gib, _MIN_LAYER_GIB) * GIB
 
 
 def size_inspector() -> Size:
@@ -77,7 +92,7 @@ def size_service(plan: Plan, settings: Settings) -> Size:
     running_s = _time_for(stored, settings) + int(_LOAD_S_PER_GB * stored / 1e9)
     if plan.service_size:
         return replace(plan.service_size, running_s=running_s)
-    gpus = _fewest_gpus(plan, settings)
+    gpus = fewest_gpus(plan, settings)
     if settings.predictor_device == "cpu":
         # The torch engine computes in 32 bits, and holds the stored weights too while it loads.
         gpus, memory = 0, 3 * GIB // 2 + stored + sum(6 * build.parameters for build in plan.builds)
@@ -96,7 +111,7 @@ def size_service(plan: Plan, settings: Settings) -> Size:
     )
 
 
-def _fewest_gpus(plan: Plan, settings: Settings) -> int:
+def fewest_gpus(plan: Plan, settings: Settings) -> int:
     model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
     reward = sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
     most = min(settings.gpus_per_pod, model.max_parallel)

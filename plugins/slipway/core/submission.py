@@ -1,11 +1,12 @@
 """A submission, and the platform's policy on it."""
 
+import operator
 import re
 import unicodedata
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
@@ -19,6 +20,10 @@ class Profile(StrEnum):
     FP8 = "fp8"
     W4A16 = "w4a16"
     NONE = "none"
+
+
+AUTO = "auto"
+PROFILE_CHOICES = (*map(str, Profile), AUTO)
 
 
 def _check_id(value: str) -> str:
@@ -67,7 +72,12 @@ class Submission(Frozen):
     model_revision: Revision = Field("main", description="A branch, tag or commit.")
     base_repo: str | None = Field(None, description="For a LoRA adapter: its base, if not the one that it names.")
     base_revision: Revision | None = Field(None, description="A branch, tag or commit of that base.")
-    profile: Profile = Field(Profile.W8A16, description="How the weights are quantized.")
+    profile: Profile = Field(Profile.W8A16, description="How the weights are quantized, or auto.")
+    # Released clients read `profile` as a closed set, so a report cannot show "auto" there.
+    auto_profile: bool = Field(False, exclude_if=operator.not_, description="What `profile: auto` is stored as.")
+    calibrate: bool | None = Field(
+        None, description="For w4a16: use GPTQ, which is slower and more accurate. Default: true where there is a GPU."
+    )
     formatter: Formatter = Field(default_factory=Formatter.of, description="A preset's name, or the five templates.")
     generation_params: GenerationParams = Field(default_factory=GenerationParams)
     reward_repo: str | None = Field(None, description="A sequence classifier that ranks the candidates.")
@@ -77,6 +87,13 @@ class Submission(Frozen):
     submission_id: SubmissionId | None = Field(None, description="Left out, it is assigned from the repo's name.")
     model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
     developer_uid: Name | None = Field(None, description="Who submits. Quotas count by this.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_auto(cls, given: object) -> object:
+        if isinstance(given, dict) and given.get("profile") == AUTO:
+            return {name: value for name, value in given.items() if name != "profile"} | {"auto_profile": True}
+        return given
 
     def with_defaults(self, policy: Policy) -> Self:
         repo, revision, formatter = self.reward_repo, self.reward_revision, self.reward_formatter

@@ -11,7 +11,7 @@ from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams
 from slipway.core.placeholders import PLACEHOLDERS
-from slipway.core.submission import Profile, Submission
+from slipway.core.submission import AUTO, PROFILE_CHOICES, Submission
 from slipway.core.text import did_you_mean, printable, quote, shorten
 from slipway.intake.limits import OLD_RECORD_KEYS, check_limits
 from slipway.intake.parse import read_literal
@@ -46,7 +46,7 @@ class Normalizer:
         if self.fields.pop("reward_formatter", None):
             self.fields["reward_formatter"] = self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):
-            self.fields["profile"] = self._one_of("profile", profile, "profile", list(Profile)) or Profile.NONE
+            self.fields["profile"] = self._one_of("profile", profile, "profile", PROFILE_CHOICES) or AUTO
         for kind in ("model", "base", "reward"):
             self._name_repo(kind, is_folder)
 

@@ -15,6 +15,9 @@ def resubmission_conf(
         del conf["model_name"]
     if policy and (submission.max_latency_s or 0) > policy.max_latency_s:
         del conf["max_latency_s"]  # The platform has become stricter than was asked for, so its limit applies.
+    if "profile" in changes:
+        conf.pop("auto_profile", None)
+        conf["calibrate"] = conf["calibrate"] and None  # True suits only the old profile.
     if "model_repo" in changes:
         conf |= {"base_repo": None, "base_revision": None}
     for kind in ("model", "base", "reward"):

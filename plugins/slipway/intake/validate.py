@@ -9,7 +9,7 @@ from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding, refusal
 from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams
-from slipway.core.submission import Policy, Submission
+from slipway.core.submission import Policy, Profile, Submission
 from slipway.core.text import quote
 from slipway.intake.limits import MAX_BYTES, check_limits
 from slipway.intake.normalize import Normalizer
@@ -74,12 +74,21 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
         submission = Submission.model_validate(normalized.fields)
     except ValidationError as error:
         errors += map(_finding, error.errors())
+    errors += _profile_conflicts(submission) if submission else ()
     if submission and submission.reward_formatter and not (submission.reward_repo or policy.default_reward_repo):
         message = "There is no reward_repo, so this is not used. Name one, or remove this."
         warnings.append(Finding(code="unused_field", field="reward_formatter", message=message))
     return Validation(
         submission=None if errors else submission, errors=tuple(errors[:_MAX_ERRORS]), warnings=tuple(warnings)
     )
+
+
+def _profile_conflicts(submission: Submission) -> Iterator[Finding]:
+    if submission.auto_profile and submission.profile is not Submission.model_fields["profile"].default:
+        yield Finding.invalid("auto_profile", f"The profile is given as {submission.profile} too. Keep one.")
+    if submission.calibrate and not submission.auto_profile and submission.profile is not Profile.W4A16:
+        message = f"Only w4a16 is calibrated, and the profile is {submission.profile}. Choose w4a16, or remove this."
+        yield Finding.invalid("calibrate", message)
 
 
 def _over_the_limits(fields: Mapping[str, Any], policy: Policy) -> Iterator[Finding]:

@@ -135,7 +135,9 @@ def _is_same(submission: Submission, row: SubmissionRow, settings: Settings) -> 
             default_reward_formatter=row.content.reward_formatter,
         )
         readings.append(submission.with_defaults(pinned))
-    return any(reading.named(row.id) in (row.asked.named(row.id), row.content, row.served) for reading in readings)
+    # A released client drops `calibrate` from a report.
+    stored = (row.asked.named(row.id), row.content, row.served, row.served.model_copy(update={"calibrate": None}))
+    return any(reading.named(row.id) in stored for reading in readings)
 
 
 def _check_quota(db: Session, developer: str | None, settings: Settings, besides: str = "") -> None:

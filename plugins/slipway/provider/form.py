@@ -8,19 +8,21 @@ import json
 from typing import Any
 
 from airflow.sdk import Param, get_parsing_context
+from airflow.sdk.definitions._internal.types import NOTSET
 from pydantic.fields import FieldInfo
 
 from slipway.core.formatter import Formatter
 from slipway.core.generation import GenerationParams
 from slipway.core.placeholders import PLACEHOLDERS, allowed_in
-from slipway.core.submission import Profile, Submission
+from slipway.core.submission import PROFILE_CHOICES, Submission
 from slipway.prompts.presets import DEFAULT_PRESET, PRESETS
 
 # The form draws the first type that is not null.
 _ANYTHING = ["null", "string", "number", "boolean", "array", "object"]
 _SUGGESTIONS = {
     "model_repo": ["HuggingFaceTB/SmolLM2-135M-Instruct"],
-    "profile": list(map(str, Profile)),
+    "profile": list(PROFILE_CHOICES),
+    "calibrate": ["true", "false"],
     "formatter": list(PRESETS),
     "reward_formatter": list(PRESETS),
     "truncate_by_message": ["true", "false"],
@@ -28,8 +30,19 @@ _SUGGESTIONS = {
 _TITLES = {"top_p": "Top p", "top_k": "Top k", "min_p": "Min p", "max_latency_s": "Latency limit"}
 
 
+class _UncheckedParam(Param):
+    """Each task parses the DAG file again. Checking and copying the form's Params would take a sixth of its time."""
+
+    def resolve(self, value: Any = NOTSET, suppress_exception: bool = False) -> Any:
+        self.value = self.value if value is NOTSET else value
+        return self.value
+
+    def __deepcopy__(self, memo: object) -> "_UncheckedParam":
+        return _UncheckedParam(self.value)
+
+
 def _section(name: str) -> str | None:
-    if name in ("model_repo", "model_revision", "profile", "formatter"):
+    if name in ("model_repo", "model_revision", "profile", "calibrate", "formatter"):
         return None
     if name in GenerationParams.model_fields:
         return "Generation"
@@ -66,7 +79,7 @@ def submission_params() -> dict[str, Param]:
         fields |= (
             GenerationParams.model_fields | Formatter.model_fields if name == "generation_params" else {name: field}
         )
+    del fields["auto_profile"]
     if get_parsing_context().task_id:
-        # Each task parses the DAG file again, and Airflow would spend a sixth of its time checking the form's schemas.
-        return {name: Param(None) for name in fields}
+        return {name: _UncheckedParam(None) for name in fields}
     return {name: _param(name, field) for name, field in fields.items()}
