@@ -9,7 +9,7 @@ from benchmarks.measuring import afresh, show
 from benchmarks.quantizer import PEER, install_peer, ours
 from slipway.builds.stages import CALIBRATION_TOKENS
 from slipway.builds.texts import calibration_texts
-from slipway_predictor.tokens import Tokens, load_tokenizer
+from slipway_predictor.tokens import Tokens
 from slipway_quantizer.layerwise.samples import token_rows
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.divergence import divergence, log_probabilities, sample_tokens
@@ -36,7 +36,7 @@ def calibrated(source, out):
 
 
 def theirs(source, out, group):
-    rows = token_rows(calibration_texts(), Tokens(source), load_tokenizer(source), length=512, most=CALIBRATION_TOKENS)
+    rows = token_rows(calibration_texts(), Tokens(source), length=512, most=CALIBRATION_TOKENS)
     (tokens := out.with_name("tokens.json")).write_text(json.dumps(rows.tolist()))
     return afresh(
         out, PEER / "bin/python", Path(__file__).parent / "peers/llmcompressor_gptq.py", source, out, tokens, group

@@ -39,8 +39,8 @@ def test_every_failure_code_has_a_row_under_its_owner():
     assert rows == [(code, code.owner) for code in Code]
 
 
-def test_the_submission_page_names_every_field_and_preset():
-    text = (ROOT / "docs/submissions.md").read_text()
+def test_the_submitters_pages_name_every_field_and_preset():
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("submissions.md", "prompts.md"))
     names = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields, *PRESETS]
     assert [name for name in names if f"`{name}`" not in text] == []
 
@@ -75,7 +75,9 @@ def test_the_helm_values_leave_no_default_login_database_or_generated_key():
         assert f"create secret generic {name}" in (ROOT / "docs/installing.md").read_text()
 
 
-@pytest.mark.parametrize(("model", "name"), [(Manifest, "manifest-1.json"), (Spec, "spec-1.json")])
+@pytest.mark.parametrize(
+    ("model", "name"), [(Manifest, "manifest-1.json"), (Spec, "spec-1.json"), (Spec, "spec-2.json")]
+)
 def test_each_stored_format_opens_whole_and_a_newer_one_says_to_upgrade(model, name):
     stored = json.loads((ROOT / "tests/stored" / name).read_bytes())
     assert model.read(json.dumps(stored).encode()).model_dump(mode="json") == stored

@@ -139,3 +139,17 @@ def test_real_repos_on_the_hub_are_accepted():
     assert codes(found) == []
     assert found.plan.build("model").parameters == 134_515_008
     assert codes(check("distilbert/distilgpt2", open_repo=open_repo)) == ["input_limit_lowered", "not_quantized"]
+
+
+@pytest.mark.parametrize("place", ["tokenizer_config.json", "chat_template.jinja"])
+def test_native_needs_a_template_and_the_default_formatter_warns_of_one(place, repo):
+    assert codes(check(repo, formatter="native")) == [Code.INCOMPLETE_REPO]
+    if place.endswith(".json"):
+        edit_json(repo / place, chat_template="{{ raise_exception('Airflow must not run this') }}")
+    else:
+        (repo / place).write_text("{{ raise_exception('Airflow must not run this') }}")
+    assert [codes(check(repo, formatter=name)) for name in ("native", "chatml", None)] == [
+        [],
+        [],
+        ["own_template_unused"],
+    ]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from slipway.builds.layout import lay_out
 from slipway.builds.planning import plan_build
 from slipway.checkpoint.adapter import OpenRepo, open_base
+from slipway.checkpoint.chat_template import has_chat_template, no_chat_template
 from slipway.checkpoint.description import Checkpoint, read_checkpoint
 from slipway.checkpoint.quantized import METHODS, method_of
 from slipway.checkpoint.vocabulary import Vocabulary, read_vocabulary
@@ -21,6 +22,7 @@ from slipway.core.text import list_first
 from slipway.hub.repo import Repo
 from slipway.intake.warnings import unknown_special_tokens
 from slipway.prompts.example import EXAMPLE
+from slipway.prompts.presets import DEFAULT_PRESET, preset
 from slipway.prompts.rendering import render_prompt
 from slipway.settings import Settings
 
@@ -137,6 +139,7 @@ class _Planner:
             build = plan_build(lay_out(checkpoint, profile), kind)
         self._check_tokens(checkpoint, vocabulary, kind)
         if checkpoint.dimensions:
+            self._check_formatter(checkpoint)
             self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary)
             self.warnings += _layout_warnings(checkpoint, build.profile, profile)
         return build
@@ -162,6 +165,14 @@ class _Planner:
             texts["generation_params.stopping_words"] = " ".join(self.submission.generation_params.stopping_words)
         self.warnings += unknown_special_tokens(texts, vocabulary.has, repo)
 
+    def _check_formatter(self, checkpoint: Checkpoint) -> None:
+        repo, formatter, has_own = checkpoint.submitted.name, self.submission.formatter, has_chat_template(checkpoint)
+        if formatter.native and not has_own:
+            raise no_chat_template(repo)
+        if has_own and not formatter.native and formatter.templates() == preset().templates():
+            message = f"{repo} has a chat template of its own, and gets {DEFAULT_PRESET}. Set formatter to native."
+            self.warnings.append(Finding(code="own_template_unused", field="formatter", message=message))
+
     def _fit_window(self, repo: str, window: int, vocabulary: Vocabulary) -> None:
         params = self.submission.generation_params
         room = min(params.max_input_tokens, window - params.max_output_tokens)
@@ -170,7 +181,12 @@ class _Planner:
             field = "generation_params.max_output_tokens"
             raise SlipwayError(Code.INVALID_SUBMISSION, message, "Lower max_output_tokens.", field=field)
         cue = render_prompt(EXAMPLE, self.submission.formatter).cue
-        if vocabulary.count and (cue_tokens := vocabulary.count(cue.text)) >= room:
+        # `inspect` measures a native template.
+        if (
+            vocabulary.count
+            and not self.submission.formatter.native
+            and (cue_tokens := vocabulary.count(cue.text)) >= room
+        ):
             message = f"The response template alone takes {cue_tokens} tokens, and the prompt may have {room}."
             remedy = "Shorten the template, or raise max_input_tokens."
             raise SlipwayError(Code.INVALID_SUBMISSION, message, remedy, field=_INPUT_LIMIT)

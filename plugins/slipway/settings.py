@@ -11,11 +11,11 @@ from slipway import __version__
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.formatter import Formatter
 from slipway.core.submission import Policy
-from slipway.prompts.presets import PRESETS, preset
+from slipway.prompts.presets import FORMATTERS, preset
 
 _LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
 _PresetOrTemplates = Annotated[
-    Formatter | None, BeforeValidator(lambda value: preset(value) if str(value) in PRESETS else value)
+    Formatter | None, BeforeValidator(lambda value: preset(value) if str(value) in FORMATTERS else value)
 ]
 
 
@@ -47,6 +47,7 @@ class SubmissionSettings(FromEnvironment, Policy):
 
     model_config = FromEnvironment.model_config
 
+    default_formatter: _PresetOrTemplates = Policy.model_fields["default_formatter"]  # type: ignore[assignment]
     default_reward_formatter: _PresetOrTemplates = Policy.model_fields["default_reward_formatter"]  # type: ignore[assignment]
     max_live_per_developer: int | None = Field(None, ge=0, description="Pending and deployed submissions each.")
     max_live: int | None = Field(None, ge=0, description="Pending and deployed submissions in all.")

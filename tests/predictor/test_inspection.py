@@ -9,9 +9,12 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.template_check import TemplateCheck
+from tests.support.commands import slipway_json
 from tests.support.models import edit_json, edit_weights, save_model, save_reward_model
 from tests.support.repos import ORDINARY, quantized
 from tests.support.submitting import check, greedy_reply, inspect
+from tests.support.templates import CHATML
 
 pytestmark = pytest.mark.models
 
@@ -142,3 +145,30 @@ def test_whatever_is_accepted_loads_and_replies(sound, data):
             assert refusal.code.owner is Owner.SUBMITTER
         else:
             assert isinstance(greedy_reply(quantized(repo, Path(scratch, "build"))), str)
+
+
+@pytest.mark.parametrize(
+    ("template", "code", "cause"),
+    [
+        (None, Code.INCOMPLETE_REPO, "no chat template"),
+        ("{% for m in messages %}", Code.INCONSISTENT_REPO, "TemplateSyntaxError"),
+        ("{{ raise_exception('needs a persona') if not persona }}" + CHATML, Code.INCONSISTENT_REPO, "needs a persona"),
+        ("{{ messages.__class__.__mro__ }}", Code.INCONSISTENT_REPO, "unsafe"),
+        ("{{ 'x' * 2 ** 40 }}", Code.INCONSISTENT_REPO, "MiB"),
+        ("Hello", Code.INCONSISTENT_REPO, "leaves the user's message out"),
+        ("x" * 300 + CHATML, Code.INVALID_SUBMISSION, "template alone"),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_a_native_template_that_is_missing_or_fails_is_refused(template, code, cause, repo):
+    edit_json(repo / "tokenizer_config.json", chat_template=template)
+    with pytest.raises(SlipwayError, match=cause) as raised:
+        inspect(repo, template=TemplateCheck(variables={}, max_input_tokens=200))
+    assert raised.value.code is code
+
+
+def test_the_command_tries_a_native_template_with_the_submitters_variables(repo):
+    edit_json(repo / "tokenizer_config.json", chat_template="{{ raise_exception(why) if why }}" + CHATML)
+    conf = {"model_repo": str(repo), "formatter": "native", "chat_template_kwargs": {"why": "$(HOME) {{ 7 * 7 }}"}}
+    code, found = slipway_json("preflight", "-", stdin=json.dumps(conf))
+    assert (code, "$(HOME) {{ 7 * 7 }}" in found["errors"][0]["message"]) == (1, True)

@@ -19,7 +19,7 @@ from slipway.core.stored import Manifest
 from slipway.core.submission import Profile
 from slipway.hub.remote import HubRepo
 from slipway.storage.folder import FolderStore
-from slipway_predictor.tokens import Tokens, load_tokenizer
+from slipway_predictor.tokens import Tokens
 from slipway_quantizer.build import build
 from slipway_quantizer.layerwise.gptq import gptq, hessian
 from slipway_quantizer.layerwise.samples import token_rows
@@ -46,7 +46,7 @@ def tensors_of(folder):
 
 
 def rows_of(texts, folder, most):
-    return token_rows(texts, Tokens(folder), load_tokenizer(folder), length=512, most=most)
+    return token_rows(texts, Tokens(folder), length=512, most=most)
 
 
 def test_calibration_keeps_a_real_model_much_closer_on_chat_that_it_has_not_seen(tmp_path):
@@ -182,7 +182,9 @@ def test_chats_are_in_the_repos_own_template_unless_that_fails(repo, tmp_path):
             (folder := shutil.copytree(repo, tmp_path / str(len(template)))) / "tokenizer_config.json",
             chat_template=template,
         )
-        return load_tokenizer(folder).decode(rows_of(calibration_texts(), folder, 8192).flatten())
+        return transformers.AutoTokenizer.from_pretrained(folder).decode(
+            rows_of(calibration_texts(), folder, 8192).flatten()
+        )
 
     assert "[[assistant]]" in text_with("{% for m in messages %}[[{{ m.role }}]]{{ m.content }}{% endfor %}")
     assert "\nAssistant: " in text_with("{{ raise_exception('no') }}")

@@ -32,9 +32,9 @@ def codes(found):
     return [each.code for each in (*found.errors, *found.warnings)]
 
 
-def inspect(folder, profile="w8a16"):
+def inspect(folder, profile="w8a16", template=None):
     with open_base(repo := FolderRepo(str(folder)), open_folder, None, None) as base:
-        inspect_build(lay_out(read_checkpoint(repo, base=base), Profile(profile)))
+        inspect_build(lay_out(read_checkpoint(repo, base=base), Profile(profile)), template)
 
 
 def greedy_reply(build):

@@ -7,13 +7,15 @@ from pathlib import Path
 import torch
 import transformers
 
+from slipway.core.formatter import Formatter
+from slipway.prompts.pieces import MarkedText
 from slipway_predictor.loading import load_model
 from slipway_predictor.tokens import Tokens
 
 
 class RewardModel:
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        self.tokens = Tokens(folder)
+    def __init__(self, folder: Path, device: torch.device, formatter: Formatter | None = None) -> None:
+        self.tokens = Tokens(folder, formatter)
         self._model = load_model(transformers.AutoModelForSequenceClassification, folder, device)
         self._device = device
         config = self._model.config
@@ -25,10 +27,13 @@ class RewardModel:
         self._one_at_a_time = threading.Lock()
 
     def score(self, prompt: str, candidates: list[str]) -> list[float]:
+        return self.score_texts([MarkedText.from_template(prompt + text) for text in candidates])
+
+    def score_texts(self, texts: list[MarkedText]) -> list[float]:
         """The last label's logit. What is too long loses its start."""
-        distinct = list(dict.fromkeys(candidates))
-        scores = self._score([self.tokens.encode_tail(prompt + text, self.window) for text in distinct])
-        return [scores[distinct.index(text)] for text in candidates]
+        distinct = list(dict.fromkeys(texts))
+        scores = self._score([self.tokens.encode_tail(text, self.window) for text in distinct])
+        return [scores[distinct.index(text)] for text in texts]
 
     def warm_up(self, length: int, candidates: int) -> None:
         """Runs the largest batch once, so that its GPU memory is reserved before vLLM starts."""

@@ -1,8 +1,8 @@
 """A build's tokenizer, as the predictor uses it."""
 
 import json
-import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,18 @@ import transformers
 
 from slipway.checkpoint.dimensions import text_config
 from slipway.checkpoint.vocabulary import TEKKEN
+from slipway.core.formatter import Formatter
 from slipway.prompts.pieces import MarkedText
+from slipway_predictor.control_tokens import ControlTokens, any_of
 
 _CONTEXT_TOKENS = 5
 
 
-def load_tokenizer(folder: Path) -> Any:
+def beginnings(texts: Iterable[str]) -> set[str]:
+    return {text[:length] for text in texts for length in range(1, len(text))}
+
+
+def _load(folder: Path) -> Any:
     """A file that defines the whole tokenizer is taken at its word.
 
     `AutoTokenizer` picks a class by the model's type, and that class may rebuild the file into another tokenizer.
@@ -29,10 +35,20 @@ def load_tokenizer(folder: Path) -> Any:
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
+def _chat_template(loaded: Any, folder: Path) -> str | None:
+    template = loaded.chat_template
+    if not template and (path := folder / "chat_template.json").exists():  # A multimodal model's processor has it.
+        template = json.loads(path.read_bytes()).get("chat_template")
+    return (template.get("default") if isinstance(template, dict) else template) or None
+
+
 class Tokens:
-    def __init__(self, folder: Path, loaded: Any = None) -> None:
-        """`loaded` is the folder's tokenizer, if the caller has it already."""
-        loaded = loaded or load_tokenizer(folder)
+    def __init__(self, folder: Path, formatter: Formatter | None = None) -> None:
+        """An added token that the `formatter` or the chat template uses counts as a control token."""
+        loaded = _load(folder)
+        self.chat_template = _chat_template(loaded, folder)
+        self.named: dict[str, object] = loaded.special_tokens_map
+        """`bos_token` and the like, for the chat template."""
         # The bare tokenizer holds no state between calls, so threads can share it.
         self._tokenizer = loaded.backend_tokenizer
         self._tokenizer.no_padding()
@@ -49,7 +65,10 @@ class Tokens:
         self._bos: int | None = self._opening[0] if self._opening else loaded.bos_token_id
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {token.content: index for index, token in added.items() if token.special}
-        self._special_pattern = re.compile("|".join(map(re.escape, sorted(self._special, key=len, reverse=True))))
+        self._special_pattern = any_of(self._special)
+        templates = [self.chat_template or "", *(formatter.templates().values() if formatter else ())]
+        self._control = ControlTokens(self._tokenizer, "".join(templates))
+        self.control = list(self._control.by_id.values())
         self.reserved = len(self._opening)
         """How many tokens `encode` puts before those that `starts` counts."""
 
@@ -58,15 +77,19 @@ class Tokens:
         encoding = self._tokenize(text)
         return [start for start, _ in encoding.offsets[self._opening_in(encoding.ids) :]]
 
-    def encode(self, prompt: MarkedText | str) -> list[int]:
-        """With one BOS, whether the tokenizer adds it or the template does, and never an EOS."""
+    def encode(self, prompt: MarkedText | str, *, add_opening: bool = True) -> list[int]:
+        """With one BOS, whether the tokenizer adds it or the template does, and never an EOS.
+
+        A model's own template writes all that the model was trained with, and needs no opening added.
+        """
         ids = self._with_rows(self._tokenize(prompt))
-        ids[: self._opening_in(ids)] = self._opening
+        if add_opening:
+            ids[: self._opening_in(ids)] = self._opening
         while ids[:2] == [self._bos, self._bos]:
             del ids[0]
         return ids or [self._bos if self._bos is not None else min(self._ends, default=0)]
 
-    def encode_tail(self, text: str, window: int) -> list[int]:
+    def encode_tail(self, text: MarkedText | str, window: int) -> list[int]:
         """For a classifier: the end of the text, inside the special tokens that the tokenizer puts around it."""
         encoding = self._tokenize(text)
         room = window - self._tokenizer.num_special_tokens_to_add(False)
@@ -98,13 +121,20 @@ class Tokens:
         end = min((place for word in stop_words if (place := reply.find(word)) >= 0), default=len(reply))
         return self._special_pattern.sub("", reply[:end])
 
+    def special_in(self, text: str) -> tuple[str, ...]:
+        return tuple(self._special_pattern.findall(text))
+
+    @cached_property
+    def special_beginnings(self) -> set[str]:
+        return beginnings(self._special)
+
     def _opening_in(self, ids: list[int]) -> int:
         """How many of the first tokens are the tokenizer's own opening, written out by a template."""
         return self.reserved if ids[: self.reserved] == self._opening else 0
 
     def _tokenize(self, text: MarkedText | str) -> Any:
-        """The pieces are tokenized as one text, since a token can span two of them."""
-        return self._tokenizer.encode(str(text), add_special_tokens=False)
+        """All of a plain string counts as a template's."""
+        return self._control.tokenize(MarkedText.from_template(text) if isinstance(text, str) else text)
 
     def _with_rows(self, encoding: Any) -> list[int]:
         return [index for index in encoding.ids if index < self._rows]

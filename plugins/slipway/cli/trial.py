@@ -24,6 +24,7 @@ from slipway.core.plan import BuildPlan, Plan
 from slipway.core.report import Build, Report, Stage, Status
 from slipway.core.stored import MANIFEST_NAME, SPEC_NAME, Manifest, Spec
 from slipway.core.submission import Submission
+from slipway.core.template_check import TemplateCheck
 from slipway.core.text import printable
 from slipway.hub.folder import FolderRepo, is_folder
 from slipway.hub.remote import HubRepo
@@ -70,7 +71,8 @@ def _inspect_builds(plan: Plan, asked: Submission) -> None:
     for build in plan.builds:
         try:
             with tempfile.TemporaryDirectory(prefix="slipway-inspect-") as scratch:
-                _run_to_end("inspector", programs.source_options(build), [build.repo], Path(scratch))
+                options = programs.inspector_options(build, TemplateCheck.of(plan.submission, build.kind))
+                _run_to_end("inspector", options, [build.repo], Path(scratch))
         except SlipwayError as error:
             error.field = error.field or f"{build.kind}_repo"
             is_ours = build.kind == "reward" and not asked.reward_repo and error.code.owner is Owner.SUBMITTER

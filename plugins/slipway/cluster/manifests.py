@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from slipway.cluster.api import Object
 from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
-from slipway.cluster.programs import predictor_arguments, quantizer_arguments, source_options
+from slipway.cluster.programs import inspector_options, predictor_arguments, quantizer_arguments
 from slipway.cluster.sizing import size_inspector, size_quantizer, size_service
 from slipway.core.plan import BuildPlan, Plan, Size
+from slipway.core.template_check import TemplateCheck
 from slipway.core.ticket import Ticket
 from slipway.settings import Settings
 
@@ -36,9 +37,11 @@ def inspector_pod_name(build_id: str, ticket: Ticket) -> str:
     return f"slipway-inspect-{build_id}-{ticket.run}-{ticket.attempt}"
 
 
-def inspector_pod(name: str, build: BuildPlan, ticket: Ticket, settings: Settings) -> Object:
+def inspector_pod(
+    name: str, build: BuildPlan, ticket: Ticket, settings: Settings, template: TemplateCheck | None = None
+) -> Object:
     """On the predictor's image, so that the versions that will serve the model are the ones that judge it."""
-    args = [build.repo, *source_options(build)]
+    args = [build.repo, *inspector_options(build, template)]
     pod = _pod_that_reads_the_hub(name, "inspector", args, size_inspector(), ticket, settings)
     pod["spec"]["containers"][0]["command"] = ["slipway-inspect"]
     return pod

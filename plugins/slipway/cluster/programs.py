@@ -4,6 +4,7 @@ import re
 
 from slipway.core.errors import REPRODUCE_REMEDY, Code, Failure, SlipwayError
 from slipway.core.plan import BuildPlan, Size
+from slipway.core.template_check import TemplateCheck
 from slipway.pod_main import DOWNLOADED
 from slipway.settings import Settings
 
@@ -17,6 +18,10 @@ def source_options(build: BuildPlan) -> list[str]:
     """With the repo's name, these give the quantizer and the inspector the build's recipe."""
     base = [f"--base-repo={build.base_repo}", f"--base-revision={build.base_commit}"] if build.base_repo else []
     return [f"--revision={build.commit}", f"--profile={build.profile}", *base]
+
+
+def inspector_options(build: BuildPlan, template: TemplateCheck | None) -> list[str]:
+    return [*source_options(build), *([f"--native={template.as_argument()}"] if template else [])]
 
 
 def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:

@@ -1,9 +1,10 @@
-"""The five templates that turn a conversation into a prompt."""
+"""How a conversation becomes a prompt: five templates, or the model's own chat template."""
 
+import operator
 from collections.abc import Sequence
 from typing import Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from slipway.core.frozen import Frozen
 from slipway.core.placeholders import PLACEHOLDERS, check_template
@@ -25,11 +26,19 @@ class Formatter(Frozen):
     user_template: str = Field(max_length=MAX_TEMPLATE_CHARS, description="One turn of the user's.")
     response_template: str = Field(max_length=MAX_TEMPLATE_CHARS, description="The cue that the model continues.")
     truncate_by_message: bool = Field(False, description="Fit a long history by dropping whole messages.")
+    # Released clients need the five templates in a report, so a native formatter still has the default ones.
+    native: bool = Field(False, exclude_if=operator.not_, description="What `formatter: native` is stored as.")
 
     @field_validator(*PLACEHOLDERS)
     @classmethod
     def _uses_only_its_placeholders(cls, template: str, info: ValidationInfo) -> str:
         return check_template(str(info.field_name), template)
+
+    @model_validator(mode="after")
+    def _native_has_no_templates(self) -> Self:
+        if self.native and tuple(self.templates().values()) != DEFAULT_TEMPLATES:
+            raise ValueError("native is the model's own template, so no other can be given. Keep one or the other.")
+        return self
 
     def templates(self) -> dict[str, str]:
         return {name: getattr(self, name) for name in PLACEHOLDERS}

@@ -1,17 +1,22 @@
 """What a predictor takes and answers, in KServe's V1 protocol."""
 
-from typing import Annotated
+import operator
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from slipway.core.events import as_event
 from slipway.core.frozen import Frozen
 
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_INSTANCES = 16
+DEFAULT_MODEL = "default"
+"""Every predictor answers to this name too."""
 MAX_SCORED_TOKENS = 512
 """Scoring holds every token's logits at once."""
 _MAX_KEYS = 16  # Each unknown key is an error of its own.
 
+FinishReason = Literal["stop", "length"]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
 
 
@@ -43,6 +48,7 @@ class PredictRequest(Frozen):
     instances: tuple[Annotated[Conversation | str, Field(union_mode="left_to_right")], ...] = Field(
         min_length=1, max_length=MAX_INSTANCES, fail_fast=True
     )
+    parameters: dict[str, Any] | None = Field(None, exclude_if=operator.not_)
 
 
 class Candidate(Frozen):
@@ -55,10 +61,28 @@ class Prediction(Frozen):
     model_input: str
     reward_input: str | None
     candidates: tuple[Candidate, ...]
+    # None from a predictor of an older version.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    finish_reason: FinishReason | None = None
+    reasoning: str | None = None
+    """What a thinking model wrote before its reply."""
 
 
 class PredictResponse(Frozen):
     predictions: tuple[Prediction, ...]
+    warnings: tuple[str, ...] = ()
+
+
+class StreamEvent(Frozen):
+    """A stream has texts that add up to the reply, and then either the prediction or an error."""
+
+    text: str | None = None
+    prediction: Prediction | None = None
+    error: str | None = None
+
+    def as_event(self) -> str:
+        return as_event(self.model_dump_json(include=self.model_fields_set))
 
 
 class ScoreRequest(Frozen):
@@ -74,8 +98,8 @@ class Score(Frozen):
     """The UTF-8 length of those tokens."""
 
 
-def score_url(predict_url: str) -> str:
-    return f"{predict_url.removesuffix(':predict')}:score"
+def with_verb(predict_url: str, verb: Literal["score", "stream"]) -> str:
+    return f"{predict_url.removesuffix(':predict')}:{verb}"
 
 
 def predict_url(base_url: str, service: str) -> str:

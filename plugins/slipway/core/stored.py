@@ -10,9 +10,11 @@ from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams
 from slipway.core.submission import Profile, Submission
+from slipway.core.template_kwargs import DEFAULT_KWARGS, TemplateKwargs
 
 BUILD_FORMAT = 1
-SPEC_FORMAT = 1
+SPEC_FORMAT = 2
+"""A spec has this version only if it uses a native formatter, which an older predictor would silently ignore."""
 MANIFEST_NAME = "manifest.json"
 SPEC_NAME = "spec.json"
 
@@ -82,7 +84,7 @@ class Spec(_Versioned):
 
     newest = SPEC_FORMAT
 
-    format_version: int = SPEC_FORMAT
+    format_version: int = 1
     service: str
     aliases: tuple[str, ...] = ()
     model_uri: str
@@ -90,10 +92,16 @@ class Spec(_Versioned):
     formatter: Formatter
     reward_formatter: Formatter | None = None
     generation_params: GenerationParams
+    chat_template_kwargs: TemplateKwargs = Field(DEFAULT_KWARGS, exclude_if=lambda given: given == DEFAULT_KWARGS)
+
+    def __hash__(self) -> int:
+        return hash((self.service, self.model_uri))  # pydantic's own cannot hash chat_template_kwargs.
 
     @classmethod
     def of(cls, submission: Submission, service: str, uris: dict[str, str], aliases: tuple[str, ...] = ()) -> Self:
         return cls(
+            format_version=SPEC_FORMAT if submission.uses_native else 1,
+            chat_template_kwargs=submission.chat_template_kwargs,
             service=service,
             aliases=aliases,
             model_uri=uris["model"],

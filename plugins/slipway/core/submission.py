@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams, Number
+from slipway.core.template_kwargs import DEFAULT_KWARGS, TemplateKwargs
 from slipway.core.text import printable, quote
 
 
@@ -60,6 +61,9 @@ class Policy(Frozen):
     max_output_tokens: int = Field(512, ge=1, description="The most that a submission may ask for.")
     max_best_of: int = Field(64, ge=1, description="The most that a submission may ask for.")
     max_latency_s: float = Field(4.0, gt=0, description="The gate's limit, which a submission may lower.")
+    default_formatter: Formatter | None = Field(
+        None, description="Of submissions that give none, in place of `pygmalion`: `native`, a preset's name, or JSON."
+    )
     default_reward_repo: str | None = Field(None, description="Reward model of submissions that name none.")
     default_reward_revision: str = Field("main", description="Its revision.")
     default_reward_formatter: Formatter | None = Field(
@@ -78,7 +82,13 @@ class Submission(Frozen):
     calibrate: bool | None = Field(
         None, description="For w4a16: use GPTQ, which is slower and more accurate. Default: true where there is a GPU."
     )
-    formatter: Formatter = Field(default_factory=Formatter.of, description="A preset's name, or the five templates.")
+    formatter: Formatter = Field(
+        default_factory=Formatter.of,
+        description="native, which is the repo's own chat template; a preset's name; or five templates.",
+    )
+    chat_template_kwargs: TemplateKwargs = Field(
+        DEFAULT_KWARGS, description="Variables for a native template, as JSON."
+    )
     generation_params: GenerationParams = Field(default_factory=GenerationParams)
     reward_repo: str | None = Field(None, description="A sequence classifier that ranks the candidates.")
     reward_revision: Revision | None = Field(None, description="A branch, tag or commit of the reward model.")
@@ -95,7 +105,20 @@ class Submission(Frozen):
             return {name: value for name, value in given.items() if name != "profile"} | {"auto_profile": True}
         return given
 
+    def __hash__(self) -> int:
+        return hash((self.model_repo, self.submission_id))  # pydantic's own cannot hash chat_template_kwargs.
+
+    @property
+    def has_formatter(self) -> bool:
+        """False if it was left to the platform."""
+        return "formatter" in self.model_fields_set
+
+    @property
+    def uses_native(self) -> bool:
+        return any(each and each.native for each in (self.formatter, self.reward_formatter))
+
     def with_defaults(self, policy: Policy) -> Self:
+        own = self.formatter if self.has_formatter else policy.default_formatter or self.formatter
         repo, revision, formatter = self.reward_repo, self.reward_revision, self.reward_formatter
         if repo is None and policy.default_reward_repo:
             repo, revision = policy.default_reward_repo, revision or policy.default_reward_revision
@@ -103,9 +126,10 @@ class Submission(Frozen):
         return self.model_copy(
             update={
                 "max_latency_s": self.max_latency_s or policy.max_latency_s,
+                "formatter": own,
                 "reward_repo": repo,
                 "reward_revision": (revision or "main") if repo else None,
-                "reward_formatter": (formatter or self.formatter) if repo else None,
+                "reward_formatter": (formatter or own) if repo else None,
             }
         )
 

@@ -16,7 +16,7 @@ from slipway.core.text import did_you_mean, printable, quote, shorten
 from slipway.intake.limits import OLD_RECORD_KEYS, check_limits
 from slipway.intake.parse import read_literal
 from slipway.intake.repo_names import read_repo_name
-from slipway.prompts.presets import DEFAULT_PRESET, PRESETS, preset
+from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS, preset
 
 _TOP_LEVEL_KEYS = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields]
 
@@ -42,7 +42,10 @@ class Normalizer:
             if name in Submission.model_fields
         }
         self.fields["generation_params"] = self._generation_params()
-        self.fields["formatter"] = self._formatter("formatter")
+        if self._top.keys() & {"formatter", *Formatter.model_fields}:  # Otherwise the platform's default applies.
+            self.fields["formatter"] = self._formatter("formatter")
+        if kwargs := self.fields.get(field := "chat_template_kwargs"):
+            self.fields[field] = self._unwrapped(field, kwargs) or {}
         if self.fields.pop("reward_formatter", None):
             self.fields["reward_formatter"] = self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):
@@ -124,7 +127,7 @@ class Normalizer:
     def _formatter(self, field: str) -> dict[str, Any]:
         value, name = self._unwrapped(field, self._top.get(field)), DEFAULT_PRESET
         if isinstance(value, str):
-            name, value = self._one_of(field, value, "preset", PRESETS, ", or templates") or name, None
+            name, value = self._one_of(field, value, "preset", FORMATTERS, ", or templates") or name, None
         nested = self._object(field, value, Formatter)
         given = self._with_top_level(field, nested, Formatter) if field == "formatter" else nested
         if nested.keys() & PLACEHOLDERS.keys() and (missing := [key for key in PLACEHOLDERS if key not in given]):

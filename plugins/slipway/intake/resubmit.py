@@ -5,6 +5,8 @@ from typing import Any
 
 from slipway.core.submission import Policy, Submission
 
+_GROUPS = ("generation_params", "formatter", "reward_formatter")
+
 
 def resubmission_conf(
     submission: Submission, changes: Mapping[str, Any], policy: Policy | None = None
@@ -23,9 +25,11 @@ def resubmission_conf(
     for kind in ("model", "base", "reward"):
         if f"{kind}_repo" in changes:
             del conf[f"{kind}_revision"]
-    for group in ("generation_params", "formatter", "reward_formatter"):
+    for group in _GROUPS:
         if conf[group] and group != "reward_formatter":
             conf[group] = {name: value for name, value in conf[group].items() if name not in changes}
         change = changes.get(group, {})
         conf[group] = (conf[group] or {}) | change if isinstance(change, dict) else change
-    return conf | {name: value for name, value in changes.items() if not isinstance(conf.get(name), dict)}
+    if not (submission.has_formatter or "formatter" in changes):
+        del conf["formatter"]  # Today's default applies.
+    return conf | {name: value for name, value in changes.items() if name not in _GROUPS}

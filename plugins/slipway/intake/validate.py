@@ -10,6 +10,7 @@ from slipway.core.findings import Finding, refusal
 from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams
 from slipway.core.submission import Policy, Profile, Submission
+from slipway.core.template_kwargs import DEFAULT_KWARGS
 from slipway.core.text import quote
 from slipway.intake.limits import MAX_BYTES, check_limits
 from slipway.intake.normalize import Normalizer
@@ -78,6 +79,13 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
     if submission and submission.reward_formatter and not (submission.reward_repo or policy.default_reward_repo):
         message = "There is no reward_repo, so this is not used. Name one, or remove this."
         warnings.append(Finding(code="unused_field", field="reward_formatter", message=message))
+    if (
+        submission
+        and submission.chat_template_kwargs != DEFAULT_KWARGS
+        and not submission.with_defaults(policy).uses_native
+    ):
+        message = "Only the formatter native reads these. Choose that, or remove them."
+        warnings.append(Finding(code="unused_field", field="chat_template_kwargs", message=message))
     return Validation(
         submission=None if errors else submission, errors=tuple(errors[:_MAX_ERRORS]), warnings=tuple(warnings)
     )

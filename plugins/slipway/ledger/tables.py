@@ -45,13 +45,13 @@ class Document(TypeDecorator[Any]):
     impl = JSON(none_as_null=True)
     cache_ok = True
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, only_given: bool = False) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.only_given = model, only_given
         self._adapter: TypeAdapter[Any] = TypeAdapter(model)
 
     def process_bind_param(self, value: Any, dialect: object) -> Any:
-        return None if value is None else self._adapter.dump_python(value, mode="json")
+        return None if value is None else self._adapter.dump_python(value, mode="json", exclude_unset=self.only_given)
 
     def process_result_value(self, value: Any, dialect: object) -> Any:
         return None if value is None else self._adapter.validate_python(value)
@@ -137,7 +137,7 @@ class SubmissionRow(Base):
     model_repo: Mapped[str]
     model_name: Mapped[str]
     developer_uid: Mapped[str | None]
-    asked: Mapped[Submission]
+    asked: Mapped[Submission] = mapped_column(Document(Submission, only_given=True))
     """As it was submitted, without the platform's defaults. A resubmit starts from this."""
     asked_is_inferred: Mapped[bool] = mapped_column(default=False)
     """True for a row from ledger 0001, which stored only `content`."""

@@ -1,6 +1,8 @@
 """A short model-written conversation, for previews and warm-ups."""
 
+from slipway.core.formatter import Formatter
 from slipway.core.protocol import Conversation, Turn
+from slipway.prompts.rendering import render_prompt
 
 EXAMPLE = Conversation(
     memory="Mara keeps the lighthouse on Gull Rock. She is dry-witted and kind.",
@@ -12,3 +14,8 @@ EXAMPLE = Conversation(
     bot_name="Mara",
     user_name="Sam",
 )
+
+
+def preview_prompt(formatter: Formatter) -> str | None:
+    """None for a native template, which is a stranger's program and never runs in Airflow."""
+    return None if formatter.native else str(render_prompt(EXAMPLE, formatter))

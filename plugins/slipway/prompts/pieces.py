@@ -38,6 +38,11 @@ class MarkedText:
         runs = re.finditer(b"%b+|%b+" % (_TEMPLATE, _USER), self._marks)
         return [Piece(self.text[run.start() : run.end()], run[0].startswith(_USER)) for run in runs]
 
+    @property
+    def is_from_user(self) -> bool:
+        """Whether any of it is."""
+        return _USER in self._marks
+
     def __str__(self) -> str:
         return self.text
 

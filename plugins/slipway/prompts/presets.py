@@ -5,6 +5,7 @@ from functools import cache
 from slipway.core.formatter import DEFAULT_TEMPLATES, Formatter
 
 DEFAULT_PRESET = "pygmalion"
+NATIVE = "native"
 
 # Memory, prompt, bot, user and response templates. None brings a BOS: the predictor adds the model's own.
 PRESETS = {
@@ -45,8 +46,11 @@ PRESETS = {
         "<start_of_turn>model\n{bot_name}:",
     ),
 }
+FORMATTERS = (NATIVE, *PRESETS)
 
 
 @cache
 def preset(name: str = DEFAULT_PRESET) -> Formatter:
+    if name == NATIVE:
+        return Formatter.of().model_copy(update={"native": True, "truncate_by_message": True})
     return Formatter.of(PRESETS[name])

@@ -1,4 +1,4 @@
-"""Renders a conversation. Every prompt that Slipway serves, previews or measures comes from `render_prompt`."""
+"""Renders a conversation in a formatter's five templates."""
 
 import string
 import sys
@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from slipway.core.formatter import Formatter
 from slipway.core.protocol import Conversation
+from slipway.prompts.draft import Draft, Message
 from slipway.prompts.pieces import MarkedText
+
+_TEXTS = ("memory", "prompt", "message")
 
 
 class Prompt(NamedTuple):
-    """A whole prompt, in the parts that are shortened in different ways."""
-
     memory: MarkedText
     messages: list[MarkedText]
     """The scene, then each turn."""
@@ -25,46 +26,57 @@ class Prompt(NamedTuple):
         return self.joined().text
 
 
-def render_prompt(instance: Conversation | str, formatter: Formatter, max_chars: int = sys.maxsize) -> Prompt:
-    """A string is a finished prompt, so all of it counts as a template.
+def render_prompt(conversation: Conversation, formatter: Formatter) -> Prompt:
+    """Whole, for previews and checks."""
+    return FiveTemplates(formatter).parts(Draft.of(conversation))
 
-    A template may repeat its text thousands of times. So rendering stops once there are more than `max_chars`
-    characters from the start of the memory, and from the end of the messages.
-    """
-    if isinstance(instance, str):
-        return Prompt(MarkedText(), [MarkedText.from_template(instance)], MarkedText())
-    names = {"bot_name": instance.bot_name, "user_name": instance.user_name}
-    memory, scene, bot, user, cue = (_Template(template, names) for template in formatter.templates().values())
-    turns = [
-        (bot if turn.sender in (instance.bot_name, "bot") else user, turn.message) for turn in instance.chat_history
-    ]
-    messages, room = [], max_chars
-    for template, text in reversed([(scene, instance.prompt), *turns]):
-        messages.append(template.fill(text, room, from_end=True))
-        if (room := room - len(messages[-1])) < 0:
-            break
-    return Prompt(memory.fill(instance.memory, max_chars), messages[::-1], cue.fill(""))
+
+class FiveTemplates:
+    def __init__(self, formatter: Formatter) -> None:
+        self.by_message = formatter.truncate_by_message
+        self._memory, scene, bot, user, self._cue = map(_Template, formatter.templates().values())
+        self._by_role = {"scene": scene, "assistant": bot, "user": user}
+        # As in Mistral's and Gemma's, where the memory's template opens a turn and the scene's closes it.
+        self._scene_closes_memory = scene.closes and (not self._memory.closes or (user.closes and not scene.opens))
+
+    def parts(self, draft: Draft, max_chars: int = sys.maxsize) -> Prompt:
+        messages, rendered, room = list(draft.messages), [], max_chars
+        if self._scene_closes_memory:
+            has_scene = bool(messages) and messages[0].role == "scene"
+            if draft.memory is None and has_scene:
+                del messages[0]
+            elif draft.memory is not None and not has_scene:
+                messages.insert(0, Message("scene", ""))
+        for role, text in messages:
+            rendered.append(self._by_role[role].fill(text, draft, room))
+            if (room := room - len(rendered[-1])) < 0:
+                break
+        return Prompt(self.render_memory(draft, max_chars), rendered, self._cue.fill("", draft))
+
+    def render(self, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
+        return self.parts(draft, max_chars).joined()
+
+    def render_memory(self, draft: Draft, max_chars: int) -> MarkedText:
+        return MarkedText() if draft.memory is None else self._memory.fill(draft.memory, draft, max_chars)
+
+    def render_with_reply(self, draft: Draft, reply: str) -> MarkedText:
+        return self.render(draft) + MarkedText.from_user(reply)
 
 
 class _Template:
-    """A template with the names filled in. One placeholder is left: memory, prompt or message."""
+    def __init__(self, template: str) -> None:
+        parsed = [(literal, placeholder) for literal, placeholder, _, _ in string.Formatter().parse(template)]
+        self._parts = [(MarkedText.from_template(literal), placeholder) for literal, placeholder in parsed]
+        # Whether there is more than white space before its text, and after it.
+        around = "".join(literal + ("\0" if name in _TEXTS else "") for literal, name in parsed).split("\0")
+        self.opens, self.closes = bool(around[0].strip()), len(around) > 1 and bool(around[-1].strip())
 
-    def __init__(self, template: str, names: dict[str, str]) -> None:
-        self._parts: list[MarkedText | None] = []
-        for literal, placeholder, _, _ in string.Formatter().parse(template):
-            self._parts.append(MarkedText.from_template(literal))
-            if placeholder:
-                self._parts.append(MarkedText.from_user(names[placeholder]) if placeholder in names else None)
-        self._takes_text = any(part is None for part in self._parts)
-        self._without_text = MarkedText.join(part for part in self._parts if part)
-
-    def fill(self, text: str, max_chars: int = sys.maxsize, *, from_end: bool = False) -> MarkedText:
-        """Stops after the first part that passes `max_chars`, counted from the start or from the end."""
-        if not (text and self._takes_text):
-            return self._without_text
-        value, kept = MarkedText.from_user(text), []
-        for part in reversed(self._parts) if from_end else self._parts:
-            kept.append(value if part is None else part)
-            if (max_chars := max_chars - len(kept[-1])) < 0:
+    def fill(self, text: str, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
+        """A template may repeat its text thousands of times, so this stops once it is past `max_chars`."""
+        values = dict.fromkeys(_TEXTS, text) | {"bot_name": draft.bot_name, "user_name": draft.user_name}
+        kept = []
+        for literal, placeholder in self._parts:
+            kept += [literal, MarkedText.from_user(values[placeholder] if placeholder else "")]
+            if (max_chars := max_chars - len(literal) - len(kept[-1])) < 0:
                 break
-        return MarkedText.join(reversed(kept) if from_end else kept)
+        return MarkedText.join(kept)

@@ -15,7 +15,7 @@ from slipway.core.formatter import Formatter
 from slipway.core.generation import GenerationParams
 from slipway.core.placeholders import PLACEHOLDERS, allowed_in
 from slipway.core.submission import PROFILE_CHOICES, Submission
-from slipway.prompts.presets import DEFAULT_PRESET, PRESETS
+from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS
 
 # The form draws the first type that is not null.
 _ANYTHING = ["null", "string", "number", "boolean", "array", "object"]
@@ -23,8 +23,8 @@ _SUGGESTIONS = {
     "model_repo": ["HuggingFaceTB/SmolLM2-135M-Instruct"],
     "profile": list(PROFILE_CHOICES),
     "calibrate": ["true", "false"],
-    "formatter": list(PRESETS),
-    "reward_formatter": list(PRESETS),
+    "formatter": list(FORMATTERS),
+    "reward_formatter": list(FORMATTERS),
     "truncate_by_message": ["true", "false"],
 }
 _TITLES = {"top_p": "Top p", "top_k": "Top k", "min_p": "Min p", "max_latency_s": "Latency limit"}
@@ -46,7 +46,7 @@ def _section(name: str) -> str | None:
         return None
     if name in GenerationParams.model_fields:
         return "Generation"
-    if name in Formatter.model_fields:
+    if name in Formatter.model_fields or name == "chat_template_kwargs":
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
@@ -79,7 +79,7 @@ def submission_params() -> dict[str, Param]:
         fields |= (
             GenerationParams.model_fields | Formatter.model_fields if name == "generation_params" else {name: field}
         )
-    del fields["auto_profile"]
+    del fields["auto_profile"], fields["native"]  # The form has them as values of profile and formatter.
     if get_parsing_context().task_id:
         return {name: _UncheckedParam(None) for name in fields}
     return {name: _param(name, field) for name, field in fields.items()}

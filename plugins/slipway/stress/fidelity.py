@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from slipway.builds.texts import PROBE, PROBE_DIGEST
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.protocol import Score, score_url
+from slipway.core.protocol import Score, with_verb
 from slipway.core.stored import Manifest
 from slipway.core.submission import Profile
 from slipway.settings import GateSettings
@@ -27,7 +27,7 @@ class Fidelity(NamedTuple):
 
 
 def check_fidelity(http: httpx.Client, predict_url: str, build: Manifest, settings: GateSettings) -> Fidelity:
-    _, answer = post(http, score_url(predict_url), {"text": PROBE}, settings.stress_max_s)
+    _, answer = post(http, with_verb(predict_url, "score"), {"text": PROBE}, settings.stress_max_s)
     try:
         if answer is not None and answer.is_success:
             return judge_score(Score.model_validate_json(answer.content), build, settings)

@@ -92,9 +92,10 @@ def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple
 
 def _read(answer: httpx.Response, seconds: float) -> Outcome:
     try:
-        reply = answer.json()["predictions"][0]["model_output"]
+        reply = (prediction := answer.json()["predictions"][0])["model_output"]
     except (ValueError, LookupError, TypeError):
         return Outcome(seconds, error=f"the answer was {quote(answer.text)}, not a prediction")
     if not isinstance(reply, str):
         return Outcome(seconds, error=f"model_output was {quote(reply)}, not text")
-    return Outcome(seconds, reply)
+    reasoning = prediction.get("reasoning")
+    return Outcome(seconds, f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply)

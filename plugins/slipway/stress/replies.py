@@ -1,8 +1,10 @@
-"""Checks replies for being empty or repetitive."""
+"""Checks replies for being empty, repetitive or only reasoning."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+
+from slipway.core.reasoning import split_reasoning
 
 
 def is_degenerate(reply: str) -> bool:
@@ -18,8 +20,15 @@ def find_fault(replies: Sequence[str]) -> tuple[str, str] | None:
     """What is wrong with most of these replies, and the remedy."""
     empty = sum(not reply.strip() for reply in replies)
     degenerate = sum(map(is_degenerate, replies))
-    if 2 * (empty + degenerate) <= len(replies):
+    thinking = sum(reasoning is not None and not reply for reasoning, reply in map(split_reasoning, replies))
+    if 2 * (empty + degenerate + thinking) <= len(replies):
         return None
+    if thinking >= max(empty, degenerate):
+        remedy = (
+            "Turn thinking off: choose the formatter native, and leave enable_thinking false in chat_template_kwargs. "
+            "If the model always thinks, raise max_output_tokens."
+        )
+        return f"Of {len(replies)} replies, {thinking} were only reasoning, such as <think>, with no answer.", remedy
     found = f"Of {len(replies)} replies, {empty} were empty and {degenerate} repeated one token."
     if empty >= degenerate:
         return found, "Check that the templates are the model's own, and that no stop word begins its replies."

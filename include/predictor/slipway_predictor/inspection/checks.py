@@ -12,20 +12,26 @@ from compressed_tensors.utils.match import is_match
 
 from slipway.builds.layout import Layout
 from slipway.builds.small_files import as_json, copied_files
+from slipway.checkpoint.chat_template import no_chat_template
 from slipway.checkpoint.names import Names
 from slipway.checkpoint.quantized import method_of, quantization_of
 from slipway.checkpoint.repairs import GENERATION_CONFIG
 from slipway.checkpoint.slots import SAME_SAVE
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.template_check import TemplateCheck
 from slipway.core.text import list_first, shorten
+from slipway.prompts.example import EXAMPLE
+from slipway.prompts.presets import NATIVE, preset
+from slipway.stress.conversations import conversations
 from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
 from slipway_predictor.loading import chat_model_class, outside_towers
+from slipway_predictor.prompting import Prompting
 from slipway_predictor.tokens import Tokens
 
 _SAMPLE = "Hello! How are you, 龍?\n"
 
 
-def inspect_build(layout: Layout) -> None:
+def inspect_build(layout: Layout, template: TemplateCheck | None = None) -> None:
     checkpoint, repo = layout.checkpoint, layout.checkpoint.submitted.name
     files = {"config.json": as_json(layout.config())} | copied_files(layout)
     with tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
@@ -38,7 +44,14 @@ def inspect_build(layout: Layout) -> None:
             with _refusing(f"read {GENERATION_CONFIG} in {repo}", "Correct it, or remove it."):
                 transformers.GenerationConfig.from_pretrained(folder)
         with _refusing(f"use the tokenizer of {repo}", "Upload what `tokenizer.save_pretrained` writes."):
-            _try_tokenizer(Tokens(folder), checkpoint.embeddings)
+            _try_tokenizer(tokens := Tokens(folder), checkpoint.embeddings)
+        if template and checkpoint.architecture and not tokens.chat_template:
+            raise no_chat_template(repo)
+        if template:
+            with _refusing(
+                f"use the chat template of {repo}", "Correct it or chat_template_kwargs, or choose a preset."
+            ):
+                _try_template(tokens, template, is_reward=not checkpoint.architecture)
         with _refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
             model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)
             model, loading = load_on_meta(model_class, config, layout)
@@ -79,6 +92,18 @@ def _try_tokenizer(tokens: Tokens, embeddings: int) -> None:
     if max(ids) >= embeddings:
         raise ValueError(f"it begins a text with the token {max(ids)}, which the model has no embedding for")
     tokens.stop_ids(())
+
+
+def _try_template(tokens: Tokens, template: TemplateCheck, *, is_reward: bool) -> None:
+    prompting, window = Prompting(tokens, preset(NATIVE), template.variables), template.max_input_tokens
+    for conversation in (EXAMPLE, next(conversations(window, seed=0))):
+        if is_reward:
+            prompting.with_replies(conversation, window, ["Yes."])
+        else:
+            prompting.prompt(conversation, window)
+    # With room to spare, so that only the template can have left it out.
+    if EXAMPLE.chat_history[-1].message not in prompting.prompt(EXAMPLE, 1 << 16)[0].text:
+        raise ValueError("it leaves the user's message out")
 
 
 def _check_loading(repo: str, loading: dict[str, Any], model_type: str, layout: Layout) -> None:

@@ -9,6 +9,7 @@ from slipway.builds.layout import lay_out
 from slipway.builds.sources import add_source_arguments, open_sources
 from slipway.checkpoint.description import read_checkpoint
 from slipway.core.submission import Profile
+from slipway.core.template_check import TemplateCheck
 from slipway.pod_main import program
 from slipway_predictor.cli import prepare_for_imports
 
@@ -22,6 +23,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Example: slipway-inspect HuggingFaceTB/SmolLM2-135M-Instruct",
     )
     add_source_arguments(parser)
+    parser.add_argument(
+        "--native", type=TemplateCheck.from_argument, help="try the chat template too; Airflow sets this"
+    )
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 
@@ -35,5 +39,5 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        inspect_build(layout)
+        inspect_build(layout, arguments.native)
         log.info("transformers loads %s as %s", repo.name, layout.profile)

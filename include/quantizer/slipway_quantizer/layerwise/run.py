@@ -18,7 +18,7 @@ from slipway.core.stored import Measurements
 from slipway.core.text import list_first
 from slipway.storage.store import Store
 from slipway_predictor.loading import chat_model_class
-from slipway_predictor.tokens import Tokens, load_tokenizer
+from slipway_predictor.tokens import Tokens
 from slipway_quantizer.device import Device, choose
 from slipway_quantizer.journal import Journal
 from slipway_quantizer.layerwise.layer import MIN_TOKENS, Layer
@@ -103,7 +103,7 @@ class _Run:
             config = {key: value for key, value in checkpoint.config.items() if key != "auto_map"}
             for name, data in ({"config.json": as_json(config)} | copied_files(self._layout)).items():
                 (folder / name).write_bytes(data)
-            tokens = Tokens(folder, tokenizer := load_tokenizer(folder))
+            tokens = Tokens(folder)
             loaded = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             model = HollowModel(chat_model_class(folder), loaded, checkpoint, self._device)
         add_pauses(model)
@@ -111,11 +111,11 @@ class _Run:
         model.load({name: each for name, each in _tensors(self._stages[0].steps, outside).items() if name != head})
         length = min(_ROW_TOKENS, checkpoint.dimensions.window)
         if self._layout.calibrated:
-            rows = token_rows(calibration_texts(), tokens, tokenizer, length=length, most=CALIBRATION_TOKENS)
+            rows = token_rows(calibration_texts(), tokens, length=length, most=CALIBRATION_TOKENS)
             log.info("Calibrating on %d tokens", rows.numel())
             self._calibration = Stream(model, rows.to(self._device))
         if measure:
-            rows = token_rows(held_out_texts(), tokens, tokenizer, length=length, most=HELD_OUT_TOKENS).to(self._device)
+            rows = token_rows(held_out_texts(), tokens, length=length, most=HELD_OUT_TOKENS).to(self._device)
             probe = torch.tensor([tokens.encode(PROBE)[:length]], device=self._device)
             self._measuring = Measuring(model, rows if self._layout.scheme else None, probe)
         unload(model.module.get_input_embeddings())

@@ -3,13 +3,14 @@
 import logging
 import random
 from itertools import cycle, islice
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from slipway.builds.texts import Texts
 from slipway.core.text import shorten
+from slipway.prompts.native import TemplateRefusedError
+from slipway_predictor.chat_template import ChatTemplate, TemplateOverLimitError
 from slipway_predictor.tokens import Tokens
 
 log = logging.getLogger(__name__)
@@ -17,9 +18,9 @@ log = logging.getLogger(__name__)
 _MAX_CHAT_CHARS = 20_000
 
 
-def token_rows(texts: Texts, tokens: Tokens, tokenizer: Any, *, length: int, most: int) -> Tensor:
+def token_rows(texts: Texts, tokens: Tokens, *, length: int, most: int) -> Tensor:
     """[rows, length], with at most `most` tokens in all. Each row begins as a prompt does, usually with a BOS."""
-    pieces = [*_rendered(texts.chats, tokenizer), *(f"{document}\n\n" for document in texts.documents)]
+    pieces = [*_rendered(texts.chats, tokens), *(f"{document}\n\n" for document in texts.documents)]
     random.Random(0).shuffle(pieces)
     encoded = [tokens.encode(piece) for piece in pieces]
     opening, ids = encoded[0][: tokens.reserved], [index for each in encoded for index in each[tokens.reserved :]]
@@ -28,16 +29,17 @@ def token_rows(texts: Texts, tokens: Tokens, tokenizer: Any, *, length: int, mos
     return torch.tensor([[*opening, *islice(stream, room)] for _ in range(rows)])
 
 
-def _rendered(chats: list[list[str]], tokenizer: Any) -> list[str]:
+def _rendered(chats: list[list[str]], tokens: Tokens) -> list[str]:
     """In the repo's own template. The submitter's is never used, so that builds stay shared."""
     turns = [
         [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), chat)] for chat in chats
     ]
-    if tokenizer.chat_template:
+    if tokens.chat_template:
+        # Some templates write today's date, which must not change a build.
+        fixed_date = "{%- macro strftime_now(format) %}1 January 2025{% endmacro -%}"
+        run = ChatTemplate(fixed_date + tokens.chat_template, tokens.named)
         try:
-            # Some templates write today's date, which must not change a build.
-            rendered = tokenizer.apply_chat_template(turns, tokenize=False, strftime_now=lambda _: "1 January 2025")
-            return [text[:_MAX_CHAT_CHARS] for text in rendered]
-        except Exception as error:  # A template can raise anything.
+            return [run(chat, False)[:_MAX_CHAT_CHARS] for chat in turns]
+        except (TemplateRefusedError, TemplateOverLimitError) as error:
             log.warning("The chat template failed, so chats are plain text: %s", shorten(repr(error), 200))
     return ["".join(f"{turn['role'].title()}: {turn['content']}\n" for turn in chat) + "\n" for chat in turns]

@@ -53,6 +53,10 @@ class BuildPodOperator(KubernetesPodOperator):
     def advance(self, run: Run, build: BuildRow, *, had_pod: bool) -> None:
         raise NotImplementedError
 
+    def has_more_to_do(self, run: Run) -> bool:
+        """Whether even a complete build needs a pod."""
+        return False
+
     def planned(self, run: Run) -> BuildPlan:
         row = run.submission()
         assert row.plan
@@ -108,7 +112,7 @@ class BuildPodOperator(KubernetesPodOperator):
         if build is None:
             run.check_not_cancelled()  # The likely reason why its builds were released.
             raise SlipwayError(Code.INTERNAL_ERROR, "The build is not claimed.", "Clear preflight.", permanent=True)
-        if build.state is BuildState.COMPLETE and not had_pod:
+        if build.state is BuildState.COMPLETE and not had_pod and not self.has_more_to_do(run):
             self.log.info("The build is complete at %s, so no pod is needed", build.uri)
             return
         if build.state is BuildState.DAMAGED:
