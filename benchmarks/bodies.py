@@ -38,6 +38,14 @@ def measure(scratch):
         bodies["500,000 wrong instances"] = '{"instances": [' + "1," * 500_000 + "1]}"
         with httpx.Client(base_url=report.service.url) as http:
             worst("predictor", predictor, http, f"/v1/models/{report.service.name}:predict", bodies)
+            chats = {
+                name: body.replace('{"chat_history"', '{"model": "default", "messages"')
+                for name, body in CONVERSATIONS.items()
+            }
+            chats["34,000 good messages and a wrong one"] = (
+                '{"model": "default", "messages": [' + '{"role":"user","content":""},' * 34_000 + "1]}"
+            )
+            worst("OpenAI route", predictor, http, "/openai/v1/chat/completions", chats)
         server, api = processes.find(stack.home, "api-server"), f"/slipway/api/submissions/{report.submission_id}"
         with admin_http(stack) as http:
             worst("chat route", server, http, f"{api}/chat", CONVERSATIONS)

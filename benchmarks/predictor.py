@@ -5,9 +5,12 @@ import statistics
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import httpx
+import openai
 import torch
 import transformers
 
@@ -15,6 +18,7 @@ from benchmarks.measuring import show, timed
 from slipway.core.generation import GenerationParams
 from slipway.core.stored import Spec
 from slipway.prompts.presets import preset
+from slipway.stress.conversations import conversations
 from slipway_predictor.loading import load_model
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
@@ -40,7 +44,7 @@ def measure(scratch):
     build = quantized(source, scratch / "build")
     prompt = sample_tokens(source, rows=1, length=512)
     against_transformers(source, build, prompt, torch.device("cpu"), at_least=3.5)
-    serving(build, scratch)
+    serving(build, scratch, source)
 
 
 def against_transformers(source, build, prompt, device, at_least=None):
@@ -55,8 +59,8 @@ def against_transformers(source, build, prompt, device, at_least=None):
     show("times as fast as transformers' generate", peer / us, f"{us:.2f} s against {peer:.2f} s", at_least=at_least)
 
 
-def serving(build, scratch):
-    spec = Spec(service="bench", model_uri=str(build), formatter=preset("chatml"), generation_params=PARAMS)
+def serving(build, scratch, source):
+    spec = Spec(service="bench", model_uri=str(build), formatter=preset("native"), generation_params=PARAMS)
     (scratch / "spec.json").write_text(spec.model_dump_json())
     port, started = free_port(), time.perf_counter()
     url = f"http://127.0.0.1:{port}/v1/models/bench"
@@ -71,6 +75,7 @@ def serving(build, scratch):
         try:
             eventually(is_ready)
             show("time to ready, s", time.perf_counter() - started)
+            first_token(f"http://127.0.0.1:{port}/openai/v1", build, source)
             httpx.post(f"{url}:predict", json={"instances": ["A long story. " * 500]}, timeout=120).raise_for_status()
             show(
                 "peak memory, MB",
@@ -78,3 +83,27 @@ def serving(build, scratch):
             )
         finally:
             process.terminate()
+
+
+def first_token(url, build, source):
+    """From OpenAI's client, with a history that must be shortened, against the bare prefill of as many tokens."""
+    decoder = TorchEngine(build, Tokens(build), PARAMS, torch.device("cpu")).decoder
+    create = openai.OpenAI(base_url=url, api_key="none").chat.completions.create
+    talks, rounds = conversations(PARAMS.max_input_tokens, seed=0), []
+    for talk in islice(talks, 10):
+        roles = {talk.bot_name: "assistant", talk.user_name: "user"}
+        messages = [{"role": roles[turn.sender], "content": turn.message} for turn in talk.chat_history]
+        options = {"temperature": 0, "max_tokens": 3, "stream": True, "stream_options": {"include_usage": True}}
+        started = time.perf_counter()
+        chunks = [(time.perf_counter(), chunk) for chunk in create(model="default", messages=messages, **options)]
+        first = next(at for at, chunk in chunks if chunk.choices[0].delta.content)
+        prompt = sample_tokens(source, rows=1, length=chunks[-1][1].usage.prompt_tokens)[0]
+        with torch.inference_mode():
+            rounds.append((first - started, timed(partial(decoder.prefill, prompt, 1, 3))))
+    streamed, prefill = map(statistics.median, zip(*rounds[1:], strict=True))
+    show(
+        "first streamed token, over the prefill",
+        streamed / prefill,
+        f"{streamed:.2f} s against {prefill:.2f} s",
+        at_most=1.2,
+    )

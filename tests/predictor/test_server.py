@@ -9,9 +9,11 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
+import openai
 import psutil
 import pytest
 import transformers
@@ -121,7 +123,7 @@ def test_a_damaged_download_is_fetched_again_and_a_damaged_build_is_the_platform
 
 
 @contextmanager
-def on_vllm(build, tmp_path, **params):
+def on_vllm(build, tmp_path, delay_s=0, **params):
     """The real program, with a stand-in for vLLM that holds it to vLLM's rules."""
     (tmp_path / "spec.json").write_text(spec_for(build, **params).model_dump_json())
     (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tests.support.vllm "$@"\n')
@@ -129,7 +131,7 @@ def on_vllm(build, tmp_path, **params):
     port = free_port()
     command = [program("slipway-predict"), tmp_path / "spec.json", "--engine=vllm", "--gpus=2", f"--port={port}"]
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(Path(__file__).parents[2])}
-    env["VLLM_STAND_IN_ERROR"] = str(tmp_path / "error.txt")
+    env |= {"VLLM_STAND_IN_ERROR": str(tmp_path / "error.txt"), "VLLM_STAND_IN_DELAY_S": str(delay_s)}
     with (
         subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
@@ -149,7 +151,7 @@ def on_vllm(build, tmp_path, **params):
 
 def test_vllm_gets_every_parameter_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
     stop_words = ("STOP", "<|im_end|>", "a1", "a2", "a3")
-    with on_vllm(tiny_build, tmp_path, best_of=3, top_k=0, stopping_words=stop_words) as (process, http):
+    with on_vllm(tiny_build, tmp_path, delay_s=1, best_of=3, top_k=0, stopping_words=stop_words) as (process, http):
         [child] = psutil.Process(process.pid).children()
         assert {"--tensor-parallel-size=2", "--max-model-len=1088", "--host=127.0.0.1"} <= set(child.cmdline())
         with ThreadPoolExecutor() as pool:
@@ -160,6 +162,21 @@ def test_vllm_gets_every_parameter_and_sigterm_drains_and_stops_it(tiny_build, t
         assert prediction["candidates"] == [{"text": f" reply {n}", "score": -1.5 - n} for n in range(3)]
         assert process.wait(60) == 0
         assert not child.is_running()
+
+
+def test_on_vllm_replies_stream_reasoning_is_not_cut_by_a_stop_word_and_hanging_up_aborts(tiny_build, tmp_path):
+    with on_vllm(tiny_build, tmp_path, temperature=0, max_output_tokens=2000, max_input_tokens=4000) as (_, http):
+        create = partial(
+            openai.OpenAI(base_url=f"{http.base_url}/openai/v1", api_key="none").completions.create, model="default"
+        )
+        for said, stop, reply in (("1龍2User:3", "User:", "1龍2"), ("<think>\nHm\n</think>\n1龍2\n3", None, "1龍2")):
+            whole, parts = (create(prompt=f"Say:{said}", stop=stop, stream=stream) for stream in (False, True))
+            assert (whole.choices[0].text, whole.choices[0].finish_reason) == (reply, "stop")
+            assert [chunk.choices[0].text for chunk in parts] == [*reply, ""]
+        assert create(prompt="Say:12345", max_tokens=2).choices[0].finish_reason == "length"
+        with create(prompt="Say:" + "1" * 2000, stream=True) as stream:
+            next(stream)
+        eventually((tmp_path / "aborted 1111").exists, 30)
 
 
 def test_a_stop_id_past_the_vocabulary_is_not_sent_to_vllm(tiny_llama, tmp_path):

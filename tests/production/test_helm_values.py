@@ -1,14 +1,17 @@
 """Airflow as `deploy/helm/values.yaml` sets it up: Celery, FAB and a path prefix."""
 
+import json
+
 import httpx
+import openai
 import psutil
 import pytest
 
-from slipway.client import Report
+from slipway.client import Conversation, Report
 from slipway.cluster.api import Resource
 from slipway_sandbox import processes
 from tests.support.cases import CHAT_MODEL, REWARD_MODEL, ROOT, real_model
-from tests.support.commands import slipway_json
+from tests.support.commands import run, slipway_json
 from tests.support.crowd import HELLO, admin_http, hanging_chats, portal_calls
 from tests.support.stack import STAGES
 
@@ -54,6 +57,47 @@ def test_a_real_model_deploys_on_a_celery_worker_and_answers_the_command(stack, 
     assert service["metadata"]["labels"]["networking.kserve.io/visibility"] == "cluster-local"
     code, found = command(stack, "doctor")
     assert (code, found["warnings"]) == (0, []), found
+
+
+def test_the_real_model_was_measured_and_is_served_as_it_was_built(deployed):
+    assert (0 < deployed.builds[0].kl < 0.01, deployed.builds[1].kl) == (True, None)
+    assert (0.5 < deployed.stress.bits_per_byte < 1.2, deployed.stress.drift < 0.01) == (True, True)
+
+
+def test_openais_own_client_talks_to_the_real_model(deployed):
+    client = openai.OpenAI(base_url=f"{deployed.service.url}/openai/v1", api_key="none")
+    assert "default" in [model.id for model in client.models.list()]
+
+    def say(text, **options):
+        options |= {"model": "default", "temperature": 0, "messages": [{"role": "user", "content": text}]}
+        whole, chunks = (
+            client.chat.completions.create(**options),
+            client.chat.completions.create(stream=True, **options),
+        )
+        parts = list(filter(None, (chunk.choices[0].delta.content for chunk in chunks)))
+        assert (len(parts) > 1, "".join(parts)) == (True, whole.choices[0].message.content)
+        return whole.choices[0].message.content, whole.choices[0].finish_reason
+
+    assert say("What is the capital of France?") == ("The capital of France is Paris.", "stop")
+    assert say("What is the capital of France?", stop=["nce is"]) == ("The capital of Fra", "stop")
+    # Each of these characters takes several tokens.
+    options = {"model": "default", "prompt": "龍🙂 " * 12, "temperature": 0, "max_tokens": 12}
+    whole = client.completions.create(**options).choices[0]
+    assert ("龍🙂" in whole.text, whole.finish_reason) == (True, "length")
+    assert "".join(chunk.choices[0].text for chunk in client.completions.create(stream=True, **options)) == whole.text
+
+
+def test_the_command_streams_a_chat_and_keeps_its_history(stack, deployed):
+    env, lines = {"SLIPWAY_HOME": str(stack.home.path)}, "My name is Quillon.\n\nWhat is my name?\n"
+    streamed = run("slipway", "chat", "smollm2_v1", env=env, stdin=lines)
+    assert (streamed.returncode, len(streamed.stdout.splitlines()) >= 2) == (0, True), streamed.stderr
+    printed = run("slipway", "chat", "smollm2_v1", "--json", env=env, stdin=lines).stdout
+    first, end = json.JSONDecoder().raw_decode(printed)
+    history = f"Quillon.<|im_end|>\n<|im_start|>assistant\n{first['model_output'].strip()}<|im_end|>"
+    assert history in json.loads(printed[end:])["model_input"]
+    parts = []
+    prediction = stack.client.stream_chat("smollm2_v1", Conversation(**HELLO), parts.append)
+    assert (len(parts) > 1, "".join(parts)) == (True, prediction.model_output)
 
 
 def test_the_demos_model_that_is_too_slow_leaves_nothing(stack, deployed):

@@ -19,7 +19,7 @@ from slipway.prompts.presets import preset
 from slipway.settings import GateSettings
 from slipway.stress.gate import run_gate
 from slipway_predictor.predictor import Predictor
-from slipway_predictor.server import create_app
+from slipway_predictor.server import app_for
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
 from tests.support.cases import CHAT_MODEL, real_model
@@ -43,7 +43,7 @@ def gate_on(build, manifest=None):
         Tokens(build),
     )
     predictor = Predictor(spec, tokens, TorchEngine(build, tokens, PARAMS, torch.device("cpu")), None)
-    with serving_app(create_app(predictor.predict, spec, at_once=1, queue=1, score=predictor.score)) as url:
+    with serving_app(app_for(predictor, spec, at_once=1, queue=1)) as url:
         return run_gate(predict_url(url, "chat"), 8, 600, SETTINGS, manifest or manifest_of(build))
 
 

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from http.server import ThreadingHTTPServer
+from itertools import zip_longest
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -33,6 +34,7 @@ def broken_rules(request):
         "the prompt is token ids": all(isinstance(token, int) for token in request["prompt"]),
         "it fits": len(request["prompt"]) + request["max_tokens"] <= int(OPTIONS["max-model-len"]),
         "log-probabilities": request["logprobs"] is not None,
+        "prompt_logprobs do not stream": bool(request.get("stream")) != ("prompt_logprobs" in request),
         "no towers": "language-model-only" in OPTIONS,
         "no telemetry": os.environ.get("VLLM_NO_USAGE_STATS") == "1",
     }
@@ -60,18 +62,41 @@ def answer(exchange):
             if top >= 0
             else exchange.reply(400)
         )
-    time.sleep(1)
-    choices = [
-        {
-            "text": "as another tokenizer decodes it",
-            "token_ids": [*TOKENIZER.encode(f" reply {n}", add_special_tokens=False).ids, request["stop_token_ids"][0]]
-            if request.get("return_token_ids")
-            else None,
-            "logprobs": {"token_logprobs": [-1 - n, -2 - n]},
+    exchange.send_response(200)
+    exchange.send_header("Content-Type", "text/event-stream")
+    exchange.end_headers()
+    exchange.hang_up()
+    time.sleep(float(os.environ["VLLM_STAND_IN_DELAY_S"]))
+    try:
+        for choices in zip_longest(*(steps(request, n) for n in range(request["n"]))):
+            for choice in filter(None, choices):
+                exchange.wfile.write(f"data: {json.dumps({'choices': [choice]}, ensure_ascii=False)}\n\n".encode())
+                time.sleep(0.002)
+        exchange.wfile.write(b"data: [DONE]\n\n")
+    except ConnectionError:
+        Path(os.environ["VLLM_STAND_IN_ERROR"]).with_name(
+            f"aborted {TOKENIZER.decode(request['prompt'][-4:]).strip()[-4:]}"
+        ).touch()
+    return None
+
+
+def steps(request, n):
+    """Candidate n says " reply n", or what follows "Say:" in the prompt. Stop strings end it wherever they are."""
+    said = TOKENIZER.decode(request["prompt"]).partition("Say:")[2] or f" reply {n}"
+    ids = [*TOKENIZER.encode(said, add_special_tokens=False).ids, request["stop_token_ids"][0]]
+    for length, token in enumerate(ids, 1):
+        word = next((word for word in request["stop"] if word in TOKENIZER.decode(ids[:length])), None)
+        reason = "stop" if word or length == len(ids) else "length" if length == request["max_tokens"] else None
+        yield {
+            "index": n,
+            "text": "as another tokenizer\u2028decodes it",
+            "token_ids": [token] if request.get("return_token_ids") else None,
+            "logprobs": {"token_logprobs": [-1.5 - n]},
+            "finish_reason": reason,
+            "stop_reason": word,
         }
-        for n in range(request["n"])
-    ]
-    return exchange.reply(200, {"choices": choices})
+        if reason:
+            return
 
 
 def crash(*_):

@@ -4,8 +4,10 @@ import math
 
 from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Conversation, Prediction, Score
 from slipway.core.stored import Spec
-from slipway.prompts.fit import fit_prompt
-from slipway_predictor.engine import Engine
+from slipway_predictor.engine import Call, Engine, Job
+from slipway_predictor.prompting import Prompting
+from slipway_predictor.released import run_job
+from slipway_predictor.replies import ReplyReader, ReplyStream
 from slipway_predictor.reward import RewardModel
 from slipway_predictor.tokens import Tokens
 
@@ -15,27 +17,41 @@ _LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
 class Predictor:
     def __init__(self, spec: Spec, tokens: Tokens, engine: Engine, reward: RewardModel | None) -> None:
         self.engine = engine
-        self._spec, self._tokens, self._reward = spec, tokens, reward
+        self._spec, self._tokens, kwargs = spec, tokens, spec.chat_template_kwargs
+        self._prompting = Prompting(tokens, spec.formatter, kwargs)
+        self._reward = reward and (reward, Prompting(reward.tokens, spec.reward_formatter or spec.formatter, kwargs))
 
-    def predict(self, instance: Conversation | str) -> Prediction:
-        spec, tokens, params = self._spec, self._tokens, self._spec.generation_params
-        prompt = fit_prompt(instance, spec.formatter, tokens.starts, params.max_input_tokens - tokens.reserved)
-        # This cuts something only if the cue alone is longer than the window.
-        samples = self.engine.generate(tokens.encode(prompt)[-params.max_input_tokens :])
-        texts = [tokens.finish(sample.text, params.stopping_words) for sample in samples]
-        scores, reward_prompt = [sample.mean_logprob for sample in samples], None
-        if reward := self._reward:
-            formatter = spec.reward_formatter or spec.formatter
-            reward_prompt = fit_prompt(instance, formatter, reward.tokens.starts, params.max_input_tokens).text
-            scores = reward.score(reward_prompt, texts)
-        candidates = [Candidate(text=text, score=score) for text, score in zip(texts, scores, strict=True)]
-        candidates.sort(key=lambda candidate: (bool(candidate.text.strip()), candidate.score), reverse=True)
-        best = candidates[0].text
+    def predict(self, instance: Conversation | str, call: Call | None = None) -> Prediction:
+        """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""
+        call = call or Call(self._spec.generation_params)
+        params = call.params.model_copy(
+            update={"stopping_words": call.params.stopping_words + self._prompting.end_of_turn}
+        )
+        prompt, ids = self._prompting.prompt(instance, params.max_input_tokens)
+        reader = ReplyReader(self._tokens, prompt.text, params.stopping_words)
+        stream = ReplyStream(call.on_text or (lambda _: None))
+        job = Job(ids, params, reader.is_stopped, call.seed, call.on_step)
+        if call.on_text and params.candidates == 1:
+            job = job._replace(on_written=lambda written: stream.grow_to(reader.certain(written)))
+        outcomes = run_job(self.engine, job)
+        texts = [reader.reply(outcome.sample.text) for outcome in outcomes]
+        scores, reward_inputs = [outcome.sample.mean_logprob for outcome in outcomes], None
+        if self._reward:
+            reward, prompting = self._reward
+            scores = reward.score_texts(
+                reward_inputs := prompting.with_replies(instance, params.max_input_tokens, texts)
+            )
+        ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
+        stream.grow_to(texts[best := ranked[0]])
         return Prediction(
-            model_output=best,
+            model_output=texts[best],
             model_input=prompt.text,
-            reward_input=None if reward_prompt is None else reward_prompt + best,
-            candidates=tuple(candidates),
+            reward_input=reward_inputs[best].text if reward_inputs else None,
+            candidates=tuple(Candidate(text=texts[each], score=scores[each]) for each in ranked),
+            input_tokens=len(ids),
+            output_tokens=outcomes[best].tokens,
+            finish_reason=outcomes[best].finish_reason,
+            reasoning=reader.reasoning(outcomes[best].sample.text),
         )
 
     def score(self, text: str) -> Score:

@@ -37,7 +37,9 @@ def distribution(logits: Tensor, params: GenerationParams) -> tuple[Tensor, Tens
     return tokens, probabilities / probabilities.sum(1, keepdim=True)
 
 
-def sample(logits: Tensor, prompt: Tensor, replies: Tensor, params: GenerationParams) -> Tensor:
+def sample(
+    logits: Tensor, prompt: Tensor, replies: Tensor, params: GenerationParams, generator: torch.Generator | None = None
+) -> Tensor:
     """The next token of each reply: [B]."""
     tokens, probabilities = distribution(penalize(logits, prompt, replies, params), params)
-    return tokens.gather(1, torch.multinomial(probabilities, 1)).squeeze(1)
+    return tokens.gather(1, torch.multinomial(probabilities, 1, generator=generator)).squeeze(1)

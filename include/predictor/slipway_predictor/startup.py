@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from slipway.checkpoint.chat_template import no_chat_template
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
 from slipway.core.stored import Spec
 from slipway.pod_main import DOWNLOADED
@@ -22,7 +23,7 @@ from slipway.storage.builds import fetch_build
 from slipway.storage.store import Store
 from slipway.storage.uris import open_store
 from slipway_predictor.blame import platform_fault
-from slipway_predictor.server import create_app, run_server
+from slipway_predictor.server import app_for, run_server
 
 if TYPE_CHECKING:
     from slipway_predictor.predictor import Predictor
@@ -54,8 +55,7 @@ def serve(options: Options) -> None:
         gc.freeze()
         gc.enable()
         log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
-        at_once = predictor.engine.at_once
-        app = create_app(predictor.predict, spec, at_once=at_once, queue=options.queue, score=predictor.score)
+        app = app_for(predictor, spec, at_once=predictor.engine.at_once, queue=options.queue)
         run_server(app, options.host, options.port, check=predictor.engine.check)
 
 
@@ -85,11 +85,13 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
     device, params = choose_device(options.device), spec.generation_params
     with _blamed_on("reward_repo"):
         # The reward model takes its memory first, since vLLM claims its share for good.
-        ranker = RewardModel(reward, device) if spec.reward_uri else None
+        ranker = RewardModel(reward, device, spec.reward_formatter) if spec.reward_uri else None
         if ranker:  # On a CPU this only shows that it runs, so that a crash is put down to the right model.
             ranker.warm_up(*((params.window, params.candidates) if device.type == "cuda" else (2, 1)))
     with _blamed_on("model_repo"):
-        tokens = Tokens(model)
+        tokens = Tokens(model, spec.formatter)
+        if spec.formatter.native and not tokens.chat_template:
+            raise no_chat_template("The model")
         engine: Engine
         if options.engine == "vllm":
             engine = VllmEngine(model, tokens, params, device, gpus=options.gpus, at_once=options.concurrency)

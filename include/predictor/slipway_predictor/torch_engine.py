@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from slipway.core.generation import GenerationParams
-from slipway_predictor.engine import Sample
+from slipway_predictor.engine import Job, Outcome, Sample, plain_samples
 from slipway_predictor.loading import chat_model_class, load_model
 from slipway_predictor.plain_decoder import PlainDecoder
 from slipway_predictor.sampling import sample
@@ -41,27 +41,35 @@ class TorchEngine:
         self.params = params
         self._tokens, self._device = tokens, device
 
-    @torch.inference_mode()
     def generate(self, prompt: list[int]) -> list[Sample]:
-        params, count = self.params, self.params.candidates
+        return plain_samples(self, prompt, self.params)
+
+    @torch.inference_mode()
+    def run(self, job: Job) -> list[Outcome]:
+        prompt, params, count = job.prompt, job.params, job.params.candidates
+        generator = None if job.seed is None else torch.Generator(self._device).manual_seed(job.seed)
         stop_ids = self._tokens.stop_ids(params.stopping_words)
         prompt_ids = torch.tensor(prompt, device=self._device)
         logits = self.decoder.prefill(prompt_ids, count, params.max_output_tokens).expand(count, -1)
         replies = prompt_ids.new_empty(count, 0)
         logprobs = torch.zeros(count, device=self._device)
-        finished: list[Sample] = []
+        finished: list[Outcome] = []
         for length in range(1, params.max_output_tokens + 1):
             logits = logits.float()
-            chosen = sample(logits, prompt_ids, replies, params)
+            chosen = sample(logits, prompt_ids, replies, params, generator)
             logprobs += logits.log_softmax(1).gather(1, chosen[:, None]).squeeze(1)
             replies = torch.cat([replies, chosen[:, None]], dim=1)
             rows = replies.tolist()
             texts = self._tokens.replies(prompt, rows, stop_ids)
+            job.on_step()
+            if job.on_written:
+                job.on_written(texts[0])
             going = []
             for place, (row, text) in enumerate(zip(rows, texts, strict=True)):
-                stopped = row[-1] in stop_ids or any(word in text for word in params.stopping_words)
+                stopped = row[-1] in stop_ids or job.is_stopped(text)
                 if stopped or length == params.max_output_tokens:
-                    finished.append(Sample(text, logprobs[place].item() / length))
+                    found = Sample(text, logprobs[place].item() / length)
+                    finished.append(Outcome(found, length, "stop" if stopped else "length"))
                 else:
                     going.append(place)
             if not going:

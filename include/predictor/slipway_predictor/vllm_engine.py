@@ -6,14 +6,12 @@ import re
 import secrets
 import signal
 import socket
-import statistics
 import subprocess
 import threading
 import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import httpx
 import torch
@@ -21,19 +19,18 @@ import torch
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.generation import MAX_STOP_WORDS, GenerationParams
 from slipway_predictor.blame import platform_fault
-from slipway_predictor.engine import Sample
+from slipway_predictor.engine import Job, Outcome, Sample, plain_samples
 from slipway_predictor.tokens import Tokens
+from slipway_predictor.vllm_completions import MODEL, Completions
 
 log = logging.getLogger(__name__)
 
-_MODEL = "model"
 _ERROR = re.compile(r"\b\w*Error: .{1,400}")
 _MIN_AT_ONCE = 8
 _MAX_SEQUENCES = 256
 _SHARE_OF_FREE_MEMORY = 0.94
 # vLLM would give up on its own engine after ten minutes. The deploy task holds a deadline that fits the build.
 _ENGINE_START_S = 24 * 3600
-_SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
 
 
 class VllmEngine:
@@ -41,21 +38,7 @@ class VllmEngine:
         self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device, *, gpus: int, at_once: int
     ) -> None:
         self.at_once = max(at_once, _MIN_AT_ONCE)
-        self._tokens, self._stop_ids = tokens, tokens.stop_ids(params.stopping_words)
-        # All are sent, since one that is left out takes the model's own default.
-        self._request = params.model_dump(include=_SAMPLING) | {
-            "model": _MODEL,
-            "n": params.candidates,
-            "max_tokens": params.max_output_tokens,
-            "stop": params.stopping_words,
-            "stop_token_ids": sorted(self._stop_ids),
-            # Otherwise a stop word that holds a special token among other text would never match.
-            "skip_special_tokens": False,
-            "spaces_between_special_tokens": False,
-            "logprobs": 0,
-            # Replies are decoded here, since vLLM may rebuild the tokenizer into another.
-            "return_token_ids": True,
-        }
+        self._params = params
         port, key = _free_port(), secrets.token_urlsafe()
         self._process = _launch(folder, params, device, gpus, self.at_once, port, key)
         self._last_lines: deque[str] = deque(maxlen=8)
@@ -71,24 +54,21 @@ class VllmEngine:
             limits=httpx.Limits(max_keepalive_connections=0),
             trust_env=False,
         )
+        self._completions = Completions(self._http, tokens)
         try:
             self._await_health()
         except BaseException:
             self.close()
             raise
 
+    def run(self, job: Job) -> list[Outcome]:
+        return self._completions.run(job)
+
     def generate(self, prompt: list[int]) -> list[Sample]:
-        choices = self._complete(prompt=prompt)
-        texts = self._tokens.replies(prompt, [choice["token_ids"] for choice in choices], self._stop_ids)
-        return [
-            Sample(text, statistics.fmean(choice["logprobs"]["token_logprobs"] or [0]))
-            for text, choice in zip(texts, choices, strict=True)
-        ]
+        return plain_samples(self, prompt, self._params)
 
     def logprobs(self, tokens: list[int]) -> list[float]:
-        [choice] = self._complete(prompt=tokens, n=1, max_tokens=1, prompt_logprobs=0)
-        places = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
-        return [found[str(token)]["logprob"] for token, found in places]
+        return self._completions.logprobs(tokens)
 
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -108,13 +88,6 @@ class VllmEngine:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # Its workers can outlive it.
         self._process.wait()
-
-    def _complete(self, **request: object) -> list[Any]:
-        answer = self._http.post("/v1/completions", json=self._request | request)
-        if answer.is_error:
-            raise RuntimeError(f"vLLM answered {answer.status_code}: {answer.text[:500]}")
-        choices: list[Any] = answer.json()["choices"]
-        return choices
 
     def _await_health(self) -> None:
         """Waits without a limit, since the deploy task enforces the deadline."""
@@ -144,7 +117,7 @@ def _launch(
     folder: Path, params: GenerationParams, device: torch.device, gpus: int, at_once: int, port: int, key: str
 ) -> subprocess.Popen[str]:
     options = {
-        "served-model-name": _MODEL,
+        "served-model-name": MODEL,
         "host": "127.0.0.1",
         "port": port,
         "max-model-len": params.window,
@@ -162,7 +135,7 @@ def _launch(
         "VLLM_API_KEY": key,
         "VLLM_ENGINE_READY_TIMEOUT_S": str(_ENGINE_START_S),
         "VLLM_HOST_IP": "127.0.0.1",
-        "VLLM_MAX_STOP_STRINGS": str(MAX_STOP_WORDS),
+        "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + 1),  # The submission's, the request's and the template's.
         "VLLM_NO_USAGE_STATS": "1",
         "HF_HUB_OFFLINE": "1",
     }

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from slipway.cli.chatting import ChatSession
 from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
-from slipway.cli.display import err, line, out, progress, show_page, show_report
+from slipway.cli.display import err, out, progress, show_page, show_report
 from slipway.cli.environment import adopt_sandbox
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.core.findings import refusal
-from slipway.core.protocol import Conversation, Turn
+from slipway.core.protocol import Conversation
 from slipway.core.report import Action, Report, Started, Status
 from slipway.core.submission import Policy
 from slipway.core.text import printable
@@ -140,7 +141,7 @@ def logs(
 
 def chat(
     submission_id: Id,
-    text: Annotated[str, typer.Argument(help="What the user says.")],
+    text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
     bot_name: str = "Bot",
     user_name: str = "User",
     memory: Annotated[str, typer.Option(help="The bot's persona.")] = "A friendly, curious companion.",
@@ -148,19 +149,19 @@ def chat(
     candidates: Annotated[bool, typer.Option("--candidates", help="Show every candidate with its score.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say something to a deployed model.
+    """Say something to a deployed model, or have a whole chat with it.
+
+    An interactive chat streams one candidate. With `--candidates` or `--json` it waits for the best of all.
 
     Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
     """
-    history = (Turn(sender="user", message=printable(text)),)
-    conversation = Conversation.model_construct(
-        memory=memory, prompt=prompt, chat_history=history, bot_name=bot_name, user_name=user_name
-    )
+    persona = Conversation.model_construct(memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
     with _connect() as client:
-        prediction = client.chat(submission_id, conversation)
-    emit(prediction, as_json, lambda _: out.print(printable(prediction.model_output.strip())))
-    for candidate in prediction.candidates if candidates and not as_json else ():
-        line(f"{candidate.score:8.2f}", candidate.text)
+        session = ChatSession(client, submission_id, persona, candidates=candidates, as_json=as_json)
+        if text is None:
+            session.interact()
+        else:
+            session.say(text)
 
 
 def resubmit(

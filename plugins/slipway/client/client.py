@@ -11,7 +11,7 @@ from slipway.client.session import ApiError, Session
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
-from slipway.core.protocol import Conversation, Prediction
+from slipway.core.protocol import Conversation, Prediction, StreamEvent
 from slipway.core.report import Action, Page, Report, Started, Status
 from slipway.core.submission import Submission
 from slipway.intake.limits import INTEGERS, check_limits
@@ -129,6 +129,17 @@ class Client:
         return Prediction.model_validate(
             self.session.call("POST", path, json=conversation.model_dump(), repeatable=False)
         )
+
+    def stream_chat(self, submission_id: str, conversation: Conversation, on_text: Callable[[str], None]) -> Prediction:
+        """Samples one candidate, and gives each part of it to `on_text` as it is written."""
+        remedy = "Try again, or look at its pod."
+        for data in self.session.events(f"{_submission_path(submission_id)}/chat/stream", conversation.model_dump()):
+            if (event := StreamEvent.model_validate_json(data)).prediction:
+                return event.prediction
+            if event.error:
+                raise SlipwayError(Code.BAD_REPLIES, event.error, remedy)
+            on_text(event.text or "")
+        raise SlipwayError(Code.CLUSTER_NOT_READY, "The stream ended before the reply did.", remedy)
 
     def act(self, submission_id: str, action: Action, changes: Mapping[str, Any] | None = None) -> Started:
         """Retry, resubmit (with `changes`), redeploy, deactivate or tear down."""

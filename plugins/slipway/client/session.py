@@ -1,10 +1,13 @@
 """HTTP to Airflow: logs in, renews its token, and tries again where that is safe."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import httpx
 import tenacity
 
+from slipway.core import events
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 
@@ -45,27 +48,45 @@ class Session:
         )
         return retrying(self._call, method, path, options)
 
+    def events(self, path: str, body: object) -> Iterator[str]:
+        """Posts once, and gives the data of each server-sent event as it comes."""
+        with closing(self._answer("POST", path, {"json": body}, stream=True)) as answer, self._reaching():
+            if not answer.headers.get("Content-Type", "").startswith(events.MEDIA_TYPE):
+                answer.read()
+                raise ApiError(answer)
+            yield from events.event_data(answer.iter_bytes())
+
     def _call(self, method: str, path: str, options: dict[str, Any]) -> Any:
+        return _read(self._answer(method, path, options))
+
+    def _answer(self, method: str, path: str, options: dict[str, Any], *, stream: bool = False) -> httpx.Response:
         if self._token is None:
             self._log_in()
-        answer = self._send(method, path, options)
+        answer = self._send(method, path, options, stream=stream)
         # An expired token is 401, and one that a restarted server no longer trusts is 403.
         if answer.status_code in (401, 403) and self._login:
+            answer.close()
             self._log_in()
-            answer = self._send(method, path, options)
-        return _read(answer)
+            answer = self._send(method, path, options, stream=stream)
+        return answer
 
     def _log_in(self) -> None:
         if self._login:
             self._token = None
             self._token = _read(self._send("POST", "/auth/token", {"json": self._login}))["access_token"]
 
-    def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
+    def _send(self, method: str, path: str, options: dict[str, Any], *, stream: bool = False) -> httpx.Response:
         headers = {"Accept": "application/json"} | options.get("headers", {})
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
+        request = self._http.build_request(method, path, **options | {"headers": headers})
+        with self._reaching():
+            return self._http.send(request, stream=stream)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            return self._http.request(method, path, **options | {"headers": headers})
+            yield
         except httpx.TransportError as error:
             message = f"Could not reach Airflow at {self._http.base_url}: {error or type(error).__name__}."
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Check the address, and that it is running.") from error

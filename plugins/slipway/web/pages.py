@@ -14,8 +14,7 @@ from slipway.core.errors import Code
 from slipway.core.report import Action, Page, Status
 from slipway.core.text import format_size, printable
 from slipway.ledger import reports
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.rendering import render_prompt
+from slipway.prompts.example import EXAMPLE, preview_prompt
 from slipway.web import actions, charts, lookups
 from slipway.web.access import Platform, may_act
 from slipway.web.addresses import PREFIX, address
@@ -79,7 +78,7 @@ def submission(submission_id: str, request: Request, user: GetUserDep, platform:
         builds_expire_at=row.builds_expire_at,
         actions=list(filter(is_allowed, actions.offered(row))),
         layer_errors=reports.layer_errors(platform.ledger, row.id),
-        prompt=str(render_prompt(EXAMPLE, row.served.formatter)),
+        prompt=preview_prompt(row.served.formatter),
         example=EXAMPLE,
     )
 

@@ -4,6 +4,7 @@ import uuid
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Header, Query, Request
+from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
 from slipway.core.errors import Code
@@ -12,12 +13,11 @@ from slipway.core.report import Action, Page, Report, Started, Status
 from slipway.core.submission import Submission
 from slipway.intake.validate import Validation, validate_file
 from slipway.ledger import reports
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.rendering import render_prompt
+from slipway.prompts.example import preview_prompt
 from slipway.web import actions, lookups
 from slipway.web.access import Platform, may_act
 from slipway.web.airflow_api import Airflow
-from slipway.web.chat import ask
+from slipway.web.chat import ask, ask_streaming
 from slipway.web.problems import Problem, RefusedError
 from slipway.web.threads import in_own_thread
 
@@ -81,7 +81,7 @@ async def _raw_body(request: Request) -> bytes:
 def validate(body: Annotated[bytes, Depends(_raw_body)], platform: Platform) -> Previewed:
     """Checks a submission, as JSON or YAML, and shows a sample conversation in its templates."""
     found = validate_file(body, platform.settings, max_json5_chars=_MAX_JSON5_CHARS)
-    preview = str(render_prompt(EXAMPLE, found.submission.formatter)) if found.submission else None
+    preview = preview_prompt(found.submission.with_defaults(platform.settings).formatter) if found.submission else None
     return Previewed(**dict(found), prompt_preview=preview)
 
 
@@ -90,6 +90,13 @@ async def chat(submission_id: str, conversation: Conversation, platform: Platfor
     """Asks a deployed model for its next reply."""
     row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
     return await ask(row, conversation, platform.settings.max_chats)
+
+
+@router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
+async def chat_stream(submission_id: str, conversation: Conversation, platform: Platform) -> StreamingResponse:
+    """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
+    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
+    return await ask_streaming(row, conversation, platform.settings.max_chats)
 
 
 @router.post("/submissions/{submission_id}/{action}", status_code=202, dependencies=[Depends(in_own_thread(may_act))])

@@ -1,0 +1,137 @@
+"""Runs requests on the model in turn, off the event loop, and drops those whose client has left."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+from fastapi import Request
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.protocol import DEFAULT_MODEL, Conversation, Prediction, Score
+from slipway.core.stored import Spec
+from slipway.core.text import shorten
+from slipway.prompts.native import TemplateRefusedError
+from slipway_predictor.engine import Call
+from slipway_predictor.http.bodies import RefusalError
+from slipway_predictor.http.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+
+
+class Model(Protocol):
+    def predict(self, instance: Conversation | str, call: Call) -> Prediction: ...
+
+    def score(self, text: str) -> Score: ...
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+class Service:
+    def __init__(self, model: Model, spec: Spec, *, at_once: int, queue: int) -> None:
+        self.spec, self.names, self.metrics = spec, [spec.service, *spec.aliases], Metrics()
+        self._model, self._threads = model, ThreadPoolExecutor(at_once, "predict")
+        self._open, self._most_open = 0, at_once + queue
+        self.metrics.open.set_function(lambda: self._open)
+        self.metrics.queued.set_function(lambda: max(0, self._open - at_once))
+
+    def require(self, name: str) -> None:
+        if name not in (*self.names, DEFAULT_MODEL):
+            message = f"There is no model {shorten(name)} here. This is {self.spec.service}, or {DEFAULT_MODEL}."
+            raise RefusalError(404, message, param="model", code="model_not_found")
+
+    async def score(self, request: Request, text: str) -> Score:
+        return await self._in_turn(request, lambda _: self._model.score(text))
+
+    async def predict(self, request: Request, instances: Sequence[Conversation | str], call: Call) -> list[Prediction]:
+        def work(on_step: Callable[[], None]) -> list[Prediction]:
+            return [self._model.predict(instance, call._replace(on_step=on_step)) for instance in instances]
+
+        predictions = await self._in_turn(request, work)
+        self.metrics.input_tokens.inc(sum(each.input_tokens or 0 for each in predictions))
+        self.metrics.output_tokens.inc(sum(each.output_tokens or 0 for each in predictions))
+        return predictions
+
+    async def stream(
+        self, request: Request, instance: Conversation | str, call: Call
+    ) -> AsyncIterator[str | Prediction | RefusalError]:
+        """Waits for the first text, so that an earlier refusal is raised and gets its own status."""
+        loop, texts = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+
+        def on_text(text: str) -> None:
+            loop.call_soon_threadsafe(texts.put_nowait, text)
+
+        async def predict() -> Prediction | RefusalError:
+            try:
+                return (await self.predict(request, [instance], call._replace(on_text=on_text)))[0]
+            except RefusalError as refusal:
+                return refusal
+            finally:
+                texts.put_nowait(None)
+
+        async def events(text: str | None) -> AsyncIterator[str | Prediction | RefusalError]:
+            while text is not None:
+                yield text
+                text = await texts.get()
+            yield await task
+
+        task = asyncio.create_task(predict())
+        if (first := await texts.get()) is None and isinstance(refusal := await task, RefusalError):
+            raise refusal
+        return events(first)
+
+    async def _in_turn(self, request: Request, work: Callable[[Callable[[], None]], _Result]) -> _Result:
+        if self._open >= self._most_open:
+            raise RefusalError(429, "The queue is full. Try again shortly.", code="rate_limit_exceeded")
+        started, has_begun, is_over = time.monotonic(), threading.Event(), threading.Event()
+
+        def on_step() -> None:
+            if not has_begun.is_set():
+                has_begun.set()
+                self.metrics.first_token_seconds.observe(time.monotonic() - started)
+            if is_over.is_set():
+                raise _AbandonedError
+
+        self._open += 1
+        # The body has been read, so the next message can only say that the client has left.
+        result, left = (
+            asyncio.wrap_future(self._threads.submit(work, on_step)),
+            asyncio.ensure_future(request.receive()),
+        )
+        try:
+            either: list[asyncio.Future[Any]] = [result, left]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not result.done():
+                raise RefusalError(499, "The client left before its answer was ready.")
+            if error := result.exception():
+                raise _explained(error)
+        except RefusalError as refusal:
+            self.metrics.requests.labels(refusal.status_code).inc()
+            refusal.is_counted = True
+            raise
+        finally:
+            self._open -= 1
+            is_over.set()
+            result.cancel()
+            left.cancel()
+        self.metrics.requests.labels(200).inc()
+        self.metrics.seconds.observe(time.monotonic() - started)
+        return result.result()
+
+
+def _explained(error: BaseException) -> RefusalError:
+    if isinstance(error, RefusalError):
+        return error
+    if isinstance(error, TemplateRefusedError):
+        return RefusalError(400, f"The model's chat template refuses this conversation. {error}")
+    if isinstance(error, SlipwayError) and error.code is Code.INVALID_SUBMISSION:
+        return RefusalError(400, str(error), code="context_length_exceeded")
+    log.error("A prediction failed", exc_info=error)
+    return RefusalError(500, shorten(f"The model failed: {type(error).__name__}: {error}", 600))

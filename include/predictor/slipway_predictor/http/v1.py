@@ -1,0 +1,65 @@
+"""KServe's V1 protocol, with two verbs of Slipway's own: `stream` and `score`."""
+
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from slipway.core import events
+from slipway.core.protocol import Prediction, PredictRequest, PredictResponse, ScoreRequest, StreamEvent
+from slipway_predictor.http.bodies import RefusalError, read_json, validated
+from slipway_predictor.http.parameters import call_with
+from slipway_predictor.http.service import Service
+
+_SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
+
+
+def v1_routes(service: Service) -> APIRouter:
+    router, submitted = APIRouter(prefix="/v1/models"), service.spec.generation_params
+
+    @router.get("")
+    async def list_models() -> dict[str, list[str]]:
+        return {"models": service.names}
+
+    @router.get("/{name}")
+    async def model_ready(name: str) -> dict[str, str | bool]:
+        service.require(name)
+        return {"name": name, "ready": True}
+
+    @router.post("/{name}:predict")
+    async def predict(name: str, request: Request) -> Response:
+        service.require(name)
+        body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
+        call, warnings = call_with(submitted, body.parameters or {})
+        predictions = await service.predict(request, body.instances, call)
+        return _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
+
+    @router.post("/{name}:stream")
+    async def stream(name: str, request: Request) -> Response:
+        service.require(name)
+        body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
+        if len(body.instances) > 1:
+            raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
+        parts = await service.stream(request, body.instances[0], call_with(submitted, body.parameters or {})[0])
+        return StreamingResponse(_as_events(parts), media_type=events.MEDIA_TYPE)
+
+    @router.post("/{name}:score")
+    async def score(name: str, request: Request) -> Response:
+        service.require(name)
+        body = validated(await read_json(request), ScoreRequest, 'Send {"text": "..."}.')
+        return _json(await service.score(request, body.text))
+
+    return router
+
+
+def _json(answer: BaseModel) -> Response:
+    return Response(answer.model_dump_json(), media_type="application/json")
+
+
+async def _as_events(parts: AsyncIterator[str | Prediction | RefusalError]) -> AsyncIterator[str]:
+    async for part in parts:
+        if isinstance(part, RefusalError):
+            yield StreamEvent(error=part.detail).as_event()
+        else:
+            yield (StreamEvent(text=part) if isinstance(part, str) else StreamEvent(prediction=part)).as_event()
