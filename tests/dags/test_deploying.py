@@ -19,6 +19,7 @@ from tests.support.cases import case, real_model
 from tests.support.models import edit_json, edit_weights, save_reward_model
 from tests.support.repos import DOOMED, ORDINARY
 from tests.support.serving import eventually
+from tests.support.templates import CHATML
 from tools.catalog.tiny import random_model, save_repo, tiny_config
 
 pytestmark = pytest.mark.usefixtures("tidy")
@@ -166,6 +167,16 @@ def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(st
         assert stack.retries(run, stage) == 0
     assert stack.pods_started(refused) == 0
     stalled.hold_from = None
+
+
+def test_a_native_template_that_fails_is_refused_before_any_gpu_even_if_the_build_exists(stack, hub, repo):
+    edit_json(repo / "tokenizer_config.json", chat_template="{{ raise_exception(why) if why }}" + CHATML)
+    with stack.failing({"built": "upload_spec"}):
+        [build] = stack.end(stack.submit(published := hub.publish(repo), run_id="built")).builds
+    assert build.kl > 0
+    report = stack.end(stack.submit(published, formatter="native", chat_template_kwargs={"why": "$(HOME) {{ 7*7 }}"}))
+    assert (report.failure.code, report.failure.stage) == (Code.INCONSISTENT_REPO, "inspect")
+    assert "$(HOME) {{ 7*7 }}" in report.failure.message
 
 
 def test_a_sites_pod_policy_applies_and_a_missing_image_is_the_platforms_fault(stack, hub, tiny_llama, resident):

@@ -67,6 +67,17 @@ def test_a_resubmit_starts_from_what_was_asked_and_takes_todays_defaults(ledger)
     assert pinned.reward_formatter == preset("chatml")
 
 
+def test_a_default_formatter_is_pinned_for_a_redeploy_and_not_for_a_resubmit(ledger):
+    ticket, now = (
+        admit(ledger, Settings(default_formatter="chatml"), submission_id="x"),
+        Settings(default_formatter="native"),
+    )
+    row = progress.live_submission(ledger, ticket)
+    clean_up(ledger, fail(ledger, ticket))
+    assert progress.live_submission(ledger, admit(ledger, now, submission_id="x")).content.formatter == preset("chatml")
+    assert validate(resubmission_conf(row.asked, {}, now), now).accepted().with_defaults(now).formatter.native
+
+
 @pytest.mark.parametrize("given", ["asked", "content"])
 def test_a_redeploy_keeps_its_pins_and_is_not_refused_when_the_defaults_have_changed(ledger, given):
     ticket = admit(ledger, Settings(max_latency_s=9, default_reward_repo="old/reward"))

@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import pytest
 
-from slipway.client import Action, Client, SlipwayError
+from slipway.client import Action, Client, Conversation, SlipwayError
 from tests.support.cases import ROOT, case
 from tests.support.commands import run, slipway_json
 from tests.support.serving import serving
@@ -151,6 +151,31 @@ def test_html_and_terminal_escapes_are_shown_as_text(stack, admin, resident, tid
         shown = [run("slipway", *command, env=env).stdout for command in commands]
     for text in shown:
         assert (html + "\\x1b[2J[bold]" in text, "\x1b" in text) == (True, False)
+
+
+def test_a_chat_streams_and_one_with_an_older_predictor_comes_whole(stack, resident):
+    def older(exchange):
+        said = {"model_output": "Hi\u2028there", "model_input": "", "reward_input": None, "candidates": []}
+        exchange.reply(200 if exchange.path.endswith(":predict") else 405, {"predictions": [said]})
+
+    def dying(exchange):
+        exchange.begin(200, 999, {"Content-Type": "text/event-stream"})
+        exchange.wfile.write(b'data: {"text": "Hi"}\n\n')
+        exchange.hang_up()
+
+    def chat():
+        parts.clear()
+        return stack.client.stream_chat(resident.id, Conversation(), parts.append)
+
+    parts = []
+    assert chat().model_output == "".join(parts)
+    with serving(older) as url, stack.readdressed(resident.id, url):
+        assert [chat().model_output] == parts == ["Hi\u2028there"]
+    with serving(dying) as url, stack.readdressed(resident.id, url):
+        for _ in range(70):  # More than may be open at once, so each must give its slot back.
+            with pytest.raises(SlipwayError, match="ended before"):
+                chat()
+    assert parts == ["Hi"]
 
 
 def test_a_run_id_submits_once_and_the_client_renews_its_token(stack):
