@@ -27,7 +27,7 @@ check: lint
 	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore=tests/test_installing.py --ignore=tests/quantizer --ignore=tests/predictor --ignore=tests/test_cuda.py
 
 test: setup chromium
-	$(BIN)/pytest -m 'not soak' --numprocesses=2 --dist=loadgroup
+	$(BIN)/pytest -m 'not soak' --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 # `make soak SAMPLE=2` runs two of them. The commit decides which, so a failure can be repeated.
 soak: setup

@@ -35,13 +35,16 @@ def pytest_addoption(parser):
 def pytest_itemcollected(item):
     if "servers" in item.fixturenames:
         item.add_marker("servers")
-    # `make test` has two workers. One has the plain sandbox, and the other everything else.
+    # `make test` has two workers. One starts with the plain sandbox, and the other with the other servers.
+    # Each file that needs neither then goes to whichever is free.
     plain = "stack" in item.fixturenames and item.path.parent.name != "production"
-    item.add_marker(pytest.mark.xdist_group("sandbox" if plain else "others"))
+    group = "sandbox" if plain else "servers" if "servers" in item.fixturenames else item.path.stem
+    item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: "servers" not in item.fixturenames)
     if count := config.getoption("sample"):
         chosen = random.Random(config.getoption("sample_seed")).sample(items, min(count, len(items)))
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])

@@ -56,7 +56,8 @@ def test_preflight_takes_a_hub_repo_or_a_folder(hub, repo):
 @pytest.mark.parametrize(("limit", "code", "status"), [(None, 0, "deployed"), (1e-6, 1, "failed")])
 def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_llama, tmp_path):
     conf = {"model_repo": str(tiny_llama), "max_latency_s": limit, "max_output_tokens": 8}
-    found, report = slipway_json("try", "-", stdin=json.dumps(conf), env={"TMPDIR": str(tmp_path)})
+    env = {"TMPDIR": str(tmp_path), "SLIPWAY_MAX_BITS_PER_BYTE": "50"}  # The tiny model is random.
+    found, report = slipway_json("try", "-", stdin=json.dumps(conf), env=env)
     assert (found, report["status"], report["stress"]["requests"]) == (code, status, 5)
     assert [stage["name"] for stage in report["stages"]] == [
         "preflight",
@@ -65,6 +66,7 @@ def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_lla
         "deploy",
         "stress_check",
     ]
+    assert (report["builds"][0]["kl"] > 0, report["stress"]["drift"] < 0.01) == (True, True)
     assert not list(tmp_path.glob("slipway*"))
 
 

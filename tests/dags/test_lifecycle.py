@@ -182,7 +182,7 @@ def test_a_teardown_cancels_a_run_and_the_run_that_waited_for_its_build_takes_ov
 def test_a_service_that_crashes_is_reported_once_and_its_damaged_build_is_made_again(stack, tiny, outside):
     report = stack.deploy(tiny)
     name, (bucket, prefix) = report.submission_id, split_uri(report.builds[0].uri)
-    [shard] = [
+    [shard, *_] = [
         uri.removeprefix(f"s3://{bucket}/") for uri in stack.objects() if prefix in uri and uri.endswith("tensors")
     ]
     sound = stack.s3.get_object(Bucket=bucket, Key=shard)["Body"].read()

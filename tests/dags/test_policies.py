@@ -66,7 +66,8 @@ def test_the_graph_is_the_designs(deploy):
 
 
 def test_the_form_has_every_field_and_leaves_all_judging_to_admit(deploy):
-    fields = {*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields} - {"generation_params"}
+    fields = {*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields}
+    fields -= {"generation_params", "auto_profile", "native"}  # The last two are values of profile and formatter.
     assert set(deploy.params) == fields
     assert all(deploy.params.get_param(name).description for name in fields)
     for conf in ({}, case("bad-placeholder"), *(dict.fromkeys(fields, odd) for odd in (1.5, True, [], {}, "", None))):

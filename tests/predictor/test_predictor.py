@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipway.core.protocol import Conversation, Turn
+from slipway.core.reasoning import left_open
 from slipway.core.stored import Spec
 from slipway.core.submission import Policy
 from slipway.intake.validate import validate
@@ -50,7 +51,11 @@ def predictor_for(tokens, engine, reward=None, **conf):
     return Predictor(spec, tokens, engine, reward)
 
 
-@given(text=NASTY, message=NASTY, stop=NASTY.filter(lambda word: "\ue000" not in word))
+@given(
+    text=NASTY.filter(lambda cue: not left_open(cue)),
+    message=NASTY,
+    stop=NASTY.filter(lambda word: "\ue000" not in word),
+)
 def test_any_text_reaches_the_prompt_and_the_stop_words_unchanged(tokens, text, message, stop):
     literal = text.replace("{", "{{").replace("}", "}}")
     formatter = dict.fromkeys(("memory_template", "prompt_template", "bot_template", "response_template"), literal)

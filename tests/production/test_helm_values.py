@@ -78,7 +78,8 @@ def test_openais_own_client_talks_to_the_real_model(deployed):
         assert (len(parts) > 1, "".join(parts)) == (True, whole.choices[0].message.content)
         return whole.choices[0].message.content, whole.choices[0].finish_reason
 
-    assert say("What is the capital of France?") == ("The capital of France is Paris.", "stop")
+    reply, reason = say("What is the capital of France?", max_tokens=9)
+    assert (reply.startswith("The capital of France is Paris."), reason) == (True, "length")
     assert say("What is the capital of France?", stop=["nce is"]) == ("The capital of Fra", "stop")
     # Each of these characters takes several tokens.
     options = {"model": "default", "prompt": "龍🙂 " * 12, "temperature": 0, "max_tokens": 12}

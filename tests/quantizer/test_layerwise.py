@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 from contextlib import closing
 
@@ -49,15 +50,16 @@ def rows_of(texts, folder, most):
     return token_rows(texts, Tokens(folder), length=512, most=most)
 
 
-def test_calibration_keeps_a_real_model_much_closer_on_chat_that_it_has_not_seen(tmp_path):
-    source = real_model(CHAT_MODEL)
-    original = log_probabilities(source, tokens := sample_tokens(source))
-    rounded, calibrated = (
-        divergence(
-            original, log_probabilities(quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag), tokens)
-        )
-        for flag in (False, True)
+def test_calibration_keeps_a_real_models_first_layers_much_closer_on_chat_that_it_has_not_seen(tmp_path):
+    """`make bench ONLY=calibration` does the same with whole models."""
+    source = shutil.copytree(real_model(CHAT_MODEL), tmp_path / "source")
+    edit_json(source / "config.json", num_hidden_layers=4)
+    edit_weights(
+        source, lambda tensors: [tensors.pop(name) for name in list(tensors) if re.search(r"\.([4-9]|\d\d)\.", name)]
     )
+    original = log_probabilities(source, tokens := sample_tokens(source))
+    builds = (quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag) for flag in (False, True))
+    rounded, calibrated = (divergence(original, log_probabilities(each, tokens)) for each in builds)
     assert calibrated < 0.65 * rounded
 
 

@@ -72,4 +72,5 @@ MOVED = {
     "slipway.provider.sweep_rules:Sighting": "slipway.provider.sweep_rules:Inventory",
     "slipway_sandbox.node.container:Container.last_words": "slipway_sandbox.node.container:Container.termination_message",
     "slipway_predictor.server:create_app": "slipway_predictor.released:create_app",
+    "slipway_predictor.server:log": "slipway_predictor.http.service:log",
 }

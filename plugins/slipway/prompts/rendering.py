@@ -2,14 +2,13 @@
 
 import string
 import sys
+from functools import lru_cache
 from typing import NamedTuple
 
 from slipway.core.formatter import Formatter
 from slipway.core.protocol import Conversation
 from slipway.prompts.draft import Draft, Message
 from slipway.prompts.pieces import MarkedText
-
-_TEXTS = ("memory", "prompt", "message")
 
 
 class Prompt(NamedTuple):
@@ -65,18 +64,32 @@ class FiveTemplates:
 
 class _Template:
     def __init__(self, template: str) -> None:
-        parsed = [(literal, placeholder) for literal, placeholder, _, _ in string.Formatter().parse(template)]
-        self._parts = [(MarkedText.from_template(literal), placeholder) for literal, placeholder in parsed]
+        self._parts = [(literal, placeholder) for literal, placeholder, _, _ in string.Formatter().parse(template)]
+        self._around = lru_cache(maxsize=1)(self._with_names)
         # Whether there is more than white space before its text, and after it.
-        around = "".join(literal + ("\0" if name in _TEXTS else "") for literal, name in parsed).split("\0")
-        self.opens, self.closes = bool(around[0].strip()), len(around) > 1 and bool(around[-1].strip())
+        around, _ = self._with_names("", "")
+        self.opens, self.closes = bool(around[0].text.strip()), len(around) > 1 and bool(around[-1].text.strip())
 
     def fill(self, text: str, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
         """A template may repeat its text thousands of times, so this stops once it is past `max_chars`."""
-        values = dict.fromkeys(_TEXTS, text) | {"bot_name": draft.bot_name, "user_name": draft.user_name}
-        kept = []
-        for literal, placeholder in self._parts:
-            kept += [literal, MarkedText.from_user(values[placeholder] if placeholder else "")]
-            if (max_chars := max_chars - len(literal) - len(kept[-1])) < 0:
+        around, without_text = self._around(draft.bot_name, draft.user_name)
+        if not text:
+            return without_text
+        value, kept = MarkedText.from_user(text), around[:1]
+        for place in range(1, len(around)):
+            kept += [value, around[place]]
+            if (max_chars := max_chars - len(value) - len(around[place])) < 0:
                 break
         return MarkedText.join(kept)
+
+    def _with_names(self, bot_name: str, user_name: str) -> tuple[list[MarkedText], MarkedText]:
+        """What stands before, between and after the places for its text; and all of that joined."""
+        names, runs = {"bot_name": bot_name, "user_name": user_name}, [list[MarkedText]()]
+        for literal, placeholder in self._parts:
+            runs[-1].append(MarkedText.from_template(literal))
+            if placeholder in names:
+                runs[-1].append(MarkedText.from_user(names[placeholder]))
+            elif placeholder:
+                runs.append([])
+        around = list(map(MarkedText.join, runs))
+        return around, MarkedText.join(around)
