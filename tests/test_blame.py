@@ -172,6 +172,10 @@ FAULTS = {
         lambda _: reported(platform_fault("vllm: error: unrecognized arguments: --no-use-tqdm-on-load")),
         "platform internal_error no",
     ),
+    "the image's libraries do not match": (
+        lambda _: reported(platform_fault("RuntimeError: operator torchvision::nms does not exist")),
+        "platform internal_error no",
+    ),
     "the driver is too old for vLLM": (
         lambda _: reported(
             platform_fault("RuntimeError: The NVIDIA driver on your system is too old (found version 12040).")

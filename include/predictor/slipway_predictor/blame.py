@@ -12,6 +12,7 @@ _THE_NODE = re.compile(
     r"|busy or unavailable|uncorrectable (ECC|NVLink) error|NCCL error|Free memory on device|No space left on device",
     re.IGNORECASE,
 )
+_THE_IMAGE = re.compile(r"PackageNotFoundError|undefined symbol|operator \w+::\w+ does not exist")
 
 
 def platform_fault(line: str) -> SlipwayError | None:
@@ -20,6 +21,9 @@ def platform_fault(line: str) -> SlipwayError | None:
     if _OUR_FLAGS.search(line):
         remedy = "Build the predictor's image on the version of vLLM that its Dockerfile names."
         return SlipwayError(Code.INTERNAL_ERROR, f"vLLM refused Slipway's options: {said}", remedy, permanent=True)
+    if _THE_IMAGE.search(line):
+        message, remedy = f"The image's libraries do not work together: {said}", "Build the predictor's image again."
+        return SlipwayError(Code.INTERNAL_ERROR, message, remedy, permanent=True)
     if _THE_NODE.search(line):
         # Retried, since the next pod may get another node.
         remedy = "Check the node's GPUs and its driver, which must be R580 or later. Then retry."
