@@ -226,15 +226,7 @@ def test_a_real_model_of_a_current_family_deploys_and_knows_an_answer(stack, hub
         granite = hub.publish(real_model("ibm-granite/granite-4.0-350m"))
     except HfHubHTTPError as error:
         pytest.skip(f"The Hub does not serve it: {error}")
-    turn = "<|start_of_role|>{}<|end_of_role|>"
-    templates = {
-        "memory_template": "",
-        "prompt_template": "",
-        "user_template": turn.format("user") + "{message}<|end_of_text|>\n",
-        "bot_template": turn.format("assistant") + "{message}<|end_of_text|>\n",
-        "response_template": turn.format("assistant"),
-    }
-    report = stack.deploy(granite, formatter=templates, temperature=0)
+    report = stack.deploy(granite, formatter="native", temperature=0)
     assert (report.builds[0].profile, report.warnings) == ("w8a16", ())
     question = Conversation(chat_history=[Turn(sender="user", message="What is the capital of France?")])
     assert "Paris" in stack.client.chat(report.submission_id, question).model_output
