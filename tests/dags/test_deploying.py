@@ -200,6 +200,7 @@ def test_a_hub_that_is_down_for_a_while_is_retried(stack, hub, repo):
     assert stack.tasks(run)["preflight"]["try_number"] == 2
 
 
+@pytest.mark.soak
 def test_a_full_quota_is_waited_for_and_a_lost_build_is_made_again(stack, tiny):
     def set_quota(hard):
         """The sandbox has no controller to keep a quota's status."""

@@ -90,6 +90,7 @@ def test_old_runs_that_are_cleared_neither_revive_a_submission_nor_harm_a_newer_
     assert stack.answers(name).candidates
 
 
+@pytest.mark.soak  # tests/ledger and tests/storage check sharing and prefixes quickly.
 def test_tearing_down_v1_leaves_v10_and_the_build_that_they_share(stack, tiny):
     runs = [stack.submit(tiny, submission_id=f"twins_v{version}") for version in (1, 10)]
     one, ten = map(stack.end, runs)
@@ -219,6 +220,7 @@ def test_a_teardown_sent_right_after_a_redeploy_wins_5_times_of_5(stack, tiny, w
         assert (stack.client.report(name).status, stack.pods(name)) == ("torndown", [])
 
 
+@pytest.mark.soak
 def test_retry_clears_a_failed_run_and_a_sweep_releases_builds_after_their_grace(stack, hub, tiny_llama):
     with stack.failing(dict.fromkeys(("retried", "expired"), "upload_spec")):
         retried, expired = map(
