@@ -81,10 +81,10 @@ def test_openais_own_client_talks_to_the_real_model(deployed):
     reply, reason = say("What is the capital of France?", max_tokens=9)
     assert (reply.startswith("The capital of France is Paris."), reason) == (True, "length")
     assert say("What is the capital of France?", stop=["nce is"]) == ("The capital of Fra", "stop")
-    # Each of these characters takes several tokens.
-    options = {"model": "default", "prompt": "龍🙂 " * 12, "temperature": 0, "max_tokens": 12}
+    # This character takes three tokens.
+    options = {"model": "default", "prompt": "龍" * 30, "temperature": 0, "max_tokens": 12}
     whole = client.completions.create(**options).choices[0]
-    assert ("龍🙂" in whole.text, whole.finish_reason) == (True, "length")
+    assert (whole.text, whole.finish_reason) == ("龍" * 4, "length")
     assert "".join(chunk.choices[0].text for chunk in client.completions.create(stream=True, **options)) == whole.text
 
 
