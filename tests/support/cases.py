@@ -16,4 +16,8 @@ def case(name, **changes):
 def real_model(name):
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"))
+    return Path(
+        snapshot_download(
+            name, allow_patterns=["*.json", "*.jinja", "*.txt", "model.safetensors"], ignore_patterns="*/*"
+        )
+    )
