@@ -31,7 +31,7 @@ test: setup chromium
 
 # `make soak SAMPLE=2` runs two of them. The commit decides which, so a failure can be repeated.
 soak: setup
-	$(BIN)/pytest -v -m soak tests/dags $(if $(SAMPLE),--sample=$(SAMPLE) --sample-seed=$(shell git rev-parse HEAD))
+	$(BIN)/pytest -v -m soak $(if $(SAMPLE),--sample=$(SAMPLE) --sample-seed=$(shell git rev-parse HEAD))
 
 # make bench ONLY=quantizer
 bench: setup

@@ -8,6 +8,7 @@ Trigger it with only `model_repo`, or with a whole submission as the conf.
 - **inspect** has transformers load each planned build, in a pod with no GPU and no weights.
 - **quantize** runs one pod for each build that does not exist yet.
 - **deploy** and **stress_check** serve the model and hold it to the latency limit.
+- **publish** records it as deployed, and promotes it if it names an `endpoint`.
 - **settle** fails unless the submission is deployed, which starts the teardown.
 - **verdict** returns the report. Its log ends with the failure's code, owner and remedy.
 
@@ -28,13 +29,11 @@ from slipway.provider.operators.s3 import CreateBucketsOperator, UploadSpecOpera
 from slipway.provider.operators.service import DeployOperator, StressCheckOperator
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.steps import intake, outcome
-from slipway.provider.wiring import dag_defaults, teardown_tasks, verdict_task
+from slipway.provider.wiring import dag_defaults, longest_wait, teardown_tasks, verdict_task
 from slipway.settings import Settings
 
 settings = Settings.load()
-# For the tasks with pods, which have exact deadlines of their own. This timeout is only a backstop.
-longest_wait = timedelta(seconds=2 * (settings.schedule_timeout_s + settings.pull_timeout_s), hours=6)
-for_each_build: dict[str, Any] = {"map_index_template": "{{ task.kind }}", "execution_timeout": longest_wait}
+for_each_build: dict[str, Any] = {"map_index_template": "{{ task.kind }}", "execution_timeout": longest_wait(settings)}
 
 with DAG(
     DEPLOY_DAG,
@@ -51,10 +50,9 @@ with DAG(
     create_buckets = CreateBucketsOperator(task_id="create_buckets")
     quantize = QuantizeOperator.partial(task_id="quantize", **for_each_build).expand(kind=preflight.output)
     upload_spec = UploadSpecOperator(task_id="upload_spec")
-    deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait)
-    stress_check = StressCheckOperator(
-        task_id="stress_check", execution_timeout=timedelta(seconds=4 * settings.stress_max_s, minutes=5)
-    )
+    deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait(settings))
+    checking_s = 4 * settings.stress_max_s + settings.capacity_budget_s + settings.scale_timeout_s
+    stress_check = StressCheckOperator(task_id="stress_check", execution_timeout=timedelta(seconds=checking_s + 300))
     publish = StepOperator(step=outcome.publish, outlets=[OUTCOMES])
     settle = StepOperator(step=outcome.settle, timed=False, recorded=False)
 

@@ -3,6 +3,7 @@
 
 Deletes a submission's service and, unless `keep_builds` is set, the builds that no other submission claims.
 It cancels a run that is still working on the submission, and is safe to repeat.
+It refuses a submission that an endpoint points to, unless `force` is set.
 """
 
 from airflow.sdk import DAG, Param, TriggerRule
@@ -27,6 +28,18 @@ with DAG(
             type=["boolean", "string", "null"],
             title="Keep builds",
             description="Deactivate only: a redeploy then needs no quantizing.",
+        ),
+        "force": Param(
+            False,
+            type=["boolean", "string", "null"],
+            title="Force",
+            description="End it even if an endpoint points to it, whose callers will then fail.",
+        ),
+        "run_id": Param(
+            None,
+            type=["null", "string"],
+            title="Run id",
+            description="In place of a submission id: a run of deploy_submission to cancel.",
         ),
     },
     max_active_runs=settings.max_active_runs,

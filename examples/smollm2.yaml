@@ -2,6 +2,7 @@
 submission_id: smollm2_v1
 model_repo: HuggingFaceTB/SmolLM2-135M-Instruct
 formatter: native # The repo's own chat template.
+endpoint: chat # An address that stays when a later version is promoted.
 generation_params:
   temperature: 0.7
   max_input_tokens: 256

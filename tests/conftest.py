@@ -37,8 +37,9 @@ def pytest_itemcollected(item):
         item.add_marker("servers")
     # `make test` has two workers. One starts with the plain sandbox, and the other with the other servers.
     # Each file that needs neither then goes to whichever is free.
-    plain = "stack" in item.fixturenames and item.path.parent.name != "production"
-    group = "sandbox" if plain else "servers" if "servers" in item.fixturenames else item.path.stem
+    from tests.support.server_fixtures import uses_sandbox
+
+    group = "sandbox" if uses_sandbox(item) else "servers" if "servers" in item.fixturenames else item.path.stem
     item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -17,7 +17,11 @@ rules:
     verbs: [list, watch]
   - apiGroups: [serving.kserve.io]
     resources: [inferenceservices]
-    verbs: [create, get, list, delete]
+    verbs: [create, get, list, patch, delete] # patch sets the replicas.
+  # Endpoints.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, get, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -36,4 +40,32 @@ subjects:
     namespace: airflow
   - kind: ServiceAccount
     name: airflow-triggerer
+    namespace: airflow
+---
+# The API server only shows pods' progress and logs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: slipway-pages
+  namespace: slipway
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: slipway-pages
+  namespace: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: slipway-pages
+subjects:
+  - kind: ServiceAccount
+    name: airflow-api-server
     namespace: airflow

@@ -9,6 +9,8 @@ from slipway.core.errors import SlipwayError
 
 DOWNLOADED = "Downloaded the builds in %.0f s"
 """The predictor logs this. If it is late, Airflow looks for it to tell slow S3 from a slow model."""
+PROGRESS = "%s of %s at %s/s, %.0f s left"
+"""The quantizer logs this, and a submission's page shows the latest."""
 
 
 @contextmanager

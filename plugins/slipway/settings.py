@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from slipway import __version__
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.formatter import Formatter
+from slipway.core.replicas import Replicas
 from slipway.core.submission import Policy
 from slipway.prompts.presets import FORMATTERS, preset
 
@@ -51,6 +52,10 @@ class SubmissionSettings(FromEnvironment, Policy):
     default_reward_formatter: _PresetOrTemplates = Policy.model_fields["default_reward_formatter"]  # type: ignore[assignment]
     max_live_per_developer: int | None = Field(None, ge=0, description="Pending and deployed submissions each.")
     max_live: int | None = Field(None, ge=0, description="Pending and deployed submissions in all.")
+    max_gpus_per_developer: int | None = Field(None, ge=0, description="GPUs that those of each may scale to.")
+    max_gpus: int | None = Field(None, ge=0, description="GPUs that all of them may scale to.")
+    owners_only: bool = Field(False, description="Only its submitter and the admins may end, change or promote one.")
+    admins: tuple[str, ...] = Field((), description="Airflow's names of those admins, as JSON.")
 
 
 class HubSettings(FromEnvironment):
@@ -145,14 +150,28 @@ class ServiceSettings(FromEnvironment):
     deployment_mode: Literal["Standard", "Knative", "RawDeployment", "Serverless"] = Field(
         "Standard", description="KServe's mode: `Standard` or `Knative`, or their older names."
     )
-    min_replicas: int = Field(1, ge=1, description="Replicas of each service.")
-    max_replicas: int = Field(1, ge=1, description="The most that KServe may scale it to.")
+    min_replicas: int = Field(1, ge=1, description="Replicas of a service whose submission does not say.")
+    max_replicas: int = Field(1, ge=1, description="The most that KServe may scale such a service to.")
+    scale_timeout_s: int = Field(900, gt=0, description="How long a run waits for further replicas.")
+    prometheus_url: str | None = Field(None, description="With this, KEDA scales `Standard` services on open requests.")
+    endpoint_type: Literal["ClusterIP", "LoadBalancer"] = Field(
+        "ClusterIP", description="Of an endpoint's Service: `ClusterIP` or `LoadBalancer`."
+    )
+    endpoint_annotations: dict[str, str] = Field({}, description="Annotations for those Services only, as JSON.")
     service_address: Literal["cluster", "ingress"] = Field(
         "cluster", description="Which address Airflow uses: `cluster`, or `ingress` from outside it."
     )
     cluster_local: bool = Field(False, description="Keeps services, which have no login, off the ingress.")
     max_chats: int = Field(128, ge=1, description="Open chats on one API server; half that for any one submission.")
     model_aliases: tuple[str, ...] = Field((), description="Further names that every service answers to, as JSON.")
+
+    @property
+    def default_replicas(self) -> Replicas:
+        return Replicas().overridden(self.min_replicas, self.max_replicas)
+
+    @property
+    def on_knative(self) -> bool:
+        return self.deployment_mode in ("Knative", "Serverless")
 
     @model_validator(mode="after")
     def _services_are_reachable(self) -> Self:
@@ -169,6 +188,7 @@ class GateSettings(FromEnvironment):
     stress_min_requests: int = Field(10, ge=1, description="No verdict on speed before this many.")
     stress_max_requests: int = Field(40, ge=1, description="At this many, the measured percentile decides.")
     stress_max_s: float = Field(300, gt=0, description="And after this many seconds.")
+    capacity_budget_s: float = Field(60, ge=0, description="Seconds of rising load after the gate, to find capacity.")
     max_bits_per_byte: float = Field(3, gt=0, description="A model that needs more for a fixed text has bad weights.")
     max_drift: float = Field(0.15, gt=0, description="How far a service's log-probabilities may be from its build's.")
     max_drift_8_bit_activations: float = Field(0.3, gt=0, description="The same for `w8a8` and `fp8`.")

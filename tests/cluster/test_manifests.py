@@ -3,8 +3,10 @@ import json
 import pytest
 
 from slipway.cluster.manifests import inference_service, inspector_pod, quantizer_pod
+from slipway.cluster.scaling import scaling_fields, scaling_patch
 from slipway.cluster.sizing import pin_sizes, size_service
 from slipway.core.plan import Plan
+from slipway.core.replicas import Replicas
 from slipway.intake.validate import validate
 from slipway.settings import Settings
 from tests.support.cases import case
@@ -90,3 +92,15 @@ def test_an_inspector_runs_the_predictors_image_with_no_gpu_and_no_access_to_s3(
     assert (container["image"], spec["serviceAccountName"], "envFrom" in container) == ("serving:1", "default", False)
     assert container["resources"]["limits"].keys() == {"memory"}
     assert {"--base-repo=acme/base", f"--base-revision={'b' * 40}"} <= set(container["args"])
+
+
+def test_a_service_scales_on_open_requests_wherever_it_can():
+    knative, keda = service(deployment_mode="Knative"), service(prometheus_url="http://prometheus")
+    assert knative["spec"]["predictor"]["scaleMetric"] == "concurrency"
+    assert keda["metadata"]["annotations"]["serving.kserve.io/autoscalerClass"] == "keda"
+    assert "scaleMetric" not in keda["spec"]["predictor"]  # KServe's webhook refuses it with KEDA.
+    fields = scaling_fields("s", Replicas(min=2, max=4), 16, Settings(prometheus_url="http://prometheus"))
+    [metric] = scaling_patch(keda, fields)["spec"]["predictor"]["autoScaling"]["metrics"]
+    assert metric["external"]["target"]["value"] == "11"
+    # One that was made without KEDA would be refused its metric.
+    assert scaling_patch(service(), fields) == {"spec": {"predictor": {"minReplicas": 2, "maxReplicas": 4}}}

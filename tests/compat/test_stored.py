@@ -10,7 +10,7 @@ from slipway.core.submission import Profile
 from slipway.hub.folder import FolderRepo
 from slipway.intake.resubmit import resubmission_conf
 from slipway.intake.validate import validate
-from slipway.ledger import admission, progress, reports
+from slipway.ledger import admission, listing, progress, reports
 from slipway.ledger.database import Ledger
 from slipway.prompts.example import EXAMPLE
 from slipway.settings import Settings
@@ -32,6 +32,7 @@ deploy(ledger, admit(ledger, submission_id="deployed"))
 clean_up(ledger, withdraw(ledger, deploy(ledger, admit(ledger, submission_id="inactive")), keep_builds=True))
 clean_up(ledger, fail(ledger, admit(ledger, submission_id="own", max_latency_s=2, reward_repo="my/reward")))
 admit(ledger, submission_id="pending", model_name="Модель")
+fail(ledger, new_run(ledger), Code.INVALID_SUBMISSION)
 names = [row.submission_id for row in reports.list_submissions(ledger).submissions]
 print(json.dumps({name: reports.submission_report(ledger, name).model_dump(mode="json") for name in names}))
 """
@@ -77,6 +78,13 @@ def test_a_released_ledger_opens_whole_and_new_defaults_refuse_none_of_it(releas
     for name, report in written.items():
         found = as_released(reports.submission_report(ledger, name).model_dump(mode="json"), report)
         assert without_clocks(found) == without_clocks(report)
+
+    listed = [(run.submission_id, run.status, run.failure_code) for run in listing.list_runs(ledger).runs]
+    assert listed == [
+        (None, "failed", "invalid_submission"),
+        *((name, each["status"], each["failure"] and each["failure"]["code"]) for name, each in written.items()),
+    ]
+    assert [reports.submission_row(ledger, name).reserved_gpus for name in ("deployed", "inactive")] == [1, 0]
 
     def resubmitted(name):
         asked = reports.submission_row(ledger, name).asked

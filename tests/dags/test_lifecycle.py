@@ -23,9 +23,7 @@ def run_of(report):
     return Started(dag_id=DEPLOY_DAG, run_id=report.run_id)
 
 
-@pytest.mark.parametrize(
-    "tasks", [["admit", "publish"], pytest.param(STAGES[1:-1], marks=pytest.mark.soak)], ids="+".join
-)
+@pytest.mark.parametrize("tasks", [["publish"], pytest.param(STAGES[:-1], marks=pytest.mark.soak)], ids="+".join)
 def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama, tasks):
     with stack.failing({f"fails_at_{task}": task for task in tasks}):
         runs = {task: stack.submit(hub.publish(tiny_llama), run_id=f"fails_at_{task}") for task in tasks}
@@ -157,10 +155,10 @@ def test_a_deployed_run_is_green_even_if_airflow_cannot_store_its_event(stack, r
 
 
 def test_a_duplicate_changes_nothing_of_the_original(stack, resident, tiny):
-    before = stack.client.report(resident.id)
+    before = stack.steady_report(resident.id)
     for run in [stack.client.submit(before.submission), stack.submit(tiny, submission_id=resident.id)]:
         assert stack.end(run).failure.code is Code.DUPLICATE_SUBMISSION
-    assert stack.client.report(resident.id) == before
+    assert stack.steady_report(resident.id) == before
     assert stack.answers(resident.id).candidates
 
 

@@ -27,7 +27,8 @@ def deploy(dags):
 
 
 def test_every_dag_is_documented_unpaused_and_times_out_by_task(dags):
-    assert dags.keys() == {"deploy_submission", "teardown_submission", "sweep_submissions"}
+    assert dags.keys() == {file.stem for file in DAGS.glob("*.py")}
+    assert len(dags) == 5
     for dag in dags.values():
         assert dag.doc_md
         assert (dag.is_paused_upon_creation, dag.dagrun_timeout, dag.render_template_as_native_obj) == (

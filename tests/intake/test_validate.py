@@ -243,3 +243,18 @@ def test_a_new_model_repo_does_not_keep_the_old_adapters_base():
     for changes, base in (({"model_repo": "a/b"}, None), ({"base_repo": "a/c"}, "a/c")):
         after = validate(resubmission_conf(before, changes), POLICY).submission
         assert (after.base_repo, after.base_revision) == (base, None)
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"), [("User:, Sam:", True), (["a,b"], True), (["User:", "Sam:"], False), (",", False)]
+)
+def test_stop_words_that_were_typed_with_commas_between_them_get_a_warning(words, warned):
+    found = validate({"model_repo": "a/b", "stopping_words": words}, Policy())
+    assert [warning.code for warning in found.warnings] == ["joined_stop_words"] * warned
+
+
+@pytest.mark.parametrize(
+    "conf", [{"endpoint": "Chat"}, {"min_replicas": 9}, {"min_replicas": 0}, {"max_replicas": 1, "min_replicas": "2"}]
+)
+def test_a_wrong_endpoint_or_count_of_replicas_is_refused_at_its_field(conf):
+    assert [error.field for error in validate({"model_repo": "a/b"} | conf, Policy()).errors] == [next(iter(conf))]

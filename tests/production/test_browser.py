@@ -1,70 +1,288 @@
-"""A submitter's way through Airflow's UI, in Chromium. Screenshots go to build/screenshots."""
+"""Every page and action, as an admin and as a reader. The tests follow one submission, in order."""
 
 import re
-import shutil
+from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.cases import ROOT
+from slipway.client import Started
+from tests.support.browser import User, chromium
+from tests.support.serving import serving
 
-PATIENCE_MS = 240_000
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+HTML = "<img src=x onerror=alert(1)>"
+LONG_ID = "a-very-long-name-" + "w" * 43 + "_v1"
+PAGE = f"submissions/{LONG_ID}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def users(browser, stack):
+    yield SimpleNamespace(admin=User(browser, stack, "admin"), reader=User(browser, stack, "viewer"))
+    stack.clear_away({LONG_ID} & set(stack.standing()))
 
 
 @pytest.fixture
-def page(stack):
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert chromium, "This test needs Chromium on the PATH. Install it with your package manager."
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 1000})
-        page.set_default_timeout(PATIENCE_MS / 4)
-        page.goto(f"{stack.url}/")
-        page.fill("input[name=username]", "admin")
-        page.fill("input[name=password]", stack.home.secret("airflow_admin"))
-        page.press("input[name=password]", "Enter")
-        page.get_by_role("link", name="Slipway").wait_for()
-        yield page
+def admin(users):
+    yield users.admin
+    faults, users.admin.faults = users.admin.faults, []
+    users.admin.page.goto("about:blank")  # An open page keeps asking for updates.
+    assert faults == []
 
 
-def test_a_repo_name_in_the_form_becomes_a_model_to_chat_with_and_tear_down(stack, page, tiny, tidy):
-    def shoot(name):
-        page.screenshot(path=ROOT / "build" / "screenshots" / f"{name}.png")
+@pytest.fixture
+def reader(users):
+    yield users.reader
+    faults, users.reader.faults = users.reader.faults, []
+    users.reader.page.goto("about:blank")
+    assert faults == []
 
-    requests, ours = [], page.frame_locator("iframe")
-    page.on("request", lambda request: requests.append(request.url))
-    page.get_by_role("link", name="Slipway").click()
-    ours.get_by_role("heading", name="Submissions", exact=True).wait_for()
-    shoot("list-at-first")
-    ours.get_by_text("Submit a model").first.click()
+
+def field(user, name):
+    return user.page.locator(f'[data-field="{name}"]')
+
+
+def test_a_new_installation_says_what_to_do_on_each_page(admin):
+    for path, said in (
+        ("", "No submissions yet"),
+        ("runs", "No runs yet"),
+        ("endpoints", "No endpoints yet"),
+        ("usage", "No GPU time"),
+        ("compare", "Nothing is deployed"),
+        ("new", "Name a repo"),
+    ):
+        admin.open(path)
+        admin.sees(said)
+        admin.look(f"empty-{path or 'submissions'}")
+
+
+def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, admin, reader, tiny):
+    page = admin.page
+    page.goto(f"{stack.url}/dags/deploy_submission")
     page.get_by_role("button", name=re.compile("^Trigger")).first.click()
-    page.locator("input[name=element_model_repo]").fill(tiny.name)
-    page.locator("input[name=element_model_repo]").blur()
-    shoot("form")
-    with page.expect_response(lambda response: response.request.method == "POST" and "dagRuns" in response.url):
-        page.get_by_role("dialog").get_by_role("button", name="Trigger", exact=True).click()
+    page.locator("[name=element_model_repo]").fill("no such name")
+    page.locator("[name=element_formatter]").fill('{"bot_template": "<b>{mesage}\\r\\n"}')
+    expect(page.locator("[name=element_formatter]")).to_have_value(re.compile('^{\n  "bot_template"'))  # An object now.
+    page.get_by_role("dialog").get_by_text("Identity and limits").click()
+    for name, text in (("developer_uid", HTML), ("submission_id", LONG_ID)):
+        page.locator(f"[name=element_{name}]").fill(text)
+    page.get_by_role("dialog").get_by_text("Generation", exact=True).click()
+    page.locator("[name=element_stopping_words]").fill("User:, Sam:")
+    page.locator("[name=element_stopping_words]").blur()
+    page.wait_for_timeout(500)  # The form gathers its fields after a pause.
+    page.get_by_role("dialog").get_by_role("button", name="Trigger", exact=True).click()
     page.wait_for_url(re.compile("/runs/"))
-
     page.get_by_role("link", name="Slipway", exact=True).first.click()
-    (listed := ours.get_by_role("link", name=tiny.name.replace("/", "-"))).wait_for()
-    shoot("list")
-    listed.click()
-    badge = ours.locator("h1 .badge")
-    expect(badge).to_have_text("pending")
-    shoot("running")
-    expect(badge).to_have_text("deployed")
-    ours.get_by_label("Message").fill("<b>Hello</b>")
-    ours.get_by_role("button", name="Send").click()
-    expect(ours.locator(".candidates tr")).to_have_count(8)
-    expect(ours.locator(".turn.user")).to_have_text("<b>Hello</b>")
-    shoot("deployed")
-
+    framed = page.frame_locator("iframe")
+    expect(framed.locator("main")).to_contain_text("invalid_submission")
     page.evaluate("document.documentElement.classList.replace('light', 'dark')")
-    expect(ours.locator("html")).to_have_class("dark")
-    ours.get_by_role("button", name="Tear down").click()
-    shoot("confirming")
-    ours.get_by_role("button", name="Confirm").click()
-    expect(badge).to_have_text("torndown")
-    expect(ours.get_by_label("Message")).to_be_hidden()
-    assert [url for url in requests if not url.startswith((stack.url, "data:", "blob:"))] == []
+    expect(framed.locator("html")).to_have_class("dark")
+
+    admin.open("runs")
+    page.get_by_label("Developer").fill(HTML)
+    page.get_by_label("Outcome").select_option("failed")
+    page.get_by_label("Developer").press("Enter")
+    page.wait_for_url(re.compile("outcome=failed"))
+    admin.look("runs")
+    page.locator(".lead a").press("Enter")
+    admin.sees("This is one stop word")
+    page.get_by_text("Logs", exact=True).press("Enter")
+    admin.sees("invalid_submission (the submitter's fault)", "#logs")
+    admin.look("refused")
+    admin.follow("Edit and resubmit")
+    expect(field(admin, "formatter.bot_template")).to_contain_text("{mesage}")
+    expect(field(admin, "model_repo").locator(".error")).to_be_visible()
+    expect(field(admin, "generation_params.stopping_words")).to_contain_text("one stop word")
+    expect(page.get_by_label("Developer uid")).to_have_value(HTML)
+    admin.look("form-errors")
+    reader.page.goto(page.url)
+    reader.sees("may look at this, but not trigger")
+    expect(reader.button("Submit")).to_be_disabled()
+
+    field(admin, "formatter").get_by_label("Formatter").select_option("chatml")
+    field(admin, "formatter.memory_template").get_by_role("textbox").fill(f"{HTML} {{memory}}\t\n")
+    page.get_by_label("Stop word").fill("User:")
+    admin.button("Add a stop word").press("Enter")
+    page.keyboard.type("\\n Sam:")
+    for label, text in (
+        ("Model repo", "acme/nothing"),
+        ("Max input tokens", "256"),
+        ("Max output tokens", "12"),
+        ("Best of", "2"),
+    ):
+        page.get_by_label(label).fill(text)
+    admin.sees(f"{HTML} Mara keeps", "#preview")
+    admin.button("Check the repo").press("Enter")
+    expect(field(admin, "model_repo").locator(".error")).to_contain_text("acme/nothing")
+    expect(page.get_by_label("Model repo")).to_be_focused()
+    page.get_by_label("Model repo").fill(tiny.name)
+    page.get_by_label("Model name").fill(HTML + "W" * 100)
+    admin.button("Check the repo").press("Enter")
+    admin.sees("The repo can be served.", "#summary")
+    admin.look("form-ready")
+    with stack.before_insert("slipway_stages", "IF NEW.name = 'preflight' THEN RAISE 'an injected fault'; END IF"):
+        admin.button("Submit").dblclick()
+        admin.sees("at preflight: the platform's fault")
+    asked = stack.client.report(LONG_ID).submission
+    assert (asked.generation_params.stopping_words, asked.formatter.memory_template) == (
+        ("User:", "\n Sam:"),
+        f"{HTML} {{memory}}\t\n",
+    )
+    assert len(stack.client.runs(developer=HTML).runs) == 2
+
+
+def test_a_failure_is_retried_seen_queueing_cancelled_and_redeployed(stack, admin, reader):
+    stack.end(Started(dag_id="deploy_submission", run_id=stack.client.report(LONG_ID).run_id))
+    admin.open("?outcome=failed")
+    admin.follow(LONG_ID)
+    admin.sees("torndown", "h1")
+    admin.look("failed")
+    with stack.node_full():
+        admin.confirm("Retry")
+        admin.sees("The inspector is queued for a node")
+        admin.look("queued")
+        reader.open(PAGE)
+        expect(reader.button("Cancel run")).to_be_disabled()
+        admin.confirm("Cancel run", "cancellation")
+    admin.sees("Cancelled at inspect")
+    expect(admin.page.locator("main")).not_to_contain_text("fault")
+    admin.look("cancelled")
+    admin.confirm("Redeploy", "redeploy")
+    admin.sees("It passed the gate")
+
+
+def test_a_chat_streams_survives_updates_and_failures_and_starts_again(stack, admin):
+    page, message = admin.page, admin.page.get_by_label("Message", exact=True)
+    admin.open(PAGE)
+
+    def say(text):
+        message.fill(text)
+        message.press("Enter")
+
+    with page.expect_request(re.compile("chat/stream$")):
+        say(HTML)
+    page.get_by_text("The prompt that it got").press("Enter")
+    admin.sees(f"Sam: {HTML}<|im_end|>", ".prompt")
+    with serving(lambda exchange: exchange.reply(500, "broken")) as url, stack.readdressed(LONG_ID, url):
+        say("Still there?")
+        admin.sees("answered 500", "#chat .error")
+    expect(message).to_have_value("Still there?")
+    page.get_by_label("Wait for the best").check()
+    message.press("Enter")
+    page.get_by_text("All 2 candidates").press("Enter")
+    admin.button("Scale").focus()
+    for _ in range(2):
+        with page.expect_response(page.url):
+            pass
+    expect(admin.button("Scale")).to_be_focused()
+    admin.look("deployed")
+    page.reload()
+    expect(page.locator(".turn.user")).to_have_text([HTML, "Still there?"])
+    admin.button("Start again").press("Enter")
+    expect(page.locator(".turn")).to_have_count(0)
+    assert page.locator(".exact").first.text_content() == f"{HTML} {{memory}}\t\n"
+    expect(page.locator(".exact").first.locator(".space, .tab, .newline")).to_have_count(5)
+
+
+def test_it_is_scaled_promoted_compared_and_rolled_back(stack, admin, deployed):
+    page = admin.page
+    admin.open(PAGE)
+    admin.button("Scale").press("Enter")
+    page.get_by_label("Most replicas").fill("2")
+    admin.button("Confirm").dblclick()
+    admin.sees("The scaling is done.", "#requested")
+    admin.sees("1 to 2")
+    assert stack.airflow("GET", "dags/scale_submission/dagRuns")["total_entries"] == 1
+    admin.button("Promote").press("Enter")
+    page.get_by_role("combobox", name="Endpoint").fill("chat")
+    admin.look("confirming")
+    admin.button("Confirm").press("Enter")
+    admin.sees("The promotion is done.", "#requested")
+    admin.follow("chat")
+    admin.sees(f"It points to {LONG_ID}")
+    admin.confirm("Roll back", "rollback")
+    admin.sees("It points to smollm2_v1")
+    admin.look("endpoint")
+
+    admin.open(f"compare?a={LONG_ID}&b={LONG_ID}")
+    admin.button("Compare").press("Enter")
+    admin.sees("There is no reward model", "#error")
+    page.get_by_label("Reward model of").select_option("smollm2_v1")
+    page.get_by_label("Conversations").fill("3")
+    admin.button("Compare").press("Enter")
+    admin.sees("No winner", "#result")
+    expect(page.locator("#rounds tbody tr")).to_have_count(3)
+    admin.look("compare")
+
+
+def test_a_reader_sees_everything_and_is_told_why_they_cannot_act(reader, deployed):
+    for path, buttons in ((PAGE, 4), ("endpoints", 1), ("endpoints/chat", 3)):
+        reader.open(path)
+        reader.sees("may look at this, but not trigger")
+        expect(reader.page.locator("#top .actions button:disabled")).to_have_count(buttons)
+        expect(reader.page.locator("#top .actions button:enabled")).to_have_count(0)
+        reader.look(path.replace("/", "-")[:14])
+    for path, said in (
+        ("", HTML),
+        ("usage", HTML),
+        ("runs", HTML),
+        ("compare", "Model A"),
+        (f"{PAGE}/logs", "[pod] Ready after"),
+    ):
+        reader.open(path)
+        reader.sees(said)
+        if path in ("", "usage"):
+            reader.look(path or "list")
+    reader.open("usage")
+    with reader.page.expect_download() as download:
+        reader.follow("Download CSV")
+    assert HTML in download.value.path().read_text("utf-8-sig")
+    reader.open("submissions/smollm2_v1")
+    reader.page.get_by_label("Message", exact=True).fill("How long do storms last out here?")
+    reader.button("Send").press("Enter")
+    reader.sees("The prompt that it got", "#chat")
+    reader.look("real-model")
+
+
+def test_it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_deleted(stack, admin):
+    page = admin.page
+    admin.open(PAGE)
+    admin.button("Deactivate").press("Enter")
+    stack.succeed(stack.client.promote(LONG_ID, "spare"))  # By someone else, while the dialog is open.
+    admin.button("Confirm").press("Enter")
+    admin.sees("is behind the endpoint spare", "dialog[open]")
+    page.keyboard.press("Escape")
+    admin.sees("Endpoint spare")
+    expect(page.locator("#deactivate-dialog [name=force]")).to_be_attached()
+    admin.button("Deactivate").press("Enter")
+    page.get_by_role("checkbox", name="End it anyway").check()
+    admin.button("Confirm").press("Enter")
+    admin.sees("The deactivation is done.", "#requested")
+    expect(page.get_by_label("Message", exact=True)).to_be_hidden()
+    admin.look("inactive")
+    admin.open("endpoints/spare")
+    admin.sees("which is inactive")
+    admin.confirm("Delete", "deletion")
+    admin.open(PAGE)
+    admin.confirm("Tear down", "teardown")
+    admin.sees("torndown", "h1")
+
+
+def test_each_kind_of_error_has_its_own_words(stack, admin):
+    admin.open("submissions/nothing")
+    admin.sees("Not found", "h1")
+    admin.look("not-found")
+    admin.open("runs")
+    admin.page.route("**/slipway/runs", lambda route: route.abort())
+    admin.sees("Airflow does not answer", "#stale")
+    admin.page.unroute("**/slipway/runs")
+    admin.page.context.clear_cookies()
+    admin.sees("your login has expired", "#stale")
+    admin.page.reload()
+    admin.sees("Log in again", "h1")
+    admin.look("login-expired")

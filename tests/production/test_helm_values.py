@@ -1,30 +1,22 @@
 """Airflow as `deploy/helm/values.yaml` sets it up: Celery, FAB and a path prefix."""
 
 import json
+import shutil
 
 import httpx
 import openai
 import psutil
 import pytest
+import torch
 
-from slipway.client import Conversation, Report
+from slipway.client import Action, Conversation
 from slipway.cluster.api import Resource
 from slipway_sandbox import processes
-from tests.support.cases import CHAT_MODEL, REWARD_MODEL, ROOT, real_model
+from tests.support.cases import CHAT_MODEL, ROOT, real_model
 from tests.support.commands import run, slipway_json
 from tests.support.crowd import HELLO, admin_http, hanging_chats, portal_calls
+from tests.support.models import edit_weights
 from tests.support.stack import STAGES
-
-
-@pytest.fixture(scope="module")
-def deployed(stack, hub):
-    """The demo's first run: a real chat model, with a real classifier to rank its replies."""
-    for name in (CHAT_MODEL, REWARD_MODEL):
-        hub.publish(real_model(name), name)
-    code, report = command(stack, "submit", ROOT / "examples/smollm2.yaml", "--wait")
-    assert (code, report["status"], report["failure"]) == (0, "deployed", None)
-    yield Report.model_validate(report)
-    stack.clear_away([report["submission_id"]])
 
 
 def command(stack, *arguments):
@@ -64,8 +56,8 @@ def test_the_real_model_was_measured_and_is_served_as_it_was_built(deployed):
     assert (0.5 < deployed.stress.bits_per_byte < 1.2, deployed.stress.drift < 0.01) == (True, True)
 
 
-def test_openais_own_client_talks_to_the_real_model(deployed):
-    client = openai.OpenAI(base_url=f"{deployed.service.url}/openai/v1", api_key="none")
+def test_openais_own_client_talks_to_the_real_model_through_its_endpoint(stack, deployed):
+    client = openai.OpenAI(base_url=f"{stack.client.endpoint('chat').url}/openai/v1", api_key="none")
     assert "default" in [model.id for model in client.models.list()]
 
     def say(text, **options):
@@ -101,6 +93,7 @@ def test_the_command_streams_a_chat_and_keeps_its_history(stack, deployed):
     assert (len(parts) > 1, "".join(parts)) == (True, prediction.model_output)
 
 
+@pytest.mark.soak  # tests/dags has the same with a tiny model.
 def test_the_demos_model_that_is_too_slow_leaves_nothing(stack, deployed):
     before = stack.objects()
     code, slow = command(stack, "submit", ROOT / "examples/too-slow.yaml", "--wait")
@@ -142,3 +135,23 @@ def test_redis_and_the_worker_listen_on_loopback_only(stack):
     ours = {process.pid for name in ("redis", "worker") for process in processes.family(stack.home, name)}
     listening = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in ours]
     assert listening == [("127.0.0.1", stack.home.port("redis"))]
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1500)
+def test_a_real_model_beats_a_damaged_copy_and_not_itself(stack, hub, deployed, tmp_path):
+    def add_noise(tensors):
+        torch.manual_seed(0)
+        for name in [name for name in tensors if ".mlp." in name]:
+            tensors[name] += 0.6 * tensors[name].std() * torch.randn_like(tensors[name])
+
+    edit_weights(shutil.copytree(real_model(CHAT_MODEL), tmp_path / "damaged"), add_noise)
+    changes = {"model_repo": hub.publish(tmp_path / "damaged").name, "endpoint": None, "max_output_tokens": 24}
+    damaged = stack.act(deployed.submission_id, Action.RESUBMIT, changes | {"profile": "none"}).submission_id
+    try:
+        _, itself = command(stack, "compare", "smollm2_v1", "smollm2_v1", "--count", 4)
+        _, other = command(stack, "compare", "smollm2_v1", damaged, "--count", 20)
+    finally:
+        stack.clear_away([damaged])
+    print(other | {"rounds": other["rounds"][:3]})
+    assert (itself["winner"], itself["ties"], other["winner"]) == (None, 4, "smollm2_v1")

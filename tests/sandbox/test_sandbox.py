@@ -41,12 +41,34 @@ def test_no_server_lets_a_stranger_in(stack):
     assert home.path.stat().st_mode & 0o077 == 0
 
 
+def rights_of(stack, account):
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectRulesReview",
+        "spec": {"namespace": "slipway"},
+    }
+    options = ["--filename=-", "--output=json", "--validate=false", f"--as=system:serviceaccount:airflow:{account}"]
+    rules = json.loads(stack.kubectl("create", *options, stdin=json.dumps(review)))["status"]["resourceRules"]
+    # Everyone may ask about their own rights.
+    return {
+        name: " ".join(rule["verbs"]) for rule in rules for name in rule["resources"] if not name.startswith("self")
+    }
+
+
 def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack):
     config = json.loads((stack.home.path / "airflow/kubeconfig").read_text())
     token = f"--token={config['users'][0]['user']['token']}"
     assert "system:serviceaccount:airflow:airflow-worker" in stack.kubectl("auth", "whoami", token)
     with pytest.raises(SandboxError, match="Forbidden"):
         stack.kubectl("get", "secrets", token)
+    assert rights_of(stack, "airflow-worker") == {
+        "pods": "create get list delete",
+        "pods/log": "get",
+        "events": "list watch",
+        "services": "create get patch delete",
+        "inferenceservices": "create get list patch delete",
+    }
+    assert rights_of(stack, "airflow-api-server") == {"pods": "list", "pods/log": "get"}
     lax = image_probe("lax", "quantizer", Settings())
     del lax["spec"]["securityContext"]
     with pytest.raises(ClusterError, match="restricted"):
@@ -58,6 +80,7 @@ def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack
 def test_kserves_own_crd_accepts_a_gpu_service_strictly(stack, mode):
     placement = {"predictor_node_selector": {"a": "b"}, "predictor_tolerations": [{"key": "gpu", "operator": "Exists"}]}
     settings = Settings(deployment_mode=mode, predictor_priority_class="low", image_pull_secrets=["s"], **placement)
+    settings = settings.model_copy(update={"prometheus_url": "http://prometheus"})
     manifest = inference_service("strict", small_plan(), "s3://b/spec.json", TICKET, settings)
     assert stack.cluster.create(Resource.SERVICE, manifest, dry_run=True)["spec"] == manifest["spec"]
     manifest["spec"]["predictor"]["minReplica"] = 1
@@ -91,12 +114,13 @@ def test_a_component_that_ends_while_it_is_awaited_is_started_anew(stack):
     assert "slipway_sandbox.node.main" in processes.find(stack.home, "node").cmdline()
 
 
+@pytest.mark.soak
 def test_down_leaves_no_process_and_up_brings_the_data_and_the_services_back(stack, resident):
-    before, report = everyone(stack), stack.client.report(resident.id)
+    before, report = everyone(stack), stack.steady_report(resident.id)
     stack.sandbox.down()
     try:
         assert [process for process in before if process.is_running() and process.status() != "zombie"] == []
     finally:
         stack.up()
-    assert stack.client.report(resident.id) == report
+    assert stack.steady_report(resident.id) == report
     assert stack.answers(resident.id).candidates

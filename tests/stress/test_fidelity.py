@@ -54,7 +54,9 @@ def real_build(tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("profile", ["w8a16", "w8a8", "fp8", "w4a16"])
+@pytest.mark.parametrize(
+    "profile", ["w8a16", *(pytest.param(each, marks=pytest.mark.soak) for each in ("w8a8", "fp8", "w4a16"))]
+)
 def test_a_real_model_passes(profile, real_build):
     stress, fault = gate_on(real_build(profile))
     assert fault is None

@@ -23,6 +23,8 @@ from tests.support.hub import TOKEN
 from tests.support.serving import serving
 from tests.support.stack import SETTINGS, running_stack
 
+SANDBOX = pytest.StashKey()
+
 
 @pytest.fixture(scope="session")
 def servers():
@@ -97,12 +99,15 @@ def outside(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stack(servers, hub, tiny_llama, outside, tmp_path_factory):
+def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
     hub.publish(tiny_llama, CHAT_MODEL)  # For `doctor`, which reads this repo's config.
     environment = SETTINGS | {
         "HF_ENDPOINT": hub.url,
         "HF_TOKEN": TOKEN,
         "SLIPWAY_MODEL_ALIASES": '["old-name"]',
+        "SLIPWAY_OWNERS_ONLY": "true",
+        "SLIPWAY_MAX_GPUS_PER_DEVELOPER": "7",
+        "SLIPWAY_CAPACITY_BUDGET_S": "1",
         "SLIPWAY_WEBHOOK_URL": outside.url,
         "SLIPWAY_WEBHOOK_SECRET": outside.secret,
         "SLIPWAY_NOTIFIER": "tests.support.notifier.on_call",
@@ -114,7 +119,19 @@ def stack(servers, hub, tiny_llama, outside, tmp_path_factory):
         "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "slipway\\.",
     }
     with running_stack(tmp_path_factory.mktemp("sandbox"), environment) as running:
+        request.config.stash[SANDBOX] = running
         yield running
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item):
+    """An idle sandbox takes a third of a core, so it is stopped after its last test."""
+    if SANDBOX in item.config.stash and item is [each for each in item.session.items if uses_sandbox(each)][-1]:
+        item.config.stash[SANDBOX].sandbox.down()
+
+
+def uses_sandbox(item):
+    return "stack" in item.fixturenames and item.path.parent.name != "production"
 
 
 @pytest.fixture(scope="session")

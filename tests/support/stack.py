@@ -10,7 +10,7 @@ import boto3
 import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
-from slipway.cluster.api import Resource
+from slipway.cluster.api import Network, Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, label
 from slipway.cluster.workloads import Workloads
 from slipway.core.dag_ids import SWEEP_DAG
@@ -44,6 +44,7 @@ SETTINGS = {
     "SLIPWAY_PREDICTOR_CPUS": "1",
     "SLIPWAY_STRESS_MIN_REQUESTS": "3",
     "SLIPWAY_STRESS_MAX_REQUESTS": "3",
+    "SLIPWAY_CAPACITY_BUDGET_S": "0",
     "SLIPWAY_MAX_BITS_PER_BYTE": "50",  # The tiny models are random.
 }
 _PATIENCE_S = 480
@@ -104,9 +105,16 @@ class Stack:
         return report
 
     def act(self, submission_id, action, changes=None):
-        succeeded, report = self.client.wait(self.client.act(submission_id, action, changes), timeout_s=_PATIENCE_S)
-        assert succeeded, report.failure
+        return self.succeed(self.client.act(submission_id, action, changes))
+
+    def succeed(self, run):
+        succeeded, report = self.client.wait(run, timeout_s=_PATIENCE_S)
+        assert succeeded, report.failure or self.log(run)
         return report
+
+    def steady_report(self, submission_id):
+        """Without the GPU time, which grows while it serves."""
+        return self.client.report(submission_id).model_copy(update={"gpu_seconds": None})
 
     def answers(self, submission_id):
         return self.client.chat(submission_id, Conversation(chat_history=[Turn(sender="user", message="Hello")]))
@@ -186,7 +194,10 @@ class Stack:
         )
         kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
         workloads = [found for resource in Resource for found in self.cluster.find(resource, {})]
+        endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
+        services = [each["metadata"]["name"] for each in self.cluster.find(Network.SERVICE, {})]
         return [
+            *(name for name in services if (name,) not in endpoints),
             *(
                 w["metadata"]["name"]
                 for w in workloads
@@ -208,7 +219,7 @@ class Stack:
         ledger, settings = Ledger(self.home.database_url("slipway")), Settings()
         for submission_id in submission_ids:
             ticket = runs.open_run(ledger, "tests", uuid.uuid4().hex, "")
-            ticket = cleanup.withdraw(ledger, ticket, submission_id, keep_builds=False)
+            ticket = cleanup.withdraw(ledger, ticket, submission_id, keep_builds=False, force=True)
             Workloads(self.cluster, ticket, settings).remove_and_wait()
             uris = cleanup.release(ledger, ticket, settings)
             for store in (S3Store(self.s3, uri, settings) for uri in uris):

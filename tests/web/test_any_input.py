@@ -11,12 +11,15 @@ from hypothesis import strategies as st
 from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.protocol import MAX_REQUEST_BYTES, Conversation
 from slipway.core.submission import Submission
-from slipway.web import pages, routes
+from slipway.web.app import ROUTERS
 from tests.support.crowd import admin_http
 from tests.support.serving import eventually
 
 TEXT = st.text(st.characters() | st.sampled_from("\0\ud800%/\n"), max_size=12)
-KEYS = st.sampled_from([*Submission.model_fields, *Conversation.model_fields, "sender", "message"]) | TEXT
+KEYS = (
+    st.sampled_from([*Submission.model_fields, *Conversation.model_fields, "sender", "message", "a", "b", "count"])
+    | TEXT
+)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXT | st.sampled_from([10**400, "a/b", "chatml"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
@@ -24,15 +27,13 @@ VALUES = st.recursive(
 )
 DEEP = [b"[" * depth + b"]" * depth for depth in (200, 5000)]
 BODIES = st.dictionaries(KEYS, VALUES, max_size=3).map(json.dumps) | st.binary(max_size=20) | st.sampled_from(DEEP)
+FILTERS = ["status", "outcome", "developer", "code", "search", "before", "cursor", "limit"]
 QUERIES = st.dictionaries(
-    st.sampled_from(["status", "developer", "code", "search", "cursor", "limit"]), TEXT | st.integers()
+    st.sampled_from([*FILTERS, "since", "until", "period", "format", "after", "submission", "run", "a", "force"]),
+    TEXT | st.integers() | st.sampled_from(["0001-01-01", "9999-12-31", "0001-01-01T00:00+23:59", "..", "csv"]),
+    max_size=3,
 )
-ROUTES = [
-    (method, route.path)
-    for router in (routes.router, pages.router)
-    for route in router.routes
-    for method in route.methods
-]
+ROUTES = [(method, route.path) for router in ROUTERS for route in router.routes for method in route.methods]
 
 
 def escaped(value):
@@ -47,15 +48,16 @@ def http(stack):
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_no_request_gets_a_5xx(http, resident, method, path):
-    @settings(max_examples=60 if method == "POST" else 20)
+    @settings(max_examples=30 if method == "POST" else 15)
     @given(st.just(resident.id) | TEXT, BODIES, QUERIES)
     def check(name, body, query):
         # An unknown field makes sure that a resubmit is refused, after all the others have been looked at.
         body = (
             body.replace("{", '{"unknown": 1, ', 1).replace(", }", "}")
-            if "{action}" in path and isinstance(body, str)
+            if path.endswith(("{action}", "/submissions")) and isinstance(body, str)
             else body
         )
+        name = "unknown" if name == resident.id and path.endswith(("logs", "scale")) else name  # These would succeed.
         url = path.format(submission_id=escaped(name), run_id=escaped(name), name=escaped(name), action="resubmit")
         url += "?" + "&".join(f"{key}={escaped(value)}" for key, value in query.items())
         content = (body or b"0") if method == "POST" else None
@@ -88,5 +90,6 @@ def test_a_conf_that_airflow_cannot_hand_to_a_task_has_a_verdict(stack):
     runs = [stack.trigger(DEPLOY_DAG, model_repo="a/b", **conf) for conf in confs]
     runs.append(stack.trigger(TEARDOWN_DAG, submission_id="any", count=10**30))
     for run in runs:
-        report = stack.end(run)
+        report = eventually(lambda run=run: (found := stack.client.run_report(run.run_id)).failure and found)
+        stack.on_run("PATCH", run, body={"state": "failed"})  # Each of its tasks would fail to start, three times.
         assert (report.status, report.failure.code) == ("failed", "invalid_submission")

@@ -1,15 +1,20 @@
 """The plugin's routes and pages, and the command that uses them."""
 
+import json
 import os
 import re
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import httpx
+import jwt
 import pytest
 
-from slipway.client import Action, Client, Conversation, SlipwayError
+from slipway.client import Action, ApiError, Client, Conversation, SlipwayError
 from tests.support.cases import ROOT, case
 from tests.support.commands import run, slipway_json
+from tests.support.hub import TOKEN
 from tests.support.serving import serving
 
 API = "/slipway/api"
@@ -31,14 +36,9 @@ def admin(stack):
 
 
 def every_route():
-    from slipway.web import pages, routes
+    from slipway.web.app import ROUTERS
 
-    paths = [
-        (method, route.path)
-        for router in (routes.router, pages.router)
-        for route in router.routes
-        for method in route.methods
-    ]
+    paths = [(method, route.path) for router in ROUTERS for route in router.routes for method in route.methods]
     for method, path in [*paths, ("GET", "/api/openapi.json")]:
         for action in Action if "{action}" in path else [None]:
             yield (
@@ -61,8 +61,11 @@ def test_a_read_only_user_can_read_and_change_nothing(stack, resident):
     runs = stack.airflow("GET", "dags/~/dagRuns")["total_entries"]
     with http_as(stack, "viewer") as viewer:
         assert viewer.get(f"{API}/submissions/{resident.id}").json()["status"] == "deployed"
-        assert "data-action" not in viewer.get(f"/slipway/submissions/{resident.id}").text
-        assert {viewer.post(f"{API}/submissions/{resident.id}/{action}").status_code for action in Action} == {403}
+        assert "data-opens" not in viewer.get(f"/slipway/submissions/{resident.id}").text
+        harmless = ("validate", "preflight", "compare", "chat", "stream")
+        changing = [(method, path) for method, path in every_route() if method != "GET" and not path.endswith(harmless)]
+        answers = [viewer.request(method, path, json={}) for method, path in changing]
+        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 11
     assert stack.airflow("GET", "dags/~/dagRuns")["total_entries"] == runs
 
 
@@ -85,7 +88,7 @@ def test_a_cookie_changes_something_only_from_our_own_pages(stack, resident, hea
 
 def test_a_report_is_found_by_submission_by_run_and_in_the_list(admin, resident):
     report = admin.get(f"{API}/submissions/{resident.id}").json()
-    assert admin.get(f"{API}/runs/{report['run_id']}").json() == report
+    assert admin.get(f"{API}/runs/{report['run_id']}").json() | {"gpu_seconds": 0} == report | {"gpu_seconds": 0}
     listed = admin.get(
         f"{API}/submissions", params={"developer": "dev_resident", "search": "RESIDENT_V1", "code": ""}
     ).json()
@@ -100,7 +103,10 @@ def test_validate_previews_the_prompt_and_the_documents_describe_the_api(admin):
     )
     assert admin.post(f"{API}/validate", json=case("bad-placeholder")).json()["ok"] is False
     assert admin.get(f"{API}/schema").json()["required"] == ["model_repo"]
-    assert "/api/submissions/{submission_id}/chat" in admin.get(f"{API}/openapi.json").json()["paths"]
+    paths = admin.get(f"{API}/openapi.json").json()["paths"]
+    documented = re.findall(r"`(?:GET|POST|DELETE) ([a-z][\w/<> ]*)`", (ROOT / "docs/portal.md").read_text())
+    documented = {re.sub(r"<.*?>", "{}", f"/api/{path}") for path in documented}
+    assert {re.sub(r"{.*?}", "{}", path) for path in paths if "{action}" not in path} <= documented
 
 
 @pytest.mark.parametrize(
@@ -113,13 +119,104 @@ def test_validate_previews_the_prompt_and_the_documents_describe_the_api(admin):
         ("POST", "/submissions/resident_v1/chat", {"url": "http://127.0.0.1:1"}, 422),
         ("POST", "/submissions/resident_v1/resubmit", {"best_of": 0}, 422),
         ("POST", "/submissions/resident_v1/retry", None, 409),
+        ("POST", "/submissions/resident_v1/scale", {"min_replicas": 99}, 422),
+        ("POST", "/submissions", {"model_repo": "no repo"}, 422),
+        ("POST", "/runs/nothing/cancel", None, 404),
+        ("POST", "/endpoints/Chat/promote", {"submission_id": "resident_v1"}, 422),
+        ("POST", "/endpoints/nothing/rollback", None, 404),
+        ("POST", "/compare", {"a": "resident_v1", "b": "resident_v1"}, 422),
+        ("GET", "/usage?since=2026-02-01&until=2026-01-01", None, 422),
         ("POST", "/validate", {"x": "x" * 2**20}, 413),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_request_gets_a_code_a_cause_and_a_remedy(admin, resident, method, path, body, status):
     answer = admin.request(method, API + path, json=body)
-    assert (answer.status_code, answer.json().keys()) == (status, {"code", "message", "remedy"})
+    assert (answer.status_code, answer.json().keys()) == (status, {"code", "message", "remedy", "kind"})
+    kinds = {404: "not_found", 409: "wrong_state", 413: "too_large", 422: "invalid"}
+    assert answer.json()["kind"] == kinds[status]
+
+
+def test_an_expired_login_and_a_ledger_that_is_down_each_have_their_own_status_and_words(stack, admin):
+    claims = jwt.decode(admin.headers["Authorization"].split()[1], options={"verify_signature": False})
+    expired = jwt.encode(claims | {"exp": claims["iat"] - 60}, stack.home.secret("jwt_key"), "HS512")
+    late = [
+        admin.get(f"/slipway/{path}", headers={"Authorization": f"Bearer {expired}"}) for path in ("api/runs", "runs")
+    ]
+    stack.sql("ALTER TABLE slipway_endpoints RENAME TO away")
+    try:
+        down = [admin.get(f"/slipway/{path}") for path in ("api/endpoints", "endpoints")]
+    finally:
+        stack.sql("ALTER TABLE away RENAME TO slipway_endpoints")
+    assert [(api.status_code, api.json()["kind"], page.status_code) for api, page in (late, down)] == [
+        (401, "login_expired", 401),
+        (503, "server_down", 503),
+    ]
+    assert ("Log in again" in late[1].text, "cannot answer" in down[1].text) == (True, True)
+
+
+def test_logs_come_in_order_with_the_pods_own_lines_and_no_secret(stack, resident):
+    folder = stack.home.path / f"airflow/logs/dag_id=deploy_submission/run_id={resident.run.run_id}/task_id=upload_spec"
+    token = "hf_" + "Zq9" * 12
+    with max(folder.glob("*.log")).open("a") as log:
+        print(json.dumps({"timestamp": "2099-01-01T00:00:00Z", "level": "info", "event": f"Oops {token}"}), file=log)
+    logs = {log.name: "\n".join(log.lines) for log in stack.client.submission_logs(resident.id)}
+    assert list(logs).index("preflight") < list(logs).index("deploy") < len(logs) - 1
+    assert (list(logs)[-1][:4], "Ready after" in list(logs.values())[-1]) == ("pod/", True)
+    assert "Oops ***" in logs["upload_spec"]
+    secrets = [token, TOKEN, *stack.home.state.secrets.values()]
+    assert [secret for secret in secrets if secret in "".join(logs.values())] == []
+    max(folder.glob("*.log")).write_text("")  # Another test looks for tokens in all logs.
+
+
+def test_preflight_checks_the_repos_with_the_platforms_account_and_only_so_many_wait_for_the_hub(
+    stack, admin, hub, resident, repo, tmp_path
+):
+    (file := tmp_path / "submission.yaml").write_text(f"model_repo: {resident.repo.name}")  # It is private.
+    code, found = slipway_json("preflight", file, "--remote", env={"SLIPWAY_HOME": str(stack.home.path)})
+    assert (code, found["ok"]) == (0, True)
+    [error] = stack.client.preflight({"model_repo": "acme/nothing"}).errors
+    assert (error.code, error.field) == ("repo_not_found", "model_repo")
+
+    held, released = hub.publish(repo), threading.Event()
+    held.statuses = HangingStatuses(released)
+    with ThreadPoolExecutor(9) as callers:
+        calls = [callers.submit(admin.post, f"{API}/preflight", json={"model_repo": held.name}) for _ in range(9)]
+        try:
+            first = next(as_completed(calls, 60)).result()
+            assert (first.status_code, first.json()["kind"]) == (429, "busy")
+            assert admin.get(f"{API}/submissions").is_success
+        finally:
+            released.set()
+    assert sorted(call.result().status_code for call in calls) == [200] * 8 + [429]
+
+
+class HangingStatuses(list):
+    """The Hub asks this whether to fail a request, and so waits."""
+
+    def __init__(self, released):
+        self.released = released
+
+    def __bool__(self):
+        return not self.released.wait()
+
+
+def test_a_run_is_cancelled_before_its_first_task_and_a_portal_finds_it_and_reads_its_logs(stack, tiny, tidy):
+    env = {"SLIPWAY_HOME": str(stack.home.path)}
+    stack.airflow("PATCH", "dags/deploy_submission", {"is_paused": True})
+    try:
+        run = stack.submit(tiny, developer_uid="dev_cancelling")
+        assert slipway_json("cancel", run.run_id, "--wait", env=env)[0] == 0
+    finally:
+        stack.airflow("PATCH", "dags/deploy_submission", {"is_paused": False})
+    report = stack.end(run)
+    assert (report.submission_id, report.failure.code, tiny.reads) == (None, "cancelled", [])
+    _, page = slipway_json("runs", "--developer", "dev_cancelling", "--outcome", "failed", env=env)
+    assert [(each["run_id"], each["model_repo"]) for each in page["runs"]] == [(run.run_id, tiny.name)]
+    assert "cancelled (nobody's fault)" in str(stack.client.run_logs(run.run_id)[0].lines).replace("\\'", "'")
+    with pytest.raises(ApiError) as refused:
+        stack.client.cancel(run.run_id)
+    assert refused.value.kind == "wrong_state"
 
 
 def test_html_and_terminal_escapes_are_shown_as_text(stack, admin, resident, tidy):

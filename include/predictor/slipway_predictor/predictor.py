@@ -1,6 +1,7 @@
 """One prediction: format, sample, rank. Or one text's score."""
 
 import math
+from collections.abc import Sequence
 
 from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Conversation, Prediction, Score
 from slipway.core.stored import Spec
@@ -53,6 +54,15 @@ class Predictor:
             finish_reason=outcomes[best].finish_reason,
             reasoning=reader.reasoning(outcomes[best].sample.text),
         )
+
+    def rank(self, conversation: Conversation, replies: Sequence[str]) -> list[float]:
+        """Scores replies from anywhere, as it would its own candidates. It needs a reward model."""
+        assert self._reward
+        reward, prompting = self._reward
+        window, scores = self._spec.generation_params.max_input_tokens, []
+        for reply in replies:  # One at a time, since only a batch of its own candidates is sure to fit the GPU.
+            scores += reward.score_texts(prompting.with_replies(conversation, window, [reply]))
+        return scores
 
     def score(self, text: str) -> Score:
         # vLLM must have room to generate one token.

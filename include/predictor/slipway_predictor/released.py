@@ -1,6 +1,6 @@
 """For programs that bring their own engine or `predict`, in the forms that were first released."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fastapi import FastAPI
 
@@ -30,5 +30,8 @@ def create_app(predict: Callable[[Conversation | str], Prediction], spec: Spec, 
 
         def score(self, text: str) -> Score:
             raise RefusalError(405, "This predictor does not score texts.")
+
+        def rank(self, conversation: Conversation, replies: Sequence[str]) -> list[float]:
+            raise RefusalError(405, "This predictor does not rank replies.")
 
     return app_for(OnlyPredicts(), spec, at_once=at_once, queue=queue)

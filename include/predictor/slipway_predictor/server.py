@@ -1,6 +1,7 @@
 """Puts the routes together, and serves them."""
 
 from collections.abc import Callable
+from types import FrameType
 
 import prometheus_client as prometheus
 import uvicorn
@@ -11,10 +12,11 @@ from starlette.exceptions import HTTPException
 from slipway.core.stored import Spec
 from slipway_predictor.http import openai
 from slipway_predictor.http.bodies import RefusalError
+from slipway_predictor.http.draining import Draining
 from slipway_predictor.http.service import Model, Service
 from slipway_predictor.http.v1 import v1_routes
 
-_DRAIN_S = 45  # Within the pod's grace period.
+_DRAIN_S = 45  # For requests that are still running by then. Both fit in the pod's grace period.
 
 
 def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
@@ -41,14 +43,18 @@ def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
 
 
 def run_server(app: FastAPI, host: str, port: int, *, check: Callable[[], None]) -> None:
-    """Serve until a signal, or until `check` raises."""
+    """Serves until `check` raises, or until it has drained after a signal."""
+    draining = Draining(app)
 
     class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            draining.begin()
+
         async def on_tick(self, counter: int) -> bool:
             check()
-            return await super().on_tick(counter)
+            return draining.is_over or await super().on_tick(counter)
 
     # Longer than proxies keep an idle connection, so that it is never closed under a request.
-    options = uvicorn.Config(app, host, port, log_level="warning", timeout_keep_alive=620)
+    options = uvicorn.Config(draining, host, port, log_level="warning", timeout_keep_alive=620)
     options.timeout_graceful_shutdown = _DRAIN_S
     Server(options).run()

@@ -46,7 +46,7 @@ class Options:
 
 def serve(options: Options) -> None:
     started = time.monotonic()
-    # uvicorn drains on SIGTERM and then raises it again. Unwinding from here stops vLLM too.
+    # Until the server takes this signal over. Unwinding from here stops vLLM too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     spec = _read_spec(options.spec)
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ import time
 from typing import Self
 
 from slipway.core.text import format_size
+from slipway.pod_main import PROGRESS
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +56,4 @@ class Progress:
         self._last_line = time.monotonic()
         rate = max((self._done - self._kept) / (self._last_line - self._started), 1)
         left_s = (self._total - self._done) / rate
-        log.info(
-            "%s of %s at %s/s, %.0f s left",
-            format_size(self._done),
-            format_size(self._total),
-            format_size(rate),
-            left_s,
-        )
+        log.info(PROGRESS, format_size(self._done), format_size(self._total), format_size(rate), left_s)

@@ -10,7 +10,6 @@ import httpx
 from redis import Redis
 
 from slipway.bundled import DAGS
-from slipway.core.dag_ids import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.settings import Settings
 from slipway_sandbox.cpu_settings import CPU_SETTINGS
 from slipway_sandbox.helm_values import HelmValues
@@ -22,6 +21,7 @@ _AIRFLOW = [sys.executable, "-m", "airflow"]
 _SANDBOX_SETTINGS = CPU_SETTINGS | {
     "SLIPWAY_QUANTIZER_S3_SECRET": "slipway-quantizer-s3",
     "SLIPWAY_PREDICTOR_S3_SECRET": "slipway-predictor-s3",
+    "SLIPWAY_ENDPOINT_TYPE": "LoadBalancer",  # The node gives each a port on loopback.
     "SLIPWAY_POLL_S": "1",
     "SLIPWAY_DEFER_AFTER_S": "10",
     "SLIPWAY_RETRY_DELAY_S": "3",
@@ -36,6 +36,13 @@ WORKER = "worker"
 _WORKER_COMMAND = ["celery", "worker", "--skip-serve-logs"]
 _WORKERS = 12
 _USERS = ("admin", "viewer")
+# Runs several of Airflow's commands in one process, since each start takes ten seconds.
+_RUN_COMMANDS = """
+import json, sys
+from airflow.cli.cli_parser import get_parser
+for command in json.load(sys.stdin):
+    (arguments := get_parser().parse_args(command)).func(arguments)
+"""
 
 
 def slipway_environment() -> dict[str, str]:
@@ -123,12 +130,20 @@ def migrate_airflow(home: Home) -> None:
     if home.state.airflow_version == installed:
         return
     run([*_AIRFLOW, "db", "migrate"], environment)
-    for user in _USERS if home.state.production else ():
-        names = [f"--{field}={user}" for field in ("username", "firstname", "lastname")]
-        command = [*_AIRFLOW, "users", "create", *names, f"--role={user.title()}", f"--email={user}@example.com"]
-        run(command, environment, stdin=f"{home.secret(f'airflow_{user}')}\n" * 2)
+    if home.state.production:
+        run([_AIRFLOW[0], "-c", _RUN_COMMANDS], environment, stdin=json.dumps(_user_commands(home)))
     home.state.airflow_version = installed
     home.save()
+
+
+def _user_commands(home: Home) -> list[list[str]]:
+    def create(user: str) -> list[str]:
+        names = [f"--{field}={user}" for field in ("username", "firstname", "lastname")]
+        login = [f"--email={user}@example.com", f"--password={home.secret(f'airflow_{user}')}"]
+        return ["users", "create", f"--role={user.title()}", *names, *login]
+
+    # Without this right, Airflow's navigation has no link to Slipway.
+    return [*map(create, _USERS), ["roles", "add-perms", "Viewer", "--action=can_read", "--resource=Plugins"]]
 
 
 def airflow_component(home: Home, name: str) -> Component:
@@ -149,7 +164,7 @@ def airflow_component(home: Home, name: str) -> Component:
 def _has_the_dags(home: Home, http: httpx.Client) -> bool:
     token = http.post("/auth/token", json={"username": "admin", "password": home.secret("airflow_admin")}).json()
     listed = http.get("/api/v2/dags", headers={"Authorization": f"Bearer {token['access_token']}"}).json()
-    return {dag["dag_id"] for dag in listed["dags"]} >= {DEPLOY_DAG, TEARDOWN_DAG, SWEEP_DAG}
+    return {dag["dag_id"] for dag in listed["dags"]} >= {file.stem for file in DAGS.glob("*.py")}
 
 
 def _worker_is_listening(home: Home) -> bool:

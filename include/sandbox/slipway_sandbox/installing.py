@@ -23,7 +23,13 @@ _SPECS = [
     "redis-server",
 ]
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "slipway"
-PREFIX = _CACHE / f"servers-{hashlib.sha256(repr(_SPECS).encode()).hexdigest()[:8]}"
+
+
+def _prefix_for(specs: list[str]) -> Path:
+    return _CACHE / f"servers-{hashlib.sha256(repr(specs).encode()).hexdigest()[:8]}"
+
+
+PREFIX = _prefix_for(_SPECS)
 
 
 class NoBuildsError(SandboxError):
@@ -39,12 +45,19 @@ def program(name: str) -> str:
 
 
 def install_servers() -> None:
+    install(_SPECS, "Postgres, MinIO, etcd, Kubernetes and Redis")
+
+
+def install(specs: list[str], names: str) -> Path:
+    """Returns the folder that holds their programs."""
+    prefix = _prefix_for(specs)
     _CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(_CACHE / "install.lock"):
-        if not (done := PREFIX / ".installed").exists():
-            log.info("Installing Postgres, MinIO, etcd, Kubernetes and Redis from conda-forge")
-            asyncio.run(_install())
+        if not (done := prefix / ".installed").exists():
+            log.info("Installing %s from conda-forge", names)
+            asyncio.run(_install(specs, prefix))
             done.touch()
+    return prefix / "bin"
 
 
 def install_if_built() -> bool:
@@ -57,13 +70,13 @@ def install_if_built() -> bool:
     return True
 
 
-async def _install() -> None:
+async def _install(specs: list[str], prefix: Path) -> None:
     import rattler
     from rattler.exceptions import SolverError
 
     try:
-        records = await rattler.solve(["conda-forge"], _SPECS, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, PREFIX, show_progress=False)
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False)
     except SolverError as error:
         # On the platform that is known to have them, this is a fault and no reason to do without.
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):

@@ -5,18 +5,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from slipway.core.findings import Finding
-from slipway.core.report import Page, Report, Stress
-from slipway.core.text import format_size, printable
+from slipway.core.report import Report, Stress
+from slipway.core.text import format_duration, format_size, printable
 from slipway.intake.validate import Validation
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
-_TONES = {"pending": "blue", "deployed": "green", "failed": "red", "inactive": "yellow", "torndown": "dim"}
+TONES = {"pending": "blue", "deployed": "green", "failed": "red", "inactive": "yellow", "torndown": "dim"}
 
 
 def line(label: str, text: str, tone: str = "dim") -> None:
@@ -44,6 +43,8 @@ def show_stress(stress: Stress) -> None:
     measured = f"{stress.percentile}th percentile {stress.percentiles[str(stress.percentile)]:.2f} s"
     counts = f"{stress.requests} requests, {stress.failed} failed"
     line("latency", f"{measured} against a limit of {stress.limit_s:g} s; mean {stress.mean_s:.2f} s; {counts}")
+    if stress.requests_per_s:
+        line("capacity", f"{stress.requests_per_s:.3g} requests a second on one replica, {stress.concurrency} at once")
     if stress.bits_per_byte is not None:
         drift = "" if stress.drift is None else f"; drift from the build's own figures {stress.drift:.3f}"
         line("fidelity", f"{stress.bits_per_byte:.2f} bits per byte of a fixed text{drift}")
@@ -51,9 +52,9 @@ def show_stress(stress: Stress) -> None:
 
 def show_report(report: Report) -> None:
     name = report.submission_id or str(report.run_id)
-    out.print(Text.assemble((name, "bold"), " ", (report.status, _TONES[report.status])))
+    out.print(Text.assemble((name, "bold"), " ", (report.status, TONES[report.status])))
     if failure := report.failure:
-        headline = f"{failure.code} at {failure.stage}, the {failure.owner}'s fault"
+        headline = f"{failure.code} at {failure.stage}, {failure.blame}"
         line("failure", f"{headline}\n{failure.message}", "bold red")
         line("remedy", failure.remedy, "bold")
     _findings("warning", report.warnings, "yellow")
@@ -62,6 +63,10 @@ def show_report(report: Report) -> None:
     if health := report.health:
         state = "Ready" if health.ready else f"Not ready: {health.reason}"
         line("health", f"{state} (seen {health.at:%Y-%m-%d %H:%M %Z})", "dim" if health.ready else "bold red")
+    if report.endpoints:
+        line("endpoint", ", ".join(report.endpoints))
+    if report.replicas and report.replicas.max > 1:
+        line("replicas", str(report.replicas))
     for build in report.builds:
         sizes = (
             f", {format_size(build.source_bytes or 0)} to {format_size(build.stored_bytes)}"
@@ -75,26 +80,12 @@ def show_report(report: Report) -> None:
         show_stress(report.stress)
         for reply in report.stress.sample_replies[:1]:
             line("it said", reply)
+    if (used := report.gpu_seconds).quantize or used.serve:
+        line("GPU time", f"{format_duration(used.quantize)} quantizing, {format_duration(used.serve)} serving")
     if report.stages:
         line("stages", ", ".join(f"{stage.name} {stage.seconds:.1f} s" for stage in report.stages))
     if report.run_id:
         line("run", report.run_id)
-
-
-def show_page(page: Page) -> None:
-    if not page.submissions:
-        out.print("No submissions.")
-        return
-    table = Table(box=None, pad_edge=False)
-    for heading in ("Submission", "Status", "Failure", "Repo", "Developer", "Created"):
-        table.add_column(heading, no_wrap=heading in ("Submission", "Status", "Failure"), overflow="fold")
-    for row in page.submissions:
-        problem = "not ready" if row.health and not row.health.ready else row.failure_code or ""
-        cells = (problem, row.model_repo, row.developer_uid or "", f"{row.created_at:%Y-%m-%d %H:%M}")
-        table.add_row(row.submission_id, Text(row.status, _TONES[row.status]), *(Text(printable(c)) for c in cells))
-    (out if out.is_terminal else Console(width=250)).print(table, soft_wrap=False)
-    if page.next_cursor:
-        err.print(f"For older ones, add --cursor {page.next_cursor}")
 
 
 @contextmanager

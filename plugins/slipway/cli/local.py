@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
+from slipway.cli.connection import connect
 from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
 from slipway.cli.display import line, show_architectures, show_report, show_stress, show_validation
 from slipway.cli.environment import adopt, adopt_sandbox
+from slipway.cli.remote import read_submission
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.intake.validate import Validation, validate_file
@@ -22,11 +24,18 @@ def validate(file: File, as_json: AsJson = False) -> None:
     _conclude(validate_file(read_file(file), Settings.load()), as_json)
 
 
-def preflight(file: File, as_json: AsJson = False) -> None:
+def preflight(
+    file: File,
+    as_json: AsJson = False,
+    remote: Annotated[bool, typer.Option("--remote", help="Have Airflow check it, with its own Hub account.")] = False,
+) -> None:
     """Check a submission and its repos, without downloading weights. A repo may be a folder.
 
     Example: `slipway preflight examples/smollm2.yaml`
     """
+    if remote:
+        with connect() as client:
+            _conclude(client.preflight(read_submission(file)), as_json)
     from slipway.cli.trial import inspect
 
     adopt_sandbox()

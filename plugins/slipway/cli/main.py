@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from slipway import __version__
-from slipway.cli import installation, local, remote, sandbox
+from slipway.cli import ending, fleet, installation, local, remote, sandbox
 from slipway.cli.conventions import guarded
 from slipway.core.report import Action
 
@@ -23,11 +23,24 @@ _PANELS: dict[str, dict[str, Any]] = {
         "submit": remote.submit,
         "status": remote.status,
         "list": remote.list_,
+        "runs": remote.runs,
         "logs": remote.logs,
         "chat": remote.chat,
     },
     "Change a submission": {
-        action: remote.resubmit if action is Action.RESUBMIT else remote.action_command(action) for action in Action
+        "resubmit": remote.resubmit,
+        **{action: remote.action_command(action) for action in (Action.RETRY, Action.REDEPLOY)},
+        "cancel": remote.cancel,
+        **{action: ending.ending_command(action) for action in (Action.DEACTIVATE, Action.TEARDOWN)},
+    },
+    "Run a fleet": {
+        "promote": fleet.promote,
+        "rollback": fleet.rollback,
+        "endpoints": fleet.endpoints,
+        "delete-endpoint": fleet.delete_endpoint,
+        "scale": fleet.scale,
+        "usage": fleet.usage,
+        "compare": fleet.compare,
     },
     "The sandbox": {"up": sandbox.up, "down": sandbox.down, "env": sandbox.env},
     "Run a platform": {"doctor": installation.doctor, "migrate": installation.migrate, "stress": local.stress},

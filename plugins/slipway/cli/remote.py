@@ -1,35 +1,35 @@
-"""Commands that talk to Airflow."""
+"""Commands that submit, look at and change one submission, through Airflow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from slipway.cli.chatting import ChatSession
-from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
-from slipway.cli.display import err, out, progress, show_page, show_report
-from slipway.cli.environment import adopt_sandbox
-from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow
+from slipway.cli.conventions import AsJson, File, emit, print_json, read_file
+from slipway.cli.display import err, out, show_report
+from slipway.cli.tables import show_page, show_runs
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.protocol import Conversation
-from slipway.core.report import Action, Report, Started, Status
+from slipway.core.report import Action, Outcome, Status
 from slipway.core.submission import Policy
 from slipway.core.text import printable
 from slipway.intake.parse import parse_file
 from slipway.intake.validate import validate
-from slipway.settings import ClientSettings
 
-if TYPE_CHECKING:
-    from slipway.client import Client
+_Found = TypeVar("_Found")
+_Code = Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")]
+_Search = Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")]
+_Cursor = Annotated[int | None, typer.Option(help="Where the last page ended.")]
+_Limit = Annotated[int, typer.Option(min=1, max=200)]
+_Outcome = Annotated[Outcome | None, typer.Option(help="How the run ended, whatever the status is now.")]
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
-IdOrRun = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or a run's.")]
-Wait = Annotated[bool, typer.Option("--wait", help="Follow the run to its end, and print the report.")]
-
-_ACTIONS = {
+ACTION_HELP = {
     Action.RETRY: "Repeat a failed submission's run. Builds that are kept are reused.",
     Action.REDEPLOY: "Serve an inactive or ended submission again, with the same id and commits.",
     Action.DEACTIVATE: "Delete a submission's service, and keep its builds.",
@@ -37,41 +37,25 @@ _ACTIONS = {
 }
 
 
-def _connect() -> Client:
-    from slipway.client import Client
-
-    adopt_sandbox()
-    settings = ClientSettings.load()
-    if not settings.airflow_url:
-        remedy = "Run `slipway up`, or set SLIPWAY_AIRFLOW_URL, SLIPWAY_AIRFLOW_USERNAME and SLIPWAY_AIRFLOW_PASSWORD."
-        raise SlipwayError(Code.INTERNAL_ERROR, "No sandbox is running, and no Airflow is named.", remedy)
-    password, token = (each and each.get_secret_value() for each in (settings.airflow_password, settings.airflow_token))
-    return Client(settings.airflow_url, settings.airflow_username, password or None, token=token or None)
-
-
-def _follow(client: Client, run: Started, wait: bool, as_json: bool) -> None:
-    if not wait:
-        emit(run, as_json, lambda _: out.print(f"Started. Follow it with: slipway status {run.run_id}"))
-        return
-    err.print(f"Following the run {run.run_id}")
-    with progress() as on_progress:
-        succeeded, report = client.wait(run, on_progress=on_progress if run.dag_id == DEPLOY_DAG else None)
-    emit(report, as_json, show_report)
-    if not succeeded and not report.failure:
-        raise typer.Exit(Owner.PLATFORM.exit_code)
-    exit_for(None if succeeded else report.failure)
-
-
-def _report(client: Client, name: str) -> Report:
+def _by_id_or_run(name: str, by_id: Callable[[str], _Found], by_run: Callable[[str], _Found]) -> _Found:
     try:
-        return client.report(name)
+        return by_id(name)
     except SlipwayError as missing:
         if missing.code is not Code.INVALID_SUBMISSION:
             raise
         try:
-            return client.run_report(name)
+            return by_run(name)
         except SlipwayError:
             raise missing from None
+
+
+def read_submission(file: Path) -> dict[str, Any]:
+    record, warnings = parse_file(read_file(file))
+    for warning in warnings:  # Only the command sees the file's bytes, so the report cannot have these.
+        err.print(f"warning: {warning}")
+    if not isinstance(record, dict):
+        raise refusal(validate(record, Policy()).errors)
+    return record
 
 
 def submit(
@@ -84,13 +68,9 @@ def submit(
 
     Example: `slipway submit examples/smollm2.yaml --wait`
     """
-    record, warnings = parse_file(read_file(file))
-    for warning in warnings:  # Only the command sees the file's bytes, so the report cannot have these.
-        err.print(f"warning: {warning}")
-    if not isinstance(record, dict):
-        raise refusal(validate(record, Policy()).errors)
-    with _connect() as client:
-        _follow(client, client.submit(record, run_id=run_id), wait, as_json)
+    record = read_submission(file)
+    with connect() as client:
+        follow(client, client.submit(record, run_id=run_id), wait, as_json)
 
 
 def status(name: IdOrRun, as_json: AsJson = False) -> None:
@@ -98,45 +78,78 @@ def status(name: IdOrRun, as_json: AsJson = False) -> None:
 
     Example: `slipway status smollm2_v1 --json`
     """
-    with _connect() as client:
-        emit(_report(client, name), as_json, show_report)
+    with connect() as client:
+        emit(_by_id_or_run(name, client.report, client.run_report), as_json, show_report)
 
 
 def list_(
     status: Status | None = None,
     developer: str | None = None,
-    code: Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")] = None,
-    search: Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")] = None,
-    cursor: Annotated[int | None, typer.Option(help="Where the last page ended.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=200)] = 50,
+    code: _Code = None,
+    search: _Search = None,
+    cursor: _Cursor = None,
+    limit: _Limit = 50,
     as_json: AsJson = False,
+    outcome: _Outcome = None,
 ) -> None:
     """List submissions, newest first.
 
-    Example: `slipway list --status deployed`
+    Example: `slipway list --outcome failed`
     """
-    with _connect() as client:
+    with connect() as client:
         page = client.submissions(
-            status=status, developer=developer, code=code, search=search, cursor=cursor, limit=limit
+            status=status, developer=developer, code=code, search=search, outcome=outcome, cursor=cursor, limit=limit
         )
     emit(page, as_json, show_page)
+
+
+def runs(
+    status: Status | None = None,
+    outcome: _Outcome = None,
+    developer: str | None = None,
+    code: _Code = None,
+    search: _Search = None,
+    cursor: _Cursor = None,
+    limit: _Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List deploy runs, newest first, with those that were refused before they had an id.
+
+    Example: `slipway runs --developer ada --outcome failed`
+    """
+    with connect() as client:
+        page = client.runs(
+            status=status, developer=developer, code=code, search=search, outcome=outcome, cursor=cursor, limit=limit
+        )
+    emit(page, as_json, show_runs)
 
 
 def logs(
     name: IdOrRun, task: Annotated[str | None, typer.Option(help="Only this task's.")] = None, as_json: AsJson = False
 ) -> None:
-    """Print the logs of a submission's run.
+    """Print the logs of a submission's run and its pods.
 
     Example: `slipway logs smollm2_v1 --task quantize`
     """
-    with _connect() as client:
-        by_task = dict(client.logs(Started(dag_id=DEPLOY_DAG, run_id=str(_report(client, name).run_id)), task))
+    with connect() as client:
+        found = _by_id_or_run(name, client.submission_logs, client.run_logs)
+    by_name = {log.name: log.lines for log in found if task in (None, log.name.partition("[")[0])}
     if as_json:
-        print_json(by_task)
+        print_json(by_name)
         return
-    for heading, lines in by_task.items():
+    for heading, lines in by_name.items():
         out.print(f"\n{printable(heading)}", style="bold")
         out.print(printable("\n".join(lines)))
+
+
+def cancel(name: IdOrRun, wait: Wait = False, as_json: AsJson = False) -> None:
+    """Stop a deploy run, even one that has no submission yet, and remove what it has made.
+
+    Example: `slipway cancel smollm2_v1 --wait`
+    """
+    with connect() as client:
+        run_id = str(_by_id_or_run(name, client.report, client.run_report).run_id)
+        follow(client, client.cancel(run_id), wait, as_json)
 
 
 def chat(
@@ -156,7 +169,7 @@ def chat(
     Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
     """
     persona = Conversation.model_construct(memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
-    with _connect() as client:
+    with connect() as client:
         session = ChatSession(client, submission_id, persona, candidates=candidates, as_json=as_json)
         if text is None:
             session.interact()
@@ -181,15 +194,15 @@ def resubmit(
     fields = dict(
         change.removeprefix("generation_params.").removeprefix("formatter.").split("=", 1) for change in changes or ()
     )
-    with _connect() as client:
-        _follow(client, client.act(submission_id, Action.RESUBMIT, fields), wait, as_json)
+    with connect() as client:
+        follow(client, client.act(submission_id, Action.RESUBMIT, fields), wait, as_json)
 
 
 def action_command(action: Action) -> Callable[..., None]:
     def command(submission_id: Id, wait: Wait = False, as_json: AsJson = False) -> None:
-        with _connect() as client:
-            _follow(client, client.act(submission_id, action), wait, as_json)
+        with connect() as client:
+            follow(client, client.act(submission_id, action), wait, as_json)
 
     command.__name__ = str(action)
-    command.__doc__ = f"{_ACTIONS[action]}\n\nExample: `slipway {action} smollm2_v1 --wait`"
+    command.__doc__ = f"{ACTION_HELP[action]}\n\nExample: `slipway {action} smollm2_v1 --wait`"
     return command

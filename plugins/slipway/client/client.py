@@ -3,17 +3,22 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date, datetime
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 from slipway.client.session import ApiError, Session
+from slipway.client.task_logs import task_logs
+from slipway.core.comparison import DEFAULT_CONVERSATIONS, Comparison, ComparisonEvent, Round
 from slipway.core.dag_ids import DEPLOY_DAG
+from slipway.core.endpoints import Endpoint, EndpointDetail
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.protocol import Conversation, Prediction, StreamEvent
-from slipway.core.report import Action, Page, Report, Started, Status
+from slipway.core.report import Action, Log, Logs, Outcome, Page, Report, RunPage, Started, Status
 from slipway.core.submission import Submission
+from slipway.core.usage import Period, Usage
 from slipway.intake.limits import INTEGERS, check_limits
 from slipway.intake.validate import Validation, unwrap_conf
 
@@ -37,6 +42,14 @@ def _run_path(run: Started) -> str:
 
 def _submission_path(submission_id: str) -> str:
     return f"{_API}/submissions/{quote(submission_id, safe='')}"
+
+
+def _endpoint_path(name: str) -> str:
+    return f"{_API}/endpoints/{quote(name, safe='')}"
+
+
+def _query(**given: object) -> dict[str, str]:
+    return {name: str(value) for name, value in given.items() if value is not None}
 
 
 def _as_json(submission: Submission | Mapping[str, Any]) -> Any:
@@ -115,14 +128,24 @@ class Client:
         search: str | None = None,
         cursor: int | None = None,
         limit: int = 50,
+        outcome: Outcome | None = None,
+        before: datetime | None = None,
     ) -> Page:
-        query = {"status": status, "developer": developer, "code": code, "search": search, "cursor": cursor}
-        params = {name: str(value) for name, value in (query | {"limit": limit}).items() if value is not None}
-        return Page.model_validate(self.session.call("GET", f"{_API}/submissions", params=params))
+        query = _query(status=status, developer=developer, code=code, search=search, outcome=outcome, before=before)
+        query |= _query(cursor=cursor, limit=limit)
+        return Page.model_validate(self.session.call("GET", f"{_API}/submissions", params=query))
+
+    def runs(self, **filters: Any) -> RunPage:
+        """Deploy runs, refused ones included. It takes the arguments of `submissions`."""
+        return RunPage.model_validate(self.session.call("GET", f"{_API}/runs", params=_query(**filters)))
 
     def validate(self, submission: Submission | Mapping[str, Any]) -> Validation:
         """Against the platform's own limits."""
         return Validation.model_validate(self.session.call("POST", f"{_API}/validate", json=_as_json(submission)))
+
+    def preflight(self, submission: Submission | Mapping[str, Any]) -> Validation:
+        """Also checks the repos, with the platform's Hub account."""
+        return Validation.model_validate(self.session.call("POST", f"{_API}/preflight", json=_as_json(submission)))
 
     def chat(self, submission_id: str, conversation: Conversation) -> Prediction:
         path = f"{_submission_path(submission_id)}/chat"
@@ -141,29 +164,86 @@ class Client:
             on_text(event.text or "")
         raise SlipwayError(Code.CLUSTER_NOT_READY, "The stream ended before the reply did.", remedy)
 
-    def act(self, submission_id: str, action: Action, changes: Mapping[str, Any] | None = None) -> Started:
-        """Retry, resubmit (with `changes`), redeploy, deactivate or tear down."""
-        answer = self.session.call(
+    def act(
+        self, submission_id: str, action: Action, changes: Mapping[str, Any] | None = None, *, force: bool = False
+    ) -> Started:
+        """Retry, resubmit (with `changes`), redeploy, deactivate or tear down. `force` ends one behind an endpoint."""
+        return self._start(
             "POST",
             f"{_submission_path(submission_id)}/{action}",
             json=_as_json(changes or {}),
-            headers={"Idempotency-Key": uuid.uuid4().hex[:12]},
+            params=_query(force=force or None),
             repeatable=action != Action.RETRY,  # A retry starts no new run, so the key does not protect it.
         )
-        return Started.model_validate(answer)
+
+    def cancel(self, run_id: str) -> Started:
+        """Stops a deploy run, even one that has no submission yet, and removes what it has made."""
+        return self._start("POST", f"{_API}/runs/{quote(run_id, safe='')}/cancel")
+
+    def scale(self, submission_id: str, min_replicas: int, max_replicas: int | None = None) -> Started:
+        body = {"min_replicas": min_replicas, "max_replicas": max_replicas}
+        return self._start("POST", f"{_submission_path(submission_id)}/scale", json=body)
+
+    def promote(self, submission_id: str, endpoint: str) -> Started:
+        return self._start("POST", f"{_endpoint_path(endpoint)}/promote", json={"submission_id": submission_id})
+
+    def rollback(self, endpoint: str) -> Started:
+        return self._start("POST", f"{_endpoint_path(endpoint)}/rollback")
+
+    def delete_endpoint(self, endpoint: str) -> Started:
+        return self._start("DELETE", _endpoint_path(endpoint))
+
+    def endpoints(self) -> list[Endpoint]:
+        return list(map(Endpoint.model_validate, self.session.call("GET", f"{_API}/endpoints")))
+
+    def endpoint(self, name: str) -> EndpointDetail:
+        return EndpointDetail.model_validate(self.session.call("GET", _endpoint_path(name)))
+
+    def usage(
+        self,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        period: Period = Period.MONTH,
+        developer: str | None = None,
+    ) -> list[Usage]:
+        """GPU time from the start of `since` to the end of `until`, in UTC. By default, of this month so far."""
+        query = _query(since=since, until=until, period=period, developer=developer)
+        return list(map(Usage.model_validate, self.session.call("GET", f"{_API}/usage", params=query)))
+
+    def compare(
+        self,
+        a: str,
+        b: str,
+        conversations: Sequence[Conversation] = (),
+        *,
+        count: int = DEFAULT_CONVERSATIONS,
+        judge: str | None = None,
+        on_round: Callable[[Round], None] | None = None,
+    ) -> Comparison:
+        """Both answer `conversations`, or `count` of Slipway's own, and the reward model of `judge` scores them."""
+        body = {"a": a, "b": b, "judge": judge, "count": count}
+        given = [each.model_dump() for each in conversations]
+        for data in self.session.events(f"{_API}/compare", body | {"conversations": given}):
+            if (event := ComparisonEvent.model_validate_json(data)).comparison:
+                return event.comparison
+            if event.problem:
+                raise SlipwayError(event.problem.code, event.problem.message, event.problem.remedy)
+            if event.round and on_round:
+                on_round(event.round)
+        raise SlipwayError(Code.CLUSTER_NOT_READY, "The stream ended before the comparison did.", "Try again.")
 
     def logs(self, run: Started, task: str | None = None) -> Iterator[tuple[str, list[str]]]:
         """The log of each task's last try, in the order in which they started."""
-        tasks = self.session.call("GET", f"{_run_path(run)}/taskInstances")["task_instances"]
-        ran = [each for each in tasks if each["hostname"] and each["start_date"] and task in (None, each["task_id"])]
-        for each in sorted(ran, key=lambda each: each["start_date"]):
-            path = f"{_run_path(run)}/taskInstances/{each['task_id']}/logs/{each['try_number']}"
-            entries = self.session.call("GET", path, params={"map_index": each["map_index"], "full_content": True})
-            name = each["task_id"] + (f"[{each['rendered_map_index']}]" if each["map_index"] >= 0 else "")
-            yield name, [line for entry in entries["content"] for line in _lines(entry)]
+        return task_logs(lambda path, query: self.session.call("GET", _run_path(run) + path, params=query), task)
 
+    def submission_logs(self, submission_id: str) -> tuple[Log, ...]:
+        """The logs of its deploy run's tasks, and then those of the pods that it still has."""
+        return Logs.model_validate(self.session.call("GET", f"{_submission_path(submission_id)}/logs")).logs
 
-def _lines(entry: Mapping[str, Any]) -> Iterator[str]:
-    if entry.get("timestamp") and not entry["event"].startswith("::"):
-        yield f"{entry['timestamp'][11:19]} {entry['event']}"
-        yield from (f"{error['exc_type']}: {error['exc_value']}" for error in entry.get("error_detail", [])[:1])
+    def run_logs(self, run_id: str) -> tuple[Log, ...]:
+        return Logs.model_validate(self.session.call("GET", f"{_API}/runs/{quote(run_id, safe='')}/logs")).logs
+
+    def _start(self, method: str, path: str, **options: Any) -> Started:
+        headers = {"Idempotency-Key": uuid.uuid4().hex[:12]}
+        return Started.model_validate(self.session.call(method, path, headers=headers, **options))

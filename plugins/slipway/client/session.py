@@ -9,24 +9,28 @@ import tenacity
 
 from slipway.core import events
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.problems import ProblemKind
 from slipway.core.text import shorten
 
 _WAITS_S = (0.25, 0.5, 1, 2)
 _TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
+_CHECK_LOGIN = "Check the user's password and rights."
 
 
 class ApiError(SlipwayError):
+    """Airflow answered, and refused. `kind` says how."""
+
     def __init__(self, answer: httpx.Response) -> None:
-        self.status = answer.status_code
-        found = f"Airflow answered {self.status} to {answer.request.url.path}: {shorten(answer.text, 300)}."
-        if self.status in (401, 403):
-            super().__init__(Code.INTERNAL_ERROR, found, "Check the user's password and rights.", permanent=True)
-            return
+        self.status, self.kind = answer.status_code, ProblemKind.of(answer.status_code)
+        is_access = self.status in (401, 403)
         try:
             problem = answer.json()
-            super().__init__(Code(problem["code"]), problem["message"], problem["remedy"])
+            code, message, remedy = Code(problem["code"]), problem["message"], problem["remedy"]
         except (ValueError, KeyError, TypeError):
-            super().__init__(Code.INTERNAL_ERROR, found, "Check that Slipway's DAGs and plugin are installed there.")
+            code = Code.INTERNAL_ERROR
+            message = f"Airflow answered {self.status} to {answer.request.url.path}: {shorten(answer.text, 300)}."
+            remedy = _CHECK_LOGIN if is_access else "Check that Slipway's DAGs and plugin are installed there."
+        super().__init__(Code.INTERNAL_ERROR if is_access else code, message, remedy, permanent=is_access)
 
 
 class Session:

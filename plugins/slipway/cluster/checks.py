@@ -1,12 +1,17 @@
 """Is the cluster ready for a submission? Asked before any pod starts."""
 
-from slipway.cluster.api import Cluster, ClusterError, Object, Resource
+from collections.abc import Iterable
+
+from slipway.cluster.api import Cluster, ClusterError, Kind, Network, Object, Resource
 from slipway.core.errors import Code, SlipwayError
 
 _RIGHTS = (
     *((verb, resource, "") for resource in Resource for verb in ("create", "get", "list", "delete")),
     ("get", Resource.POD, "log"),
 )
+# Only submissions that use these need them, so an older Role goes on working for the others.
+ENDPOINT_RIGHTS = tuple((verb, Network.SERVICE, "") for verb in ("create", "get", "patch", "delete"))
+SCALING_RIGHTS = (("patch", Resource.SERVICE, ""),)
 
 
 def _not_ready(message: str, remedy: str) -> SlipwayError:
@@ -25,10 +30,10 @@ def check_kind(cluster: Cluster) -> None:
         raise _not_ready("The cluster has no InferenceService kind (serving.kserve.io/v1beta1).", "Install KServe.")
 
 
-def check_rights(cluster: Cluster) -> None:
+def check_rights(cluster: Cluster, further: Iterable[tuple[str, Kind, str]] = ()) -> None:
     lacking = [
         f"{verb} {resource.value[1]}/{part}".rstrip("/")
-        for verb, resource, part in _RIGHTS
+        for verb, resource, part in (*_RIGHTS, *further)
         if not cluster.may(verb, resource, part)
     ]
     if lacking:
@@ -59,6 +64,6 @@ def has_quota(cluster: Cluster, resource: Resource, manifest: Object) -> bool:
 
 def pod_of(service: Object) -> Object:
     """The pod that KServe will make, so that it can be dry-run too."""
-    kserve_only = ("labels", "annotations", "minReplicas", "maxReplicas")
+    kserve_only = ("labels", "annotations", "minReplicas", "maxReplicas", "autoScaling", "scaleMetric", "scaleTarget")
     spec = {key: value for key, value in service["spec"]["predictor"].items() if key not in kserve_only}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": service["metadata"], "spec": spec}

@@ -12,6 +12,7 @@ ATTEMPT = "slipway/attempt"
 ROLE = "slipway/role"
 RUN_ANNOTATION = "slipway/run"
 KSERVE_SERVICE = "serving.kserve.io/inferenceservice"
+MANAGED = {"app.kubernetes.io/managed-by": "slipway"}
 
 
 def selector(settings: Settings, submission_id: str | None = None) -> dict[str, str]:
@@ -19,7 +20,7 @@ def selector(settings: Settings, submission_id: str | None = None) -> dict[str, 
 
 
 def labels_for(ticket: Ticket, role: str, settings: Settings) -> dict[str, str]:
-    ours = {"app.kubernetes.io/managed-by": "slipway", ATTEMPT: str(ticket.attempt), ROLE: role}
+    ours = MANAGED | {ATTEMPT: str(ticket.attempt), ROLE: role}
     own: dict[str, str] = getattr(settings, f"{role}_labels", {})
     return settings.labels | own | ours | selector(settings, ticket.submission_id)
 

@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from slipway.cluster.api import Object
 from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
 from slipway.cluster.programs import inspector_options, predictor_arguments, quantizer_arguments
+from slipway.cluster.scaling import autoscaler_annotations, scaling_fields
 from slipway.cluster.sizing import size_inspector, size_quantizer, size_service
 from slipway.core.plan import BuildPlan, Plan, Size
+from slipway.core.replicas import Replicas
 from slipway.core.template_check import TemplateCheck
 from slipway.core.ticket import Ticket
 from slipway.settings import Settings
 
 QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
 PREDICTOR_CONTAINER = "kserve-container"  # What KServe looks for.
-_PORT = 8080
+PREDICTOR_PORT = 8080
 _USER = 2000  # The user of all three images, and of vLLM's.
 _SCRATCH = "/tmp"
 # An autoscaler that evicts a quantizer to pack its nodes throws GPU time away.
@@ -62,13 +64,16 @@ def _pod_that_reads_the_hub(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, role, ticket, settings), "spec": spec}
 
 
-def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings) -> Object:
+def inference_service(
+    name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings, replicas: Replicas | None = None
+) -> Object:
+    replicas = replicas or settings.default_replicas
     size = size_service(plan, settings)
     args = predictor_arguments(spec_uri, size, _device(size), _SCRATCH, settings)
     container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
-        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
+        "ports": [{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
         "readinessProbe": {
-            "httpGet": {"path": f"/v1/models/{name}", "port": _PORT},
+            "httpGet": {"path": f"/v1/models/{name}", "port": PREDICTOR_PORT},
             "periodSeconds": 2,
             "timeoutSeconds": 5,
         },
@@ -78,13 +83,13 @@ def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, sett
     predictor: Object = _pod_spec("predictor", container, size, settings) | {
         "labels": dict(metadata["labels"]),
         "annotations": dict(metadata["annotations"]),
-        "minReplicas": settings.min_replicas,
-        "maxReplicas": max(settings.min_replicas, settings.max_replicas),
+        **scaling_fields(str(ticket.submission_id), replicas, None, settings),
     }
     # vLLM's ranks talk through shared memory.
     predictor["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}})
     metadata["annotations"]["serving.kserve.io/deploymentMode"] = settings.deployment_mode
-    on_knative = settings.deployment_mode in ("Knative", "Serverless")
+    metadata["annotations"] |= autoscaler_annotations(settings)
+    on_knative = settings.on_knative
     if settings.cluster_local:
         metadata["labels"][f"networking.{'knative.dev' if on_knative else 'kserve.io'}/visibility"] = "cluster-local"
     if on_knative:

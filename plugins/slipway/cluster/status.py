@@ -72,8 +72,11 @@ def judge_service(service: Object, pods: list[Object], running_s: int, now: date
     live = [
         p for p in pods if "deletionTimestamp" not in p["metadata"] and p.get("status", {}).get("phase") != "Failed"
     ]
-    ready = [pod for pod in live if _condition(pod, "Ready").get("status") == "True"]
-    if ready and _condition(service, "Ready").get("status") == "True" and service_url(service, settings):
+    if (
+        any(map(is_ready, live))
+        and _condition(service, "Ready").get("status") == "True"
+        and service_url(service, settings)
+    ):
         return State(Phase.DONE)
     if not live:
         return _judge_podless(service, now, settings)
@@ -97,6 +100,10 @@ def service_url(service: Object, settings: Settings) -> str | None:
     url: str | None = (status.get("address", {}) if settings.service_address == "cluster" else status).get("url")
     # Some versions of KServe put the predict path in the address.
     return url and url.partition("/v1/models/")[0]
+
+
+def is_ready(pod: Object) -> bool:
+    return "deletionTimestamp" not in pod["metadata"] and _condition(pod, "Ready").get("status") == "True"
 
 
 def is_retrying_pull(pod: Object) -> bool:

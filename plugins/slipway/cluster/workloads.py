@@ -2,16 +2,19 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, ROLE, attempt_of, label, selector
+from slipway.cluster.lifetimes import lifetimes
 from slipway.cluster.manifests import PREDICTOR_CONTAINER
 from slipway.cluster.programs import NotReadyError, explain_late_start
-from slipway.cluster.status import Phase, State, find_crash, judge_service
+from slipway.cluster.status import Phase, State, find_crash, is_ready, judge_service
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.core.ticket import Ticket
+from slipway.core.usage import PodLifetime
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -20,13 +23,30 @@ REMOVAL_TIMEOUT_S = 300
 _LOG_LINES = 15
 _WHOLE_LOG_LINES = 10_000
 
+Meter = Callable[[list[PodLifetime], datetime], None]
+"""Is told of all of a submission's pods that hold GPUs, and when they were listed."""
+
 
 class Workloads:
-    def __init__(self, cluster: Cluster, ticket: Ticket, settings: Settings) -> None:
+    def __init__(self, cluster: Cluster, ticket: Ticket, settings: Settings, meter: Meter | None = None) -> None:
         if not ticket.submission_id:
             raise ValueError("A ticket without a submission would select every submission's workloads.")
         self._cluster, self._ticket, self._settings = cluster, ticket, settings
-        self._selector = selector(settings, ticket.submission_id)
+        self._selector, self._meter = selector(settings, ticket.submission_id), meter
+
+    def record_usage(self) -> list[Object]:
+        """Lists the submission's pods, and tells the meter of them."""
+        listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, self._selector)
+        if self._meter:
+            self._meter(lifetimes(pods, self._settings), listed_at)
+        return pods
+
+    def ready_replicas(self, name: str) -> int:
+        return sum(map(is_ready, self._predictors(name)))
+
+    def predictor_log(self, name: str, lines: int) -> str:
+        pods = self._predictors(name)
+        return self._cluster.log(pods[0]["metadata"]["name"], PREDICTOR_CONTAINER, lines=lines) if pods else ""
 
     def service_state(self, name: str, running_s: int) -> State:
         service = self._cluster.get(Resource.SERVICE, name)
@@ -59,9 +79,13 @@ class Workloads:
         """Deletes the pods and service of this attempt and earlier ones. Returns whether they are all gone."""
         newest = self._ticket.attempt - earlier_only
         left = False
-        for resource in (Resource.SERVICE, Resource.POD):
-            for found in self._cluster.find(resource, self._selector | ({ROLE: role} if role else {})):
-                if attempt_of(found) > newest:
+        listed = {
+            Resource.SERVICE: self._cluster.find(Resource.SERVICE, self._selector),
+            Resource.POD: self.record_usage(),
+        }
+        for resource, objects in listed.items():
+            for found in objects:
+                if attempt_of(found) > newest or role not in (None, label(found, ROLE)):
                     continue
                 left = True
                 # A service's pods are deleted with it. If they were deleted first, KServe would replace them.

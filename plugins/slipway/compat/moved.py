@@ -4,6 +4,7 @@ A row for a module covers all of its names, except those with a row of their own
 """
 
 MOVED = {
+    "slipway.cli.display:show_page": "slipway.cli.tables:show_page",
     "slipway.cli.remote:acting": "slipway.cli.remote:action_command",
     "slipway.cli.running": "slipway.cli.conventions",
     "slipway.core.errors:Failure.as_last_words": "slipway.core.errors:Failure.as_log_line",
@@ -54,6 +55,7 @@ MOVED = {
     "slipway.ledger.progress:note_service": "slipway.ledger.progress:record_service",
     "slipway.ledger.progress:note_spec": "slipway.ledger.progress:record_spec",
     "slipway.ledger.progress:note_stress": "slipway.ledger.progress:record_stress",
+    "slipway.ledger.reports:list_submissions": "slipway.ledger.listing:list_submissions",
     "slipway.ledger.reports:report_on": "slipway.ledger.reports:build_report",
     "slipway.ledger.runs:note_warnings": "slipway.ledger.runs:record_warnings",
     "slipway.ledger.upkeep": "slipway.ledger.sweep_queries",
@@ -68,6 +70,7 @@ MOVED = {
     "slipway.provider.preloading": "slipway.provider.preload",
     "slipway.provider.run:Run.pending": "slipway.compat.run:pending",
     "slipway.provider.run:Run.undone_if_displaced": "slipway.provider.run:Run.undo_if_taken_over",
+    "slipway.provider.steps.teardown:TeardownRequest": "slipway.provider.confs:TeardownRequest",
     "slipway.provider.sweep_rules:Chores": "slipway.provider.sweep_rules:SweepPlan",
     "slipway.provider.sweep_rules:Sighting": "slipway.provider.sweep_rules:Inventory",
     "slipway_sandbox.node.container:Container.last_words": "slipway_sandbox.node.container:Container.termination_message",

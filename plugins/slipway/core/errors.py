@@ -69,8 +69,12 @@ class Failure(Frozen):
     permanent: bool = Field(False, exclude=True)
     field: str | None = Field(None, exclude=True)
 
+    @property
+    def blame(self) -> str:
+        return "nobody's fault" if self.code is Code.CANCELLED else f"the {self.owner}'s fault"
+
     def __str__(self) -> str:
-        return printable(f"{self.code} (the {self.owner}'s fault) at {self.stage}: {self.message} {self.remedy}")
+        return printable(f"{self.code} ({self.blame}) at {self.stage}: {self.message} {self.remedy}")
 
     def as_log_line(self) -> str:
         """The line that a pod's program prints last when it fails. `from_log` reads it back."""

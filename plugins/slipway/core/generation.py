@@ -30,7 +30,7 @@ class GenerationParams(Frozen):
     frequency_penalty: Number = Field(0.0, ge=-2, le=2, description="Penalty for each use of a token in the reply.")
     repetition_penalty: Number = Field(1.0, gt=0, le=2, description="Above 1, discourages tokens seen so far.")
     stopping_words: tuple[StopWord, ...] = Field(
-        ("\n",), max_length=MAX_STOP_WORDS, description="A reply ends before the first of these, as a JSON list."
+        ("\n",), max_length=MAX_STOP_WORDS, description="A reply ends before the first of these."
     )
     max_input_tokens: Integer = Field(1024, ge=1, description="The prompt is cut to this many tokens.")
     max_output_tokens: Integer = Field(64, ge=1, description="The longest reply, in tokens.")

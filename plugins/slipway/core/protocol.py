@@ -98,7 +98,17 @@ class Score(Frozen):
     """The UTF-8 length of those tokens."""
 
 
-def with_verb(predict_url: str, verb: Literal["score", "stream"]) -> str:
+class RankRequest(Frozen):
+    conversation: Conversation
+    replies: tuple[str, ...] = Field(min_length=1, max_length=MAX_INSTANCES, fail_fast=True)
+
+
+class Ranking(Frozen):
+    scores: tuple[float, ...]
+    """The reward model's, in the order of the replies."""
+
+
+def with_verb(predict_url: str, verb: Literal["rank", "score", "stream"]) -> str:
     return f"{predict_url.removesuffix(':predict')}:{verb}"
 
 

@@ -3,11 +3,15 @@
 from datetime import datetime
 from enum import StrEnum
 
+from pydantic import Field
+
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.core.plan import Kind
+from slipway.core.replicas import Replicas
 from slipway.core.submission import Profile, Submission
+from slipway.core.usage import GpuSeconds
 
 
 class Status(StrEnum):
@@ -28,6 +32,13 @@ class Action(StrEnum):
     REDEPLOY = "redeploy"
     DEACTIVATE = "deactivate"
     TEARDOWN = "teardown"
+
+
+class Outcome(StrEnum):
+    """How a run ended, whatever has become of its submission since."""
+
+    PASSED = "passed"
+    FAILED = "failed"
 
 
 class Service(Frozen):
@@ -71,6 +82,10 @@ class Stress(Frozen):
     """How well the served model predicts a fixed text."""
     drift: float | None = None
     """The mean absolute difference between its log-probabilities of that text and the build's own."""
+    requests_per_s: float | None = None
+    """The most that one replica served within the latency limit."""
+    concurrency: int | None = None
+    """How many requests were open at once for that."""
 
 
 class Health(Frozen):
@@ -101,6 +116,11 @@ class Report(Frozen):
     warnings: tuple[Finding, ...] = ()
     history: tuple[Change, ...] = ()
     health: Health | None = None
+    gpu_seconds: GpuSeconds = Field(default_factory=GpuSeconds)
+    endpoints: tuple[str, ...] = ()
+    replicas: Replicas | None = None
+    submitted_by: str | None = None
+    """The Airflow user who triggered its first run."""
 
 
 class Summary(Frozen):
@@ -114,11 +134,40 @@ class Summary(Frozen):
     failure_code: Code | None
     created_at: datetime
     health: Health | None = None
+    endpoints: tuple[str, ...] = ()
 
 
 class Page(Frozen):
     submissions: tuple[Summary, ...]
     next_cursor: int | None
+
+
+class RunSummary(Frozen):
+    """A row in the list of deploy runs. A refused run has no submission, and only the names that could be read."""
+
+    run_id: str
+    submission_id: str | None
+    status: Status
+    model_repo: str | None
+    model_name: str | None
+    developer_uid: str | None
+    failure_code: Code | None
+    created_at: datetime
+
+
+class RunPage(Frozen):
+    runs: tuple[RunSummary, ...]
+    next_cursor: int | None
+
+
+class Log(Frozen):
+    name: str
+    """A task's, such as `quantize[model]`, or `pod/` and the name of a pod that still exists."""
+    lines: tuple[str, ...]
+
+
+class Logs(Frozen):
+    logs: tuple[Log, ...]
 
 
 class Started(Frozen):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
-from slipway.core.generation import GenerationParams, Number
+from slipway.core.generation import GenerationParams, Integer, Number
 from slipway.core.template_kwargs import DEFAULT_KWARGS, TemplateKwargs
 from slipway.core.text import printable, quote
 
@@ -37,6 +37,16 @@ def _check_id(value: str) -> str:
     return value
 
 
+def _check_endpoint(value: str) -> str:
+    # It becomes part of a Kubernetes Service's name.
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", value):
+        raise ValueError(
+            f"{quote(value)} is not an endpoint's name. Use up to 40 small letters, digits and '-', "
+            "beginning with a letter and not ending with '-'."
+        )
+    return value
+
+
 def _check_revision(value: str) -> str:
     if not re.fullmatch(r"\w[\w./+@-]{0,199}", value) or ".." in value:
         raise ValueError(f"{quote(value)} is not a revision. Give a branch, a tag or a commit.")
@@ -50,6 +60,7 @@ def _check_name(value: str) -> str:
 
 
 SubmissionId = Annotated[str, AfterValidator(_check_id)]
+EndpointName = Annotated[str, AfterValidator(_check_endpoint)]
 Revision = Annotated[str, AfterValidator(_check_revision)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_check_name)]
 
@@ -61,6 +72,7 @@ class Policy(Frozen):
     max_output_tokens: int = Field(512, ge=1, description="The most that a submission may ask for.")
     max_best_of: int = Field(64, ge=1, description="The most that a submission may ask for.")
     max_latency_s: float = Field(4.0, gt=0, description="The gate's limit, which a submission may lower.")
+    replica_limit: int = Field(8, ge=1, description="The most replicas that a submission may ask for.")
     default_formatter: Formatter | None = Field(
         None, description="Of submissions that give none, in place of `pygmalion`: `native`, a preset's name, or JSON."
     )
@@ -94,6 +106,9 @@ class Submission(Frozen):
     reward_revision: Revision | None = Field(None, description="A branch, tag or commit of the reward model.")
     reward_formatter: Formatter | None = Field(None, description="The reward model's preset or templates.")
     max_latency_s: Number | None = Field(None, gt=0, description="Lowers the platform's latency limit, in seconds.")
+    endpoint: EndpointName | None = Field(None, description="Promote it to this endpoint once it has passed the gate.")
+    min_replicas: Integer | None = Field(None, ge=1, description="Replicas that always run. Default: the platform's.")
+    max_replicas: Integer | None = Field(None, ge=1, description="The most that it scales to. Default: the platform's.")
     submission_id: SubmissionId | None = Field(None, description="Left out, it is assigned from the repo's name.")
     model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
     developer_uid: Name | None = Field(None, description="Who submits. Quotas count by this.")

@@ -3,6 +3,7 @@
 import re
 
 from slipway.core.findings import Finding
+from slipway.core.secrets import CREDENTIAL
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8
@@ -14,7 +15,6 @@ OLD_RECORD_KEYS = {"status", "timestamp", "platform", "safety_score", "logs"}
 """What the old API added to a submission. They are ignored."""
 _MAX_IGNORED_VALUES = 32 * MAX_VALUES  # Its logs are long.
 
-_TOKEN = re.compile(r"(hf|api_org)_[A-Za-z0-9]{30,}|https?://[^\s/:@]{1,100}:[^\s/@]{1,200}@")
 _SECRET_KEY = re.compile(r"(^|[_-])(token|password|secret|api_?key|authorization)$", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -70,7 +70,7 @@ def _problem_with(item: object, depth: int, max_items: int) -> str | None:
         return f"The submission holds a list or object of more than {max_items} items. Shorten it."
     if isinstance(item, dict) and any(_SECRET_KEY.search(str(key)) and given for key, given in item.items()):
         return _REVOKE
-    if isinstance(item, str) and _TOKEN.search(item):
+    if isinstance(item, str) and CREDENTIAL.search(item):
         return _REVOKE
     if isinstance(item, str) and "\0" in item:
         return "The submission holds a NUL character, which Airflow cannot store. Remove it."

@@ -19,6 +19,7 @@ from slipway.intake.repo_names import read_repo_name
 from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS, preset
 
 _TOP_LEVEL_KEYS = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields]
+_NUMBERS = ("max_latency_s", "min_replicas", "max_replicas")
 
 
 def _blank(value: object) -> bool:
@@ -37,7 +38,7 @@ class Normalizer:
         self.warnings: list[Finding] = []
         self._top = self._known({k: v for k, v in conf.items() if k not in OLD_RECORD_KEYS}, _TOP_LEVEL_KEYS, "")
         self.fields: dict[str, Any] = {
-            name: str(value).strip() if type(value) in (str, int) and name != "max_latency_s" else value
+            name: str(value).strip() if type(value) in (str, int) and name not in _NUMBERS else value
             for name, value in self._top.items()
             if name in Submission.model_fields
         }

@@ -1,5 +1,6 @@
 """Validates a submission offline, and reports every error at once."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,13 +12,14 @@ from slipway.core.frozen import Frozen
 from slipway.core.generation import GenerationParams
 from slipway.core.submission import Policy, Profile, Submission
 from slipway.core.template_kwargs import DEFAULT_KWARGS
-from slipway.core.text import quote
+from slipway.core.text import printable, quote, shorten
 from slipway.intake.limits import MAX_BYTES, check_limits
 from slipway.intake.normalize import Normalizer
 from slipway.intake.parse import parse_file
 from slipway.intake.warnings import find_warnings
 
 _MAX_ERRORS = 50
+_NAMES = ("model_repo", "model_name", "developer_uid")
 
 
 class Validation(Frozen):
@@ -48,6 +50,16 @@ def unwrap_conf(record: object) -> object:
     return record
 
 
+def readable_names(conf: object) -> dict[str, str]:
+    """The names by which a run can be found even if it is refused. None of them holds a credential."""
+    given = {name: conf.get(name) for name in _NAMES} if isinstance(conf, dict) else {}
+    return {
+        name: printable(shorten(unicodedata.normalize("NFC", str(value).strip()), 200))
+        for name, value in given.items()
+        if type(value) in (str, int) and not check_limits(value) and str(value).strip()
+    }
+
+
 def validate_file(
     data: bytes, policy: Policy, *, is_folder: Callable[[str], bool] = _no_folders, max_json5_chars: int = MAX_BYTES
 ) -> Validation:
@@ -75,7 +87,7 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
         submission = Submission.model_validate(normalized.fields)
     except ValidationError as error:
         errors += map(_finding, error.errors())
-    errors += _profile_conflicts(submission) if submission else ()
+    errors += _conflicts(submission) if submission else ()
     if submission and submission.reward_formatter and not (submission.reward_repo or policy.default_reward_repo):
         message = "There is no reward_repo, so this is not used. Name one, or remove this."
         warnings.append(Finding(code="unused_field", field="reward_formatter", message=message))
@@ -91,7 +103,9 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
     )
 
 
-def _profile_conflicts(submission: Submission) -> Iterator[Finding]:
+def _conflicts(submission: Submission) -> Iterator[Finding]:
+    if submission.max_replicas and submission.max_replicas < (submission.min_replicas or 1):
+        yield Finding.invalid("max_replicas", f"This is under min_replicas, {submission.min_replicas}. Raise it.")
     if submission.auto_profile and submission.profile is not Submission.model_fields["profile"].default:
         yield Finding.invalid("auto_profile", f"The profile is given as {submission.profile} too. Keep one.")
     if submission.calibrate and not submission.auto_profile and submission.profile is not Profile.W4A16:
@@ -106,6 +120,8 @@ def _over_the_limits(fields: Mapping[str, Any], policy: Policy) -> Iterator[Find
         ("generation_params.max_output_tokens", params["max_output_tokens"], policy.max_output_tokens),
         ("generation_params.best_of", params["best_of"], policy.max_best_of),
         ("max_latency_s", fields.get("max_latency_s"), policy.max_latency_s),
+        ("min_replicas", fields.get("min_replicas"), policy.replica_limit),
+        ("max_replicas", fields.get("max_replicas"), policy.replica_limit),
     ):
         try:
             if float(value) > limit:  # type: ignore[arg-type]

@@ -48,6 +48,13 @@ def _in_stop_words(words: list[str]) -> Iterator[Finding]:
             message="The trailing commas or quotes look pasted, and stop words are matched byte for byte. "
             f"You probably meant {json.dumps(meant, ensure_ascii=False)}.",
         )
+    elif len(words) == 1 and len(parts := [part.strip(" ") for part in words[0].split(",") if part.strip(" ")]) > 1:
+        yield Finding(
+            code="joined_stop_words",
+            field=_STOP_WORDS,
+            message="This is one stop word, with its commas. "
+            f"If you meant several, write them as a list: {json.dumps(parts, ensure_ascii=False)}.",
+        )
     if any("\\n" in word for word in words):
         yield _typed_newline(_STOP_WORDS)
 

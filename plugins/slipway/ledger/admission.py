@@ -13,9 +13,12 @@ from slipway.core.submission import Policy, Submission
 from slipway.core.ticket import Ticket
 from slipway.ledger import lifecycle
 from slipway.ledger.database import Ledger
+from slipway.ledger.endpoints import require_may_move
 from slipway.ledger.ownership import find, find_owned, taken_over_error, ticket_of
+from slipway.ledger.quotas import check_live_quota
 from slipway.ledger.reports import build_report
-from slipway.ledger.requests import require_last
+from slipway.ledger.requests import require_last, require_not_cancelled
+from slipway.ledger.rights import require_may_manage
 from slipway.ledger.tables import RunRow, StageRow, SubmissionRow, now
 from slipway.settings import Settings
 
@@ -27,9 +30,12 @@ def admit(
         run = db.get_one(RunRow, ticket.run)
         if run.submission_id:
             return _readmit(db, run, settings)
+        require_not_cancelled(db, run, settings)
         row = find(db, submission.submission_id)
         if row and not _is_same(submission, row, settings):
             raise _duplicate(row, f"is {row.status} already" if row.status in LIVE else "exists, with other content")
+        if row:
+            require_may_manage(run.user_name, row, settings)
         if row is None or lifecycle.may_redeploy(row):
             if row:
                 _redeploy(db, run, row, settings)
@@ -44,7 +50,7 @@ def admit(
 
 def _redeploy(db: Session, run: RunRow, row: SubmissionRow, settings: Settings) -> None:
     require_last(db, run, row.id)
-    _check_quota(db, row.developer_uid, settings, besides=row.id)
+    check_live_quota(db, row.developer_uid, settings, besides=row.id)
     db.get_one(RunRow, row.deploy_run).last_report = build_report(db, row)
     row.stress = None
     lifecycle.reopen(db, row, run)
@@ -74,7 +80,7 @@ def _readmit(db: Session, run: RunRow, settings: Settings) -> Ticket:
     elif row.deploy_run != run.id or not lifecycle.may_retry(row):
         raise taken_over_error(db, row)
     else:
-        _check_quota(db, row.developer_uid, settings)
+        check_live_quota(db, row.developer_uid, settings)
         # Keep a passed stress check: clearing `publish` does not rerun it.
         row.stress = row.stress if row.stress and row.stress.passed else None
         lifecycle.reopen(db, row, run)
@@ -90,7 +96,9 @@ def _restart_stages(db: Session, run: RunRow) -> None:
 def _create(
     db: Session, run: RunRow, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
 ) -> None:
-    _check_quota(db, submission.developer_uid, settings)
+    check_live_quota(db, submission.developer_uid, settings)
+    if submission.endpoint:
+        require_may_move(db, submission.endpoint, run.user_name, settings)
     slug = naming.repo_slug(submission.model_repo)
     submission_id = submission.submission_id
     if submission_id is None:
@@ -110,6 +118,7 @@ def _create(
         model_repo=content.model_repo,
         model_name=content.model_name,
         developer_uid=content.developer_uid,
+        submitted_by=run.user_name,
         asked=submission,
         content=content,
         warnings=warnings,
@@ -120,7 +129,7 @@ def _create(
 
 
 def _duplicate(row: SubmissionRow, problem: str) -> SlipwayError:
-    remedy = "Leave submission_id out to have a new one assigned."
+    remedy = "To make a new version, clear submission_id, or choose Edit and resubmit on this run's Slipway report."
     return SlipwayError(Code.DUPLICATE_SUBMISSION, f"{row.id} {problem}.", remedy, field="submission_id")
 
 
@@ -138,19 +147,3 @@ def _is_same(submission: Submission, row: SubmissionRow, settings: Settings) -> 
     # A released client drops `calibrate` from a report.
     stored = (row.asked.named(row.id), row.content, row.served, row.served.model_copy(update={"calibrate": None}))
     return any(reading.named(row.id) in stored for reading in readings)
-
-
-def _check_quota(db: Session, developer: str | None, settings: Settings, besides: str = "") -> None:
-    live = (
-        select(func.count())
-        .select_from(SubmissionRow)
-        .where(SubmissionRow.status.in_(LIVE), SubmissionRow.id != besides)
-    )
-    each, overall = settings.max_live_per_developer, settings.max_live
-    # Submissions without a developer_uid share one quota. Otherwise, leaving it out would avoid the quota.
-    if each is not None and db.scalars(live.filter_by(developer_uid=developer)).one() >= each:
-        message = f"{developer or 'The developer without a uid'} has reached the limit of {each} live submissions."
-        raise SlipwayError(Code.QUOTA_EXCEEDED, message, "Deactivate or tear down one of them, then submit again.")
-    if overall is not None and db.scalars(live).one() >= overall:
-        message = f"The platform has reached its limit of {overall} live submissions."
-        raise SlipwayError(Code.NO_CAPACITY, message, "Submit again when one has ended, or raise SLIPWAY_MAX_LIVE.")

@@ -6,31 +6,75 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.refusals import NotAllowedError, NotFoundError
+from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import lifecycle
 from slipway.ledger.builds import claimed_builds, drop_claim
 from slipway.ledger.database import Ledger
-from slipway.ledger.ownership import find, find_owned, ticket_of
+from slipway.ledger.endpoints import require_no_endpoint
+from slipway.ledger.ownership import find, find_owned, find_run, ticket_of
 from slipway.ledger.requests import overtaken_error, require_last
+from slipway.ledger.rights import may_manage, require_may_manage
 from slipway.ledger.tables import BuildRow, BuildState, Closing, RunRow, SubmissionRow, now
 from slipway.ledger.transitions import Event
 from slipway.settings import Settings
 
 
-def withdraw(ledger: Ledger, ticket: Ticket, submission_id: str, *, keep_builds: bool) -> Ticket:
+def withdraw(
+    ledger: Ledger,
+    ticket: Ticket,
+    submission_id: str,
+    *,
+    keep_builds: bool,
+    force: bool = False,
+    settings: Settings | None = None,
+) -> Ticket:
     """Starts a requested teardown or deactivation. A run that is still working on the submission is cancelled."""
+    settings = settings or Settings.load()
     with ledger.writing() as db:
-        run, row = db.get_one(RunRow, ticket.run), find(db, submission_id)
-        # A teardown that is cleared keeps its place in the order, so it cannot end what was redeployed since.
-        require_last(db, run, submission_id)
-        if row:
-            message = f"The run {run.run_id} ended it on request."
-            cause = SlipwayError(Code.CANCELLED, message, "Redeploy it if it is wanted.")
-            lifecycle.begin_cleanup(db, row, run, Event.DEACTIVATE if keep_builds else Event.TEARDOWN, cause)
-            return ticket_of(run)
-    # The request is stored all the same, and cancels an older deploy run of that id that has yet to start.
-    raise SlipwayError(Code.INVALID_SUBMISSION, f"There is no {submission_id}.", "Check it with `slipway list`.")
+        run = db.get_one(RunRow, ticket.run)
+        if row := find(db, submission_id):
+            return _withdraw(db, run, row, settings, keep_builds=keep_builds, force=force)
+        # The request is stored all the same, and cancels an older deploy run of that id that has yet to start.
+        if may_manage(run.user_name, None, settings):
+            require_last(db, run, submission_id)
+    raise NotFoundError(submission_id, "Check it with `slipway list`.")
+
+
+def cancel(ledger: Ledger, ticket: Ticket, run_id: str, settings: Settings) -> Ticket:
+    """Ends what a deploy run has made. One that has no submission yet will be refused when it asks for one."""
+    with ledger.writing() as db:
+        run, cancelled = db.get_one(RunRow, ticket.run), find_run(db, run_id, DEPLOY_DAG)
+        row = find(db, cancelled.submission_id) if cancelled else None
+        if cancelled and row and row.deploy_run == cancelled.id:
+            # A redeploy that is cancelled goes back to how it was. While it is pending, no endpoint depends on it.
+            keep_builds = row.was_inactive or row.status is Status.INACTIVE
+            return _withdraw(db, run, row, settings, keep_builds=keep_builds, force=row.status is Status.PENDING)
+        if cancelled and not may_manage(run.user_name, cancelled.user_name, settings):
+            raise NotAllowedError(f"The run {run_id}", cancelled.user_name)
+        run.cancels, run.cleaned_up, run.failure = run_id, True, None
+        return ticket_of(run)
+
+
+def check_request(db: Session, row: SubmissionRow, user: str | None, settings: Settings, *, force: bool) -> None:
+    """Raises unless the user may end the submission now."""
+    require_may_manage(user, row, settings)
+    if not force:
+        require_no_endpoint(db, row)
+
+
+def _withdraw(
+    db: Session, run: RunRow, row: SubmissionRow, settings: Settings, *, keep_builds: bool, force: bool
+) -> Ticket:
+    # A teardown that is cleared keeps its place in the order, so it cannot end what was redeployed since.
+    require_last(db, run, row.id)
+    check_request(db, row, run.user_name, settings, force=force)
+    cause = SlipwayError(Code.CANCELLED, f"The run {run.run_id} ended it on request.", "Redeploy it if it is wanted.")
+    lifecycle.begin_cleanup(db, row, run, Event.DEACTIVATE if keep_builds else Event.TEARDOWN, cause)
+    return ticket_of(run)
 
 
 def interruption(ledger: Ledger, ticket: Ticket) -> SlipwayError | None:

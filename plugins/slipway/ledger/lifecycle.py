@@ -20,6 +20,8 @@ _CLEANUPS = {
     Event.LIFETIME_ENDED: Closing.DEACTIVATION,
 }
 
+_ABOUT_THE_SERVICE = ("service_missing", "replicas_not_ready")
+
 
 def start(db: Session, row: SubmissionRow, run: RunRow) -> None:
     """Adds a new submission."""
@@ -31,7 +33,7 @@ def reopen(db: Session, row: SubmissionRow, run: RunRow) -> None:
     """Makes an ended submission pending again: a retry if `run` is its deploy run, and otherwise a redeploy."""
     event = Event.RETRY if run.id == row.deploy_run else Event.REDEPLOY
     row.was_inactive = row.status is Status.INACTIVE or keeps_builds(row)
-    row.deploy_run, row.withdrawn = run.id, False
+    row.deploy_run, row.withdrawn, row.reserved_gpus = run.id, False, 0
     row.failure = row.failure_code = row.closing = row.builds_expire_at = row.service_url = row.health = None
     set_owner(row, run)
     apply(db, row, event)
@@ -64,7 +66,7 @@ def end_cleanup(db: Session, row: SubmissionRow, *, has_builds: bool) -> None:
     event = with_builds if has_builds else Event.NOTHING_KEPT
     apply(db, row, event)
     row.closing = row.service_url = row.health = None
-    row.warnings = tuple(warning for warning in row.warnings if warning.code != "service_missing")
+    row.warnings = tuple(warning for warning in row.warnings if warning.code not in _ABOUT_THE_SERVICE)
     if event is not Event.BUILDS_IN_GRACE:
         row.builds_expire_at = None
     webhooks.enqueue(db, build_report(db, row))
@@ -99,8 +101,7 @@ def returns_to_inactive(row: SubmissionRow) -> bool:
 
 def may_redeploy(row: SubmissionRow) -> bool:
     """Whether a new run may deploy it again. A deployed one must first have been asked to end."""
-    is_staying = row.status is Status.DEPLOYED and row.closing is None
-    return find_transition(row.status, Event.REDEPLOY) is not None and not is_staying
+    return find_transition(row.status, Event.REDEPLOY) is not None and not row.should_serve
 
 
 def may_retry(row: SubmissionRow) -> bool:
@@ -117,6 +118,14 @@ def apply(db: Session, row: SubmissionRow, event: Event) -> None:
         db.add(row)
         db.flush()  # A new row must exist before its history does.
         record_status(db, row)
+        _copy_to_deploy_run(db, row)
+
+
+def _copy_to_deploy_run(db: Session, row: SubmissionRow) -> None:
+    """For the list of runs, which would otherwise need a join that no index can serve."""
+    run = db.get_one(RunRow, row.deploy_run)
+    run.status, run.failure_code = row.status, run.failure.code if run.failure else row.failure_code
+    run.model_repo, run.model_name, run.developer_uid = row.model_repo, row.model_name, row.developer_uid
 
 
 def record_status(db: Session, row: SubmissionRow) -> None:

@@ -3,7 +3,9 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.refusals import NotFoundError, WrongStateError
 from slipway.core.report import LIVE
 from slipway.core.ticket import Ticket
 from slipway.ledger.tables import RunRow, SubmissionRow
@@ -11,6 +13,12 @@ from slipway.ledger.tables import RunRow, SubmissionRow
 
 def find(db: Session, submission_id: str | None) -> SubmissionRow | None:
     return db.scalar(select(SubmissionRow).where(SubmissionRow.id == submission_id)) if submission_id else None
+
+
+def find_run(db: Session, run_id: str, dag_id: str | None = None) -> RunRow | None:
+    """The newest run with that id. If several DAGs have one, the deploy run is chosen."""
+    query = select(RunRow).filter_by(run_id=run_id).order_by((RunRow.dag_id == DEPLOY_DAG).desc(), RunRow.id.desc())
+    return db.scalar((query.filter_by(dag_id=dag_id) if dag_id else query).limit(1))
 
 
 def ticket_of(run: RunRow) -> Ticket:
@@ -37,6 +45,19 @@ def require_live(db: Session, ticket: Ticket) -> SubmissionRow:
     return row
 
 
+def require_found(db: Session, submission_id: str) -> SubmissionRow:
+    if row := find(db, submission_id):
+        return row
+    raise NotFoundError(submission_id, "Check it with `slipway list`.")
+
+
+def require_serving(db: Session, submission_id: str) -> SubmissionRow:
+    if (row := require_found(db, submission_id)).should_serve:
+        return row
+    state = "being ended" if row.closing else row.status
+    raise WrongStateError(f"{row.id} is {state}, not deployed.", "Wait for it, or redeploy it.")
+
+
 def taken_over_error(db: Session, row: SubmissionRow) -> SlipwayError:
     owner = db.get_one(RunRow, row.owner)
     message = f"{row.id} was taken over by the run {owner.run_id} of {owner.dag_id}."
@@ -51,4 +72,4 @@ def _not_admitted(message: str) -> SlipwayError:
 def set_owner(row: SubmissionRow, run: RunRow) -> None:
     row.owner, row.attempt = run.id, row.attempt + 1
     run.submission_id, run.attempt, run.failure = row.id, row.attempt, None
-    run.cleaned_up = False
+    run.cleaned_up, run.failure_field = False, None

@@ -5,10 +5,11 @@ from slipway.core.findings import Finding
 from slipway.core.plan import Plan
 from slipway.core.report import Status, Stress
 from slipway.core.ticket import Ticket
-from slipway.ledger import lifecycle
+from slipway.ledger import endpoints, lifecycle
 from slipway.ledger.database import Ledger
 from slipway.ledger.ownership import find_owned, require_live, require_owned
 from slipway.ledger.tables import SubmissionRow
+from slipway.settings import Settings
 
 
 def live_submission(ledger: Ledger, ticket: Ticket) -> SubmissionRow:
@@ -57,11 +58,18 @@ def record_stress(ledger: Ledger, ticket: Ticket, stress: Stress) -> None:
         require_owned(db, ticket).stress = stress
 
 
-def publish(ledger: Ledger, ticket: Ticket) -> None:
+def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
+    with ledger.writing() as db:
+        row = require_live(db, ticket)
+        row.warnings = tuple(dict.fromkeys((*row.warnings, warning)))
+
+
+def publish(ledger: Ledger, ticket: Ticket, settings: Settings | None = None) -> None:
     with ledger.writing() as db:
         row = require_live(db, ticket)
         if not (row.service_url and row.stress and row.stress.passed):
             message = f"{row.id} has not passed the gate in this run."
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Clear stress_check.", permanent=True)
         if row.status is Status.PENDING:
+            endpoints.follow_deployment(db, row, settings or Settings.load())
             lifecycle.publish(db, row)

@@ -1,19 +1,21 @@
-"""Reports and lists."""
+"""Reports."""
 
 from collections import defaultdict
 
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from slipway.core.accuracy import accuracy_warnings, build_figures
 from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.errors import Code, Failure
-from slipway.core.report import LIVE, Build, Change, Page, Report, Service, Stage, Status, Summary
+from slipway.core.errors import Failure
+from slipway.core.report import LIVE, Build, Change, Report, Service, Stage, Status
 from slipway.core.ticket import Ticket
 from slipway.ledger.builds import claimed_builds
 from slipway.ledger.database import Ledger
-from slipway.ledger.ownership import find
-from slipway.ledger.tables import SEARCHED, HistoryRow, RunRow, StageRow, SubmissionRow, now
+from slipway.ledger.endpoint_queries import pointing_to
+from slipway.ledger.ownership import find, find_run
+from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, now
+from slipway.ledger.usage import gpu_seconds
 
 
 def submission_report(ledger: Ledger, submission_id: str) -> Report | None:
@@ -28,11 +30,13 @@ def submission_row(ledger: Ledger, submission_id: str) -> SubmissionRow | None:
 
 
 def run_report(ledger: Ledger, run_id: str, dag_id: str | None = None) -> Report | None:
-    """The report of the newest run with that id. If several DAGs have one, the deploy run is chosen."""
-    query = select(RunRow).filter_by(run_id=run_id).order_by((RunRow.dag_id == DEPLOY_DAG).desc(), RunRow.id.desc())
     with ledger.reading() as db:
-        run = db.scalar((query.filter_by(dag_id=dag_id) if dag_id else query).limit(1))
-        return report_of_run(db, run) if run else None
+        return report_of_run(db, run) if (run := find_run(db, run_id, dag_id)) else None
+
+
+def run_row(ledger: Ledger, run_id: str, dag_id: str | None = None) -> RunRow | None:
+    with ledger.reading() as db:
+        return find_run(db, run_id, dag_id)
 
 
 def own_report(ledger: Ledger, ticket: Ticket) -> tuple[Report, Failure | None]:
@@ -48,37 +52,10 @@ def layer_errors(ledger: Ledger, submission_id: str) -> dict[str, float]:
     return manifests[0].layer_errors if manifests and manifests[0] else {}
 
 
-def list_submissions(
-    ledger: Ledger,
-    *,
-    status: Status | None = None,
-    developer: str | None = None,
-    code: Code | None = None,
-    search: str | None = None,
-    cursor: int | None = None,
-    limit: int = 50,
-) -> Page:
-    """Newest first. A page starts from a cursor, not an offset, so it costs the same at any depth."""
-    table = SubmissionRow
-    columns = [table.id.label("submission_id"), *(getattr(table, name) for name in list(Summary.model_fields)[1:])]
-    query = select(table.number, *columns).order_by(table.number.desc()).limit(limit + 1)
-    for column, wanted in ((table.status, status), (table.developer_uid, developer), (table.failure_code, code)):
-        if wanted:
-            query = query.where(column == wanted)
-    if search:
-        searched = (getattr(table, name) for name in SEARCHED)
-        query = query.where(or_(*(column.icontains(search, autoescape=True) for column in searched)))
-    if cursor is not None:
-        query = query.where(table.number < cursor)
-    with ledger.reading() as db:
-        rows = db.execute(query).mappings().all()
-    summaries = tuple(Summary.model_validate(dict(row)) for row in rows[:limit])
-    return Page(submissions=summaries, next_cursor=rows[limit - 1]["number"] if len(rows) > limit else None)
-
-
-def recent_refusals(ledger: Ledger, limit: int) -> list[RunRow]:
+def recent_refusals(ledger: Ledger, limit: int, developer: str | None = None) -> list[RunRow]:
     """Runs that were refused before they had an id."""
     refused = select(RunRow).filter_by(dag_id=DEPLOY_DAG, submission_id=None).where(RunRow.failure.is_not(None))
+    refused = refused.filter_by(developer_uid=developer) if developer else refused
     with ledger.reading() as db:
         return list(db.scalars(refused.order_by(RunRow.id.desc()).limit(limit)))
 
@@ -110,12 +87,16 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         failure=row.failure,
         warnings=row.warnings + accuracy_warnings(builds),
         history=tuple(Change(status=change.status, at=change.at, by=change.by) for change in history),
+        gpu_seconds=gpu_seconds(db, row.id),
+        endpoints=tuple(endpoint.name for endpoint in pointing_to(db, row.id)),
+        replicas=row.replicas,
+        submitted_by=row.submitted_by,
     )
 
 
 def report_of_run(db: Session, run: RunRow) -> Report:
     if not (row := find(db, run.submission_id)):
-        status = Status.FAILED if run.failure else Status.PENDING
+        status = Status.FAILED if run.failure else Status.TORNDOWN if run.cleaned_up else Status.PENDING
         return Report(
             submission_id=None,
             run_id=run.run_id,
@@ -124,6 +105,7 @@ def report_of_run(db: Session, run: RunRow) -> Report:
             failure=run.failure,
             warnings=run.warnings,
             history=(Change(status=status, at=run.created_at, by=f"{run.dag_id}/{run.run_id}"),),
+            submitted_by=run.user_name,
         )
     report = run.last_report or build_report(db, row)
     # A deploy run that was taken over has failed, even if another run has since deployed the submission.

@@ -1,5 +1,6 @@
 """A run's row, its stages and its failure."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from sqlalchemy import select, update
@@ -18,7 +19,12 @@ from slipway.ledger.tables import RunRow, StageRow, now
 
 
 def open_run(
-    ledger: Ledger, dag_id: str, run_id: str, fingerprint: str, requested_at: datetime | None = None
+    ledger: Ledger,
+    dag_id: str,
+    run_id: str,
+    fingerprint: str,
+    requested_at: datetime | None = None,
+    user_name: str | None = None,
 ) -> Ticket:
     """Finds or creates the run's row. Any task may be the first, since `admit` may have failed before it got here."""
     key = {"dag_id": dag_id, "run_id": run_id, "fingerprint": fingerprint}
@@ -27,7 +33,8 @@ def open_run(
             return ticket_of(run)
     with ledger.writing() as db:
         if not (run := db.scalar(select(RunRow).filter_by(**key))):
-            db.add(run := RunRow(**key, requested_at=requested_at or now()))
+            status = Status.PENDING if dag_id == DEPLOY_DAG else None
+            db.add(run := RunRow(**key, requested_at=requested_at or now(), user_name=user_name, status=status))
             db.flush()
         return ticket_of(run)
 
@@ -47,10 +54,12 @@ def end_stage(ledger: Ledger, ticket: Ticket, name: str, map_index: int) -> floa
     return (now() - started).total_seconds() if started else None
 
 
-def record_warnings(ledger: Ledger, ticket: Ticket, warnings: tuple[Finding, ...]) -> None:
-    """Stores warnings on the run, so that a refused run shows them too."""
+def record_warnings(
+    ledger: Ledger, ticket: Ticket, warnings: tuple[Finding, ...], names: Mapping[str, str] | None = None
+) -> None:
+    """Stores warnings on the run, so that a refused run shows them too, and the `names` that it can be found by."""
     with ledger.writing() as db:
-        db.get_one(RunRow, ticket.run).warnings = warnings
+        db.execute(update(RunRow).filter_by(id=ticket.run).values(warnings=warnings, **names or {}))
 
 
 def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrite: bool = True) -> None:
@@ -59,6 +68,7 @@ def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrit
         run = db.get_one(RunRow, ticket.run)
         if run.dag_id == DEPLOY_DAG and (row := find_owned(db, ticket)):
             if row.status is Status.PENDING:
+                run.failure_field = failure.field
                 lifecycle.fail(db, row, failure)
             return
         if run.attempt != ticket.attempt or (run.failure and not overwrite):
@@ -66,6 +76,9 @@ def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrit
         row = find(db, ticket.submission_id)
         # If a teardown or the sweeper ended this run's submission, the submission's failure already says so.
         if not (row and row.deploy_run == run.id and row.failure):
-            run.failure = failure
+            run.failure, run.failure_field = failure, failure.field
+            if run.dag_id == DEPLOY_DAG:
+                run.failure_code = failure.code
             if run.dag_id == DEPLOY_DAG and row is None:
+                run.status = Status.FAILED
                 webhooks.enqueue(db, report_of_run(db, run))  # A refusal is a final status.

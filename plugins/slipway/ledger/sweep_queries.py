@@ -1,7 +1,7 @@
 """What the sweeper reads from the ledger, and writes to it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import ARRAY, ColumnElement, Text, any_, bindparam, or_, select, update
 from sqlalchemy.orm import InstrumentedAttribute, defer
@@ -12,8 +12,9 @@ from slipway.core.report import Health, Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import lifecycle
 from slipway.ledger.database import Ledger
+from slipway.ledger.endpoint_queries import pointing_to
 from slipway.ledger.ownership import find, ticket_of
-from slipway.ledger.tables import BuildRow, BuildState, Closing, RunRow, SubmissionRow
+from slipway.ledger.tables import BuildRow, BuildState, Closing, EndpointRow, RunRow, SubmissionRow
 from slipway.ledger.transitions import Actor
 
 _BATCH = 200  # Other writers wait while a batch holds the lock.
@@ -27,6 +28,7 @@ class Snapshot:
     """Every submission that may have something running or expiring, with the run that owns it."""
     builds: list[BuildRow]
     """The builds that are being built or deleted, and those whose URIs were given."""
+    endpoints: list[EndpointRow] = field(default_factory=list)
 
 
 def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:
@@ -39,7 +41,8 @@ def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:
             .options(defer(BuildRow.manifest), defer(BuildRow.etags))
             .where(in_flux | _is_any(BuildRow.uri, build_uris))
         )
-        return Snapshot([(row, run) for row, run in rows], list(db.scalars(builds)))
+        endpoints = list(db.scalars(select(EndpointRow).order_by(EndpointRow.name)))
+        return Snapshot([(row, run) for row, run in rows], list(db.scalars(builds)), endpoints)
 
 
 def is_superseded(ledger: Ledger, run: RunRow) -> bool:
@@ -57,6 +60,8 @@ def take_over_if_unchanged(
         row, run = find(db, seen.id), db.get_one(RunRow, sweep.run)
         if row is None or row.updated_at != seen.updated_at:
             return None
+        if row.should_serve and pointing_to(db, row.id):
+            return None  # It has just been promoted.
         lifecycle.begin_cleanup(db, row, run, lifecycle.event_that_starts(closing, row, Actor.SWEEPER), cause)
         return ticket_of(run)
 

@@ -8,14 +8,17 @@ from pydantic import TypeAdapter
 from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from slipway.core.endpoints import EndpointAction
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
 from slipway.core.plan import Kind, Plan
+from slipway.core.replicas import Replicas
 from slipway.core.report import Health, Report, Status, Stress
 from slipway.core.stored import Manifest
 from slipway.core.submission import Profile, Submission
 
 SEARCHED = ("id", "model_repo", "model_name", "developer_uid")
+SEARCHED_IN_RUNS = ("run_id", "submission_id", *SEARCHED[1:])
 
 
 def now() -> datetime:
@@ -61,14 +64,18 @@ def _by_value(members: type[StrEnum]) -> Enum:
     return Enum(members, native_enum=False, length=32, values_callable=lambda each: list(map(str, each)))
 
 
+def _search_index(name: str, columns: tuple[str, ...]) -> Index:
+    return Index(name, *columns, postgresql_using="gin", postgresql_ops=dict.fromkeys(columns, "gin_trgm_ops"))
+
+
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
         Kind: Text,
         int: BigInteger,
         datetime: DateTime(timezone=True),
-        **{members: _by_value(members) for members in (BuildState, Closing, Code, Profile, Status)},
-        **{model: Document(model) for model in (Failure, Health, Manifest, Plan, Report, Stress, Submission)},
+        **{members: _by_value(members) for members in (BuildState, Closing, Code, EndpointAction, Profile, Status)},
+        **{model: Document(model) for model in (Failure, Health, Manifest, Plan, Replicas, Report, Stress, Submission)},
         tuple[Finding, ...]: Document(tuple[Finding, ...]),
         dict[str, str]: Document(dict[str, str]),
         tuple[str, ...]: Document(tuple[str, ...]),
@@ -81,6 +88,13 @@ class RunRow(Base):
         Index("slipway_runs_by_name", "run_id", "dag_id", "fingerprint", unique=True),
         Index("slipway_runs_by_request", "request_for", "requested_at"),
         Index("slipway_runs_refused", "id", postgresql_where=text("submission_id IS NULL AND failure IS NOT NULL")),
+        Index("slipway_runs_cancelling", "cancels", postgresql_where=text("cancels IS NOT NULL")),
+        Index("slipway_runs_by_status", "status", "id"),
+        Index("slipway_runs_by_developer", "developer_uid", "id"),
+        Index("slipway_runs_by_failure", "failure_code", "id"),
+        Index("slipway_runs_failed", "id", postgresql_where=text("failure_code IS NOT NULL")),
+        Index("slipway_runs_not_failed", "id", postgresql_where=text("failure_code IS NULL AND status IS NOT NULL")),
+        _search_index("slipway_runs_by_text", SEARCHED_IN_RUNS),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -102,6 +116,23 @@ class RunRow(Base):
     warnings: Mapped[tuple[Finding, ...]] = mapped_column(default=())
     last_report: Mapped[Report | None]
     """The submission's report at the moment when a newer run redeployed it."""
+    user_name: Mapped[str | None]
+    """The Airflow user who triggered it."""
+    cancels: Mapped[str | None]
+    """The id of the deploy run that this teardown run was asked to cancel."""
+    failure_field: Mapped[str | None]
+    """The field of the submission that its failure points at."""
+
+    # What the list of runs filters by. Only a deploy run has these.
+    status: Mapped[Status | None]
+    failure_code: Mapped[Code | None]
+    model_repo: Mapped[str | None]
+    model_name: Mapped[str | None]
+    developer_uid: Mapped[str | None]
+
+    def is_before(self, other: "RunRow") -> bool:
+        """Whether it was requested earlier."""
+        return (self.requested_at, self.id) < (other.requested_at, other.id)
 
 
 class StageRow(Base):
@@ -121,12 +152,9 @@ class SubmissionRow(Base):
         Index("slipway_submissions_by_developer", "developer_uid", "number"),
         Index("slipway_submissions_by_failure", "failure_code", "number"),
         Index("slipway_submissions_by_repo", "repo_slug", "version"),
-        Index(
-            "slipway_submissions_by_text",
-            *SEARCHED,
-            postgresql_using="gin",
-            postgresql_ops=dict.fromkeys(SEARCHED, "gin_trgm_ops"),
-        ),
+        Index("slipway_submissions_failed", "number", postgresql_where=text("failure_code IS NOT NULL")),
+        Index("slipway_submissions_not_failed", "number", postgresql_where=text("failure_code IS NULL")),
+        _search_index("slipway_submissions_by_text", SEARCHED),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -156,6 +184,13 @@ class SubmissionRow(Base):
     health_alerted: Mapped[bool] = mapped_column(default=False, server_default=false())
     """True once on-call has been told of the present outage."""
     spec_uris: Mapped[tuple[str, ...]] = mapped_column(default=())
+    submitted_by: Mapped[str | None]
+    """The Airflow user who triggered its first run. None for a row from before ledger 0004."""
+    replicas: Mapped[Replicas | None]
+    scale_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
+    """The run that last scaled it."""
+    reserved_gpus: Mapped[int] = mapped_column(default=0, server_default="0")
+    """What it counts for in the quotas while it is live: the GPUs of its most replicas."""
 
     owner: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
     attempt: Mapped[int] = mapped_column(default=0)
@@ -174,6 +209,11 @@ class SubmissionRow(Base):
     @property
     def served(self) -> Submission:
         return self.plan.submission if self.plan else self.content
+
+    @property
+    def should_serve(self) -> bool:
+        """It is deployed, and has not been asked to end."""
+        return self.status is Status.DEPLOYED and self.closing is None
 
 
 class HistoryRow(Base):
@@ -235,3 +275,50 @@ class WebhookRow(Base):
     run_id: Mapped[str | None]
     body: Mapped[str]
     failures: Mapped[int] = mapped_column(default=0)
+
+
+class EndpointRow(Base):
+    """A deleted endpoint keeps its row, so that an older request cannot bring it back."""
+
+    __tablename__ = "slipway_endpoints"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    """None once it is deleted."""
+    attempt: Mapped[int] = mapped_column(default=0)
+    """The submission's attempt that passed the gate. Only its pods get requests."""
+    previous: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id))
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    """The run that last changed it."""
+    generation: Mapped[int] = mapped_column(default=0)
+    """Goes up with each change."""
+    applied_generation: Mapped[int] = mapped_column(default=0)
+    """The last that its Service was seen to have."""
+    url: Mapped[str | None]
+
+
+class EndpointChangeRow(Base):
+    __tablename__ = "slipway_endpoint_changes"
+    __table_args__ = (Index("slipway_endpoint_changes_by_name", "name", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name))
+    action: Mapped[EndpointAction]
+    submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    at: Mapped[datetime] = mapped_column(default=now)
+
+
+class PodRow(Base):
+    """A pod that held GPUs. It has one row however often it is seen, so nothing is counted twice."""
+
+    __tablename__ = "slipway_pods"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    developer_uid: Mapped[str | None]
+    role: Mapped[str]
+    gpus: Mapped[int]
+    started_at: Mapped[datetime]
+    seen_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None] = mapped_column(index=True)

@@ -10,6 +10,7 @@ from functools import partial
 from slipway.cluster import checks
 from slipway.cluster.api import Resource
 from slipway.cluster.manifests import image_probe
+from slipway.cluster.scaling import SCALES_ON_CPU, scales_on_cpu
 from slipway.cluster.status import judge_quantizer
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
@@ -61,6 +62,8 @@ def find_risks(settings: Settings) -> Iterator[Finding]:
             message="Services are not cluster-local: KServe puts them on its ingress, and they have no login. "
             "Set SLIPWAY_CLUSTER_LOCAL=true, or require a login on the ingress.",
         )
+    if settings.max_replicas > settings.min_replicas and scales_on_cpu(settings):
+        yield SCALES_ON_CPU
 
 
 def _ledger(hook: PlatformHook) -> str:
@@ -85,7 +88,7 @@ def _kserve(hook: PlatformHook) -> str:
 
 
 def _permissions(hook: PlatformHook) -> str:
-    checks.check_rights(hook.cluster)
+    checks.check_rights(hook.cluster, (*checks.ENDPOINT_RIGHTS, *checks.SCALING_RIGHTS))
     return f"Airflow has its rights in the namespace {hook.settings.namespace}."
 
 

@@ -4,7 +4,6 @@ Airflow refuses a conf that breaks a Param with its first error only and leaves 
 anything, and only `admit` validates.
 """
 
-import json
 from typing import Any
 
 from airflow.sdk import Param, get_parsing_context
@@ -13,8 +12,9 @@ from pydantic.fields import FieldInfo
 
 from slipway.core.formatter import Formatter
 from slipway.core.generation import GenerationParams
-from slipway.core.placeholders import PLACEHOLDERS, allowed_in
-from slipway.core.submission import PROFILE_CHOICES, Submission
+from slipway.core.placeholders import PLACEHOLDERS
+from slipway.core.submission import PROFILE_CHOICES
+from slipway.intake.fields import as_typed, form_fields, help_for, title_of
 from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS
 
 # The form draws the first type that is not null.
@@ -23,11 +23,14 @@ _SUGGESTIONS = {
     "model_repo": ["HuggingFaceTB/SmolLM2-135M-Instruct"],
     "profile": list(PROFILE_CHOICES),
     "calibrate": ["true", "false"],
-    "formatter": list(FORMATTERS),
-    "reward_formatter": list(FORMATTERS),
     "truncate_by_message": ["true", "false"],
 }
-_TITLES = {"top_p": "Top p", "top_k": "Top k", "min_p": "Min p", "max_latency_s": "Latency limit"}
+_MAY_BE_JSON = ("formatter", "reward_formatter", "chat_template_kwargs", "stopping_words")
+_ADVICE = {
+    **dict.fromkeys(("formatter", "reward_formatter"), f"Names: {', '.join(FORMATTERS)}."),
+    "stopping_words": 'Write several as a JSON list: ["User:", "Sam:"].',
+    "submission_id": "When you run an earlier conf again, clear this: an id can be submitted only once.",
+}
 
 
 class _UncheckedParam(Param):
@@ -50,36 +53,27 @@ def _section(name: str) -> str | None:
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
+    if name in ("endpoint", "min_replicas", "max_replicas"):
+        return "Serving"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 
 
 def _param(name: str, field: FieldInfo) -> Param:
     default = DEFAULT_PRESET if name == "formatter" else None if field.is_required() else field.get_default()
-    typed = [] if default is None else [default if isinstance(default, str) else json.dumps(default)]
-    words = [field.description or "", *(f"Default: {each}." for each in typed)]
+    typed = [] if default is None else [as_typed(default)]
+    advice = [_ADVICE[name]] if name in _ADVICE else []
     options: dict[str, Any] = {"section": section} if (section := _section(name)) else {}
     if name in PLACEHOLDERS:
-        words.append(f"May use {allowed_in(name)}.")
         options["format"] = "multiline"
-    return Param(
-        None,
-        type=_ANYTHING,
-        title=_TITLES.get(name, name.replace("_", " ").capitalize()),
-        description=" ".join(words),
-        # Without examples, even none, the form would guess each value's type, and make the revision 1.10 a number.
-        examples=_SUGGESTIONS.get(name, typed),
-        **options,
-    )
+    # With examples, even none, the form sends text as typed. Without, it would make the revision 1.10 a number.
+    # But its box for text shows an object as [object Object], and joins a list with commas.
+    if name not in _MAY_BE_JSON:
+        options["examples"] = _SUGGESTIONS.get(name, typed)
+    description = " ".join([help_for(name, field), *advice, *(f"Default: {each}." for each in typed)])
+    return Param(None, type=_ANYTHING, title=title_of(name), description=description, **options)
 
 
 def submission_params() -> dict[str, Param]:
-    """In the model's order, with the parameters and templates where their groups stand."""
-    fields: dict[str, FieldInfo] = {}
-    for name, field in Submission.model_fields.items():
-        fields |= (
-            GenerationParams.model_fields | Formatter.model_fields if name == "generation_params" else {name: field}
-        )
-    del fields["auto_profile"], fields["native"]  # The form has them as values of profile and formatter.
     if get_parsing_context().task_id:
-        return {name: _UncheckedParam(None) for name in fields}
-    return {name: _param(name, field) for name, field in fields.items()}
+        return {name: _UncheckedParam(None) for name in form_fields()}
+    return {name: _param(name, field) for name, field in form_fields().items()}

@@ -1,6 +1,7 @@
 """The platform's services, reached through Airflow's connections."""
 
 import os
+from datetime import datetime
 from functools import cache, cached_property
 
 from airflow.providers.amazon.aws.hooks.s3 import S3Hook
@@ -10,8 +11,12 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from sqlalchemy import URL
 
 from slipway.cluster.api import Cluster
+from slipway.cluster.workloads import Workloads
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.ticket import Ticket
+from slipway.core.usage import PodLifetime
 from slipway.hub.remote import HubRepo
+from slipway.ledger import usage
 from slipway.ledger.database import Ledger
 from slipway.settings import Settings
 from slipway.storage.s3 import CLIENT_CONFIG, S3Store, encryption_arguments, storage_errors
@@ -47,6 +52,15 @@ class PlatformHook(BaseHook):
             message = f"The connection {self.settings.kubernetes_conn_id} gives no Kubernetes client: {error}."
             raise SlipwayError(Code.CLUSTER_NOT_READY, message, "Correct the connection.") from error
         return Cluster(client, self.settings.namespace)
+
+    def workloads_of(self, ticket: Ticket) -> Workloads:
+        def meter(pods: list[PodLifetime], listed_at: datetime) -> None:
+            try:
+                usage.record_pods(self.ledger, pods, listed_at, ticket.submission_id)
+            except SlipwayError as error:  # Freeing a GPU matters more than counting it.
+                self.log.warning("Could not record GPU time: %s", error.message)
+
+        return Workloads(self.cluster, ticket, self.settings, meter)
 
     @cached_property
     def s3(self) -> S3Hook:

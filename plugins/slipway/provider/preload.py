@@ -17,6 +17,7 @@ from slipway.settings import Settings
 _MODULES = (
     "slipway.provider.wiring",
     "slipway.provider.form",
+    "slipway.provider.operators.endpoint",
     "slipway.provider.operators.inspect",
     "slipway.provider.operators.quantize",
     "slipway.provider.steps.intake",

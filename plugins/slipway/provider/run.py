@@ -45,11 +45,12 @@ class Run(PlatformHook):
     def ticket(self) -> Ticket:
         """Read once, so that a task from an earlier attempt keeps its old ticket and can write nothing."""
         dag_run = self.context["dag_run"]
-        return runs.open_run(self.ledger, self.ti.dag_id, self.ti.run_id, fingerprint(dag_run), dag_run.run_after)
+        identity = self.ti.dag_id, self.ti.run_id, fingerprint(dag_run)
+        return runs.open_run(self.ledger, *identity, dag_run.run_after, dag_run.triggering_user_name)
 
     @property
     def workloads(self) -> Workloads:
-        return Workloads(self.cluster, self.ticket, self.settings)
+        return self.workloads_of(self.ticket)
 
     def submission(self) -> SubmissionRow:
         """The submission's row. Raises `cancelled` as `check_not_cancelled` does."""

@@ -1,6 +1,6 @@
 """Decides what a sweep should do. It does no I/O, so a dry run can show the same decisions."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -40,9 +40,12 @@ class SweepPlan:
     to_empty: list[str]
     to_abort: list[str]
     vanished: list[SubmissionRow]
+    drifted: Sequence[str] = ()
+    """Endpoints whose Service is not as the ledger says."""
 
     def describe(self) -> list[str]:
         return [
+            *(f"repair the endpoint {name}" for name in self.drifted),
             *(f"end {row.id}: {reason}" for row, _, reason in self.to_end),
             *(f"delete {resource.value[1]}/{found['metadata']['name']}" for resource, found in self.orphans),
             *(f"empty {uri}" for uri in self.to_empty),
@@ -57,8 +60,10 @@ def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settin
     settled = [row for row in rows.values() if row.updated_at < cutoff]
     services = {label(found, SUBMISSION) for resource, found in seen.workloads if resource is Resource.SERVICE}
     building = {build.uri for build in ledger.builds if build.state is BuildState.BUILDING}
+    promoted = {endpoint.submission_id for endpoint in ledger.endpoints}
+    may_end = [row for row in settled if row.owner not in live_runs and not (row.should_serve and row.id in promoted)]
     return SweepPlan(
-        to_end=[ending for row in settled if row.owner not in live_runs for ending in _ending(row, seen.at, settings)],
+        to_end=[ending for row in may_end for ending in _ending(row, seen.at, settings)],
         orphans=[
             (resource, found)
             for resource, found in seen.workloads
@@ -70,9 +75,7 @@ def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settin
             if build.state in (BuildState.DELETING, BuildState.DELETED) and build.updated_at < cutoff
         ],
         to_abort=sorted({uri for uri, began in seen.uploads if began < cutoff and uri not in building}),
-        vanished=[
-            row for row in settled if row.status is Status.DEPLOYED and not row.closing and row.id not in services
-        ],
+        vanished=[row for row in settled if row.should_serve and row.id not in services],
     )
 
 

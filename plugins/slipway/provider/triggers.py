@@ -15,12 +15,14 @@ from slipway.cluster.api import Resource
 from slipway.cluster.checks import has_quota
 from slipway.cluster.manifests import quantizer_pod_name
 from slipway.cluster.status import is_retrying_pull, judge_quantizer
-from slipway.cluster.workloads import REMOVAL_TIMEOUT_S, Workloads
+from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
 from slipway.core.errors import SlipwayError
+from slipway.core.report import Status
 from slipway.core.ticket import Ticket
-from slipway.ledger import builds, progress
+from slipway.ledger import builds, progress, reports
 from slipway.ledger.tables import BuildState
 from slipway.provider.hooks import PlatformHook
+from slipway.provider.replicas import missing_replicas
 
 # A trigger waits out an outage this long, so that it does not cost the task a retry.
 _OUTAGE_S = 30
@@ -62,7 +64,7 @@ class ServiceTrigger(PollingTrigger):
     """Until the service is ready, or cannot be. Arguments: `name`, `running_s`."""
 
     def is_due(self) -> bool:
-        return Workloads(self.hook.cluster, self.ticket, self.hook.settings).service_state(**self.arguments).known
+        return self.hook.workloads_of(self.ticket).service_state(**self.arguments).known
 
 
 class RemovalTrigger(PollingTrigger):
@@ -70,7 +72,7 @@ class RemovalTrigger(PollingTrigger):
 
     def is_due(self) -> bool:
         late: bool = time.time() > self.arguments["since"] + REMOVAL_TIMEOUT_S
-        return late or Workloads(self.hook.cluster, self.ticket, self.hook.settings).remove()
+        return late or self.hook.workloads_of(self.ticket).remove()
 
 
 class BuildTrigger(PollingTrigger):
@@ -104,3 +106,20 @@ class QuotaTrigger(PollingTrigger):
         progress.live_submission(self.hook.ledger, self.ticket)  # Raises if the run was cancelled meanwhile.
         late: bool = time.time() > self.arguments["until"]
         return late or has_quota(self.hook.cluster, Resource[self.arguments["resource"]], self.arguments["manifest"])
+
+
+class ReplicasTrigger(PollingTrigger):
+    """Until the submission's service has its least number of replicas. Argument: `until`, a Unix time."""
+
+    def is_due(self) -> bool:
+        late: bool = time.time() > self.arguments["until"]
+        return late or not missing_replicas(self.hook, self.ticket)
+
+
+class RedeployTrigger(PollingTrigger):
+    """Until the submission is no longer being deployed. Argument: `run_id`, of the run that was started for it."""
+
+    def is_due(self) -> bool:
+        run = reports.run_report(self.hook.ledger, self.arguments["run_id"])
+        row = reports.submission_row(self.hook.ledger, str(self.ticket.submission_id))
+        return all(each is not None and each.status is not Status.PENDING for each in (run, row))

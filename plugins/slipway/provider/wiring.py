@@ -26,7 +26,15 @@ _PRIORITIES = {
         (
             *("record_teardown", "verdict"),
             *PATH,
-            *("settle", "take_ownership", "delete_objects", "release_builds", "delete_service"),
+            *(
+                "settle",
+                "scale",
+                "update_endpoint",
+                "take_ownership",
+                "delete_objects",
+                "release_builds",
+                "delete_service",
+            ),
         ),
         start=8,
     )
@@ -48,6 +56,11 @@ def dag_defaults(settings: Settings) -> dict[str, Any]:
             "execution_timeout": timedelta(minutes=15),
         },
     }
+
+
+def longest_wait(settings: Settings) -> timedelta:
+    """For the tasks that wait for pods, which have exact deadlines of their own. This timeout is only a backstop."""
+    return timedelta(seconds=2 * (settings.schedule_timeout_s + settings.pull_timeout_s), hours=6)
 
 
 def teardown_tasks(trigger_rule: TriggerRule) -> tuple[BaseOperator, BaseOperator]:

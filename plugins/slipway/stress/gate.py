@@ -17,6 +17,7 @@ from slipway.core.stored import Manifest
 from slipway.core.submission import Submission
 from slipway.core.text import printable, shorten
 from slipway.settings import GateSettings, Settings
+from slipway.stress.capacity import measure_capacity
 from slipway.stress.conversations import conversations
 from slipway.stress.fidelity import Fidelity, check_fidelity
 from slipway.stress.load import Outcome, send
@@ -42,7 +43,8 @@ def check_service(
         submission.max_latency_s or settings.max_latency_s,
         submission.generation_params.max_input_tokens,
     )
-    return run_gate(predict_url(base_url, service), input_tokens, limit_s, settings, build)
+    stress, fault = run_gate(url := predict_url(base_url, service), input_tokens, limit_s, settings, build)
+    return Verdict(stress if fault else measure_capacity(url, input_tokens, stress, settings), fault)
 
 
 def run_gate(
@@ -100,6 +102,7 @@ def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings, fidel
             Code.TOO_SLOW,
             f"The {rank}th percentile of {len(latencies)} latencies is {measured:.3f} s; the limit is {limit_s:g} s.",
             "Lower best_of, max_output_tokens or max_input_tokens, or choose a smaller model.",
+            field="generation_params.best_of",
         )
     elif found := find_fault(replies):
         fault = SlipwayError(Code.BAD_REPLIES, *found)

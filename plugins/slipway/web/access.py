@@ -1,6 +1,6 @@
 """Who may call what. A plugin's routes have no authentication until they are given these."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
@@ -9,6 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.report import Action
 from slipway.provider.hooks import PlatformHook
+from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
 
 CSRF_HEADER = "X-Slipway-Request"
@@ -28,7 +29,24 @@ def dag_of(action: Action) -> str:
 
 
 def may_act(action: Action, request: Request, user: GetUserDep) -> None:
-    requires_access_dag("POST", DagAccessEntity.RUN, dag_of(action))(request, user)
+    require_may_trigger(dag_of(action), request, user)
+
+
+def may_trigger(dag_id: str) -> Any:
+    """A dependency for a route that starts a run of that DAG."""
+
+    def check(request: Request, user: GetUserDep) -> None:
+        require_may_trigger(dag_id, request, user)
+
+    return Depends(in_own_thread(check))
+
+
+def require_may_trigger(dag_id: str, request: Request, user: Any) -> None:
+    try:
+        requires_access_dag("POST", DagAccessEntity.RUN, dag_id)(request, user)
+    except HTTPException:
+        message = f"Your Airflow user may not trigger {dag_id}."
+        raise RefusedError(403, message, "Ask an Airflow admin for that right.") from None
 
 
 def bearer_token(request: Request) -> str | None:
@@ -41,4 +59,6 @@ async def is_not_forged(request: Request) -> None:
     if request.method in ("GET", "HEAD") or bearer_token(request):
         return
     if CSRF_HEADER not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
-        raise HTTPException(403, f"With a cookie, a POST must come from this site and carry {CSRF_HEADER}.")
+        raise HTTPException(
+            403, f"With a cookie, a request that changes something must come from this site and carry {CSRF_HEADER}."
+        )

@@ -1,20 +1,24 @@
-"""Retry, resubmit, redeploy, deactivate and teardown: each starts or clears a run."""
+"""Retry, resubmit, redeploy, deactivate, teardown and cancel: each starts or clears a run."""
 
+import zlib
 from typing import Any
 
-from slipway.core.dag_ids import DEPLOY_DAG
+from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.findings import refusal
+from slipway.core.refusals import NotAllowedError
 from slipway.core.report import Action, Report, Started, Status
 from slipway.core.submission import Policy
 from slipway.intake.limits import check_limits
 from slipway.intake.resubmit import resubmission_conf
 from slipway.intake.validate import validate
-from slipway.ledger import lifecycle
+from slipway.ledger import cleanup, lifecycle
+from slipway.ledger.rights import may_manage
 from slipway.ledger.tables import SubmissionRow
 from slipway.ledger.transitions import TRANSITIONS, Event
+from slipway.provider.hooks import PlatformHook
 from slipway.web.access import dag_of
 from slipway.web.airflow_api import AirflowApi
-from slipway.web.problems import RefusedError
+from slipway.web.problems import RefusedError, not_found
 
 
 def offered(row: SubmissionRow) -> list[Action]:
@@ -47,10 +51,32 @@ def retry(airflow: AirflowApi, row: SubmissionRow, report: Report) -> Started:
 def start(
     airflow: AirflowApi, row: SubmissionRow, action: Action, key: str, changes: dict[str, Any], policy: Policy
 ) -> Started:
-    started = Started(dag_id=dag_of(action), run_id=f"{action}__{row.id}__{key}")
-    if airflow.run_state(started.dag_id, started.run_id) is None:
-        airflow.trigger(started.dag_id, started.run_id, _conf(row, action, changes, policy))
-    return started
+    return airflow.start_once(dag_of(action), f"{action}__{row.id}__{key}", lambda: _conf(row, action, changes, policy))
+
+
+def end(
+    airflow: AirflowApi, platform: PlatformHook, row: SubmissionRow, action: Action, key: str, *, force: bool
+) -> Started:
+    def conf() -> dict[str, Any]:
+        with platform.ledger.reading() as db:
+            cleanup.check_request(db, row, airflow.user_name, platform.settings, force=force)
+        return _conf(row, action, {}, platform.settings) | ({"force": True} if force else {})
+
+    return airflow.start_once(TEARDOWN_DAG, f"{action}__{row.id}__{key}", conf)
+
+
+def cancel(airflow: AirflowApi, platform: PlatformHook, run_id: str, key: str) -> Started:
+    def conf() -> dict[str, Any]:
+        if not (run := run_id.isprintable() and airflow.run(DEPLOY_DAG, run_id)):
+            raise not_found("run", run_id)
+        if run["state"] not in ("queued", "running"):
+            raise RefusedError(409, f"The run {run_id} has ended already.", "Tear down its submission, if it has one.")
+        if not may_manage(airflow.user_name, run["triggering_user_name"], platform.settings):
+            raise NotAllowedError(f"The run {run_id}", run["triggering_user_name"])
+        return {"run_id": run_id}
+
+    # A run's id may be as long as this one may be.
+    return airflow.start_once(TEARDOWN_DAG, f"cancel__{zlib.crc32(ascii(run_id).encode()):08x}__{key}", conf)
 
 
 def _conf(row: SubmissionRow, action: Action, changes: dict[str, Any], policy: Policy) -> dict[str, Any]:

@@ -1,16 +1,20 @@
 """Airflow's own REST API, called inside this process as the caller. So its permissions and audit log apply."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 from airflow.api_fastapi.auth.managers.base_auth_manager import COOKIE_NAME_JWT_TOKEN
+from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
+from airflow.api_fastapi.core_api.security import GetUserDep
 from anyio import from_thread
 from fastapi import Depends, Request
 
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.report import Started
 from slipway.core.text import shorten
-from slipway.web.access import bearer_token
+from slipway.web.access import bearer_token, require_may_trigger
 from slipway.web.addresses import address
 from slipway.web.problems import RefusedError
 
@@ -18,8 +22,17 @@ from slipway.web.problems import RefusedError
 class AirflowApi:
     """For routes that run `in_own_thread`. On one of Airflow's threads, forty callers would deadlock the server."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, user: BaseUser | None = None) -> None:
+        self.request, self._user = request, user
+        self.user_name = user.get_name() if user else None
         self._token = bearer_token(request) or request.cookies.get(COOKIE_NAME_JWT_TOKEN)
+
+    def may_trigger(self, dag_id: str) -> bool:
+        try:
+            require_may_trigger(dag_id, self.request, self._user)
+        except RefusedError:
+            return False
+        return True
 
     def run_state(self, dag_id: str, run_id: str) -> str | None:
         run = self.run(dag_id, run_id)
@@ -28,6 +41,15 @@ class AirflowApi:
     def run(self, dag_id: str, run_id: str) -> dict[str, Any] | None:
         answer = self._call("GET", f"{dag_id}/dagRuns/{quote(run_id, safe='')}", None, tolerated=404)
         return answer.json() if answer.is_success else None
+
+    def read_run(self, dag_id: str, run_id: str, path: str, query: dict[str, Any]) -> Any:
+        return self._call("GET", f"{dag_id}/dagRuns/{quote(run_id, safe='')}{path}?{urlencode(query)}", None).json()
+
+    def start_once(self, dag_id: str, run_id: str, make_conf: Callable[[], dict[str, Any]]) -> Started:
+        """A request that is repeated is not checked again, since its own run may have changed things."""
+        if self.run_state(dag_id, run_id) is None:
+            self.trigger(dag_id, run_id, make_conf())
+        return Started(dag_id=dag_id, run_id=run_id)
 
     def trigger(self, dag_id: str, run_id: str, conf: dict[str, Any]) -> None:
         self._call(
@@ -45,8 +67,8 @@ class AirflowApi:
             return answer
         message = f"Airflow answered {answer.status_code}: {shorten(answer.text, 300)}."
         if answer.status_code in (401, 403):
-            raise RefusedError(answer.status_code, message, "Ask for the right to trigger and clear Slipway's DAGs.")
-        raise SlipwayError(Code.INTERNAL_ERROR, message, "Check that Slipway's DAGs are loaded.")
+            raise RefusedError(answer.status_code, message, "Ask an Airflow admin for that right on Slipway's DAGs.")
+        raise SlipwayError(Code.INTERNAL_ERROR, message, "Check that all of this version's DAG files are loaded.")
 
     async def _send(self, method: str, path: str, body: object) -> httpx.Response:
         # The application that this plugin is mounted in, which does not exist yet when plugins are imported.
@@ -54,11 +76,12 @@ class AirflowApi:
 
         transport = httpx.ASGITransport(app, raise_app_exceptions=False)
         async with httpx.AsyncClient(transport=transport, base_url="http://airflow") as http:
-            return await http.request(method, path, json=body, headers={"Authorization": f"Bearer {self._token}"})
+            headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
+            return await http.request(method, path, json=body, headers=headers)
 
 
-async def _as_caller(request: Request) -> AirflowApi:
-    return AirflowApi(request)
+async def _as_caller(request: Request, user: GetUserDep) -> AirflowApi:
+    return AirflowApi(request, user)
 
 
 Airflow = Annotated[AirflowApi, Depends(_as_caller)]

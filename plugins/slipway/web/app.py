@@ -10,13 +10,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from slipway import __version__
-from slipway.core.errors import SlipwayError
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.protocol import MAX_REQUEST_BYTES
-from slipway.core.text import printable, shorten
-from slipway.web import pages, routes
+from slipway.core.text import shorten
+from slipway.web import fleet_pages, fleet_routes, pages, routes
 from slipway.web.access import is_not_forged, may_read
 from slipway.web.addresses import PREFIX
-from slipway.web.problems import BusyError, Problem, RefusedError, status_of
+from slipway.web.problems import BusyError, RefusedError, problem_of, status_of
+from slipway.web.rendering import page
 from slipway.web.threads import in_own_thread
 
 _HEADERS = {
@@ -24,7 +25,14 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-_REMEDIES = {401: "Log in to Airflow.", 403: "Log in again, or ask for the right to do this with Slipway's DAGs."}
+_REMEDIES = {
+    401: "Log in to Airflow again.",
+    403: "Log in again, or ask for the right to do this with Slipway's DAGs.",
+    404: "Check the address.",
+}
+_MESSAGES = {401: "You are not logged in, or your login has expired"}
+# The fleet's come first, since a submission's last route would take `scale` for an action.
+ROUTERS = (fleet_routes.router, routes.router, pages.router, fleet_pages.router)
 
 
 def create_app() -> FastAPI:
@@ -32,9 +40,9 @@ def create_app() -> FastAPI:
     app = FastAPI(
         title="Slipway", version=__version__, openapi_url=None, dependencies=[Depends(may_read), Depends(is_not_forged)]
     )
-    app.include_router(routes.router)
-    app.include_router(pages.router)
-    for kind in (SlipwayError, HTTPException, RequestValidationError, ClientDisconnect):
+    for router in ROUTERS:
+        app.include_router(router)
+    for kind in (SlipwayError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
     app.middleware("http")(_bound_and_harden)
 
@@ -59,16 +67,21 @@ async def _bound_and_harden(request: Request, proceed: Callable[[Request], Await
 def _explain(request: Request, cause: Exception) -> Response:
     if isinstance(cause, HTTPException):
         remedy = _REMEDIES.get(cause.status_code, "See /slipway/api/openapi.json.")
-        cause = RefusedError(cause.status_code, f"{cause.detail.rstrip('.')}.", remedy)
+        message = _MESSAGES.get(cause.status_code, cause.detail.rstrip("."))
+        cause = RefusedError(cause.status_code, f"{message}.", remedy)
     elif isinstance(cause, RequestValidationError):
         first = cause.errors()[:5]
         found = "; ".join(f"{shorten('.'.join(map(str, error['loc'])))}: {error['msg']}" for error in first)
-        cause = RefusedError(422, f"{found}.", "See /slipway/api/openapi.json.")
+        cause = RefusedError(
+            422, f"{found.replace('Value error, ', '').rstrip('.')}.", "See /slipway/api/openapi.json."
+        )
     elif isinstance(cause, ClientDisconnect):
         cause = RefusedError(499, "The client left before it had sent its request.", "Send it again.")
-    error = SlipwayError.of(cause)
-    problem = Problem(code=error.code, message=printable(error.message), remedy=error.remedy)
+    elif not isinstance(cause, SlipwayError):  # Its text may hold anything, and goes only to the server's log.
+        message = f"The server failed with {type(cause).__name__}."
+        cause = SlipwayError(Code.INTERNAL_ERROR, message, "Try again. If it goes on, tell the platform team.")
+    error, problem = cause, problem_of(cause)
     headers = {"Retry-After": "1"} if isinstance(error, BusyError) else None
     if f"{PREFIX}/api/" in request.url.path:
         return JSONResponse(problem.model_dump(), status_of(error), headers)
-    return pages.page("problem", status_of(error), problem=problem)
+    return page("problem", status_of(error), problem=problem)

@@ -1,6 +1,5 @@
 """Passes a chat on to a predictor. While it waits it holds no thread, and only so many wait at once."""
 
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 
@@ -19,6 +18,8 @@ from slipway.core.protocol import (
     Prediction,
     PredictRequest,
     PredictResponse,
+    Ranking,
+    RankRequest,
     StreamEvent,
     predict_url,
     with_verb,
@@ -27,23 +28,41 @@ from slipway.core.report import Status
 from slipway.core.text import shorten
 from slipway.hub.remote import tls_context
 from slipway.ledger.tables import SubmissionRow
-from slipway.web.problems import BusyError, RefusedError
+from slipway.web.problems import RefusedError
+from slipway.web.slots import Slots
 from slipway.web.threads import in_own_thread
 
 _TIMEOUT_S = 120
 _REMEDY = "Try again, or look at its pod."
-_open_chats: Counter[str] = Counter()
+_chats = Slots("chats")
 
 
-async def ask(row: SubmissionRow, conversation: Conversation, max_chats: int) -> Prediction:
-    url, body = _url(row), await in_own_thread(_request_body)(conversation)
-    async with AsyncExitStack() as stack:
-        with _reaching(row):
-            await (answer := await _send(stack, row, url, body, max_chats)).aread()
+async def ask(
+    row: SubmissionRow, conversation: Conversation, max_chats: int, parameters: dict[str, object] | None = None
+) -> Prediction:
+    answer = await _post(row, _url(row), await in_own_thread(_request_body)(conversation, parameters), max_chats)
     try:
         return PredictResponse.model_validate_json(answer.content).predictions[0]
     except (ValidationError, IndexError):
         raise _refused(answer) from None
+
+
+async def rank(row: SubmissionRow, conversation: Conversation, replies: list[str], max_chats: int) -> tuple[float, ...]:
+    body = RankRequest(conversation=conversation, replies=tuple(replies)).model_dump_json().encode()
+    answer = await _post(row, with_verb(_url(row), "rank"), body, max_chats)
+    if answer.status_code == 405:
+        raise RefusedError(409, f"The predictor of {row.id} is too old to judge.", "Deactivate it and redeploy it.")
+    try:
+        return Ranking.model_validate_json(answer.content).scores
+    except ValidationError:
+        raise _refused(answer) from None
+
+
+async def _post(row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:
+    async with AsyncExitStack() as stack:
+        with _reaching(row):
+            await (answer := await _send(stack, row, url, body, max_chats)).aread()
+    return answer
 
 
 async def ask_streaming(row: SubmissionRow, conversation: Conversation, max_chats: int) -> StreamingResponse:
@@ -91,7 +110,7 @@ def _url(row: SubmissionRow) -> str:
 
 async def _send(stack: AsyncExitStack, row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:
     """Returns once the headers are there. Only the recorded address is asked: no redirect is followed."""
-    stack.enter_context(_chat_slot(row.id, max_chats))
+    stack.enter_context(_chats.take(row.id, max_chats))
     http = await stack.enter_async_context(
         httpx.AsyncClient(verify=tls_context(), timeout=httpx.Timeout(None, connect=5))
     )
@@ -131,19 +150,3 @@ def _request_body(conversation: Conversation, parameters: dict[str, object] | No
 
 def _too_long() -> RefusedError:
     return RefusedError(413, "The conversation is larger than the service accepts.", "Send less of the history.")
-
-
-@contextmanager
-def _chat_slot(submission_id: str, max_chats: int) -> Iterator[None]:
-    """One submission may take half of the slots, so that a predictor that hangs does not block the others."""
-    if 2 * _open_chats[submission_id] >= max_chats:
-        raise BusyError(f"{_open_chats[submission_id]} chats are already waiting for {submission_id}.")
-    if _open_chats.total() >= max_chats:
-        raise BusyError(f"{max_chats} chats are already waiting for their models.")
-    _open_chats[submission_id] += 1
-    try:
-        yield
-    finally:
-        _open_chats[submission_id] -= 1
-        if not _open_chats[submission_id]:
-            del _open_chats[submission_id]

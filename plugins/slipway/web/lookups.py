@@ -2,16 +2,24 @@
 
 from typing import Any
 
-from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.dag_ids import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
+from slipway.core.endpoints import EndpointDetail
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.report import Report, Status
 from slipway.intake.limits import check_deliverable
-from slipway.ledger import reports
+from slipway.ledger import endpoint_queries, reports
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
 from slipway.web.airflow_api import AirflowApi
-from slipway.web.problems import not_found
+from slipway.web.problems import RefusedError, not_found
+
+_FIRST_TASKS = {
+    DEPLOY_DAG: "admit",
+    TEARDOWN_DAG: "take_ownership",
+    ENDPOINT_DAG: "update_endpoint",
+    SCALE_DAG: "scale",
+}
 
 
 def submission(platform: PlatformHook, submission_id: str) -> tuple[SubmissionRow, Report]:
@@ -25,17 +33,35 @@ def run(platform: PlatformHook, airflow: AirflowApi, run_id: str) -> Report:
     if not run_id.isprintable():
         raise not_found("run", run_id)
     report = reports.run_report(platform.ledger, run_id)
-    if report and (report.submission_id or report.failure):
+    if report and (report.submission_id or report.status is not Status.PENDING):
         return report
     # Between its trigger and its first task, only Airflow knows of a run. And that task may never record anything.
-    found = airflow.run(DEPLOY_DAG, run_id) or airflow.run(TEARDOWN_DAG, run_id)
+    found = airflow_run(airflow, run_id)
     if not (found or report):
         raise not_found("run", run_id)
     report = report or Report(submission_id=None, run_id=run_id, status=Status.PENDING)
     if error := _why_it_cannot_start(found):
-        stage = "take_ownership" if found and found["dag_id"] == TEARDOWN_DAG else "admit"
+        stage = _FIRST_TASKS[found["dag_id"] if found else DEPLOY_DAG]
         return report.model_copy(update={"status": Status.FAILED, "failure": error.at(stage)})
     return report
+
+
+def airflow_run(airflow: AirflowApi, run_id: str) -> dict[str, Any] | None:
+    """Of whichever of Slipway's DAGs has that id."""
+    for dag_id in _FIRST_TASKS if run_id.isprintable() and run_id.strip("./") else ():
+        try:
+            if found := airflow.run(dag_id, run_id):
+                return found
+        except RefusedError as error:
+            if error.status != 403:  # A role from before an upgrade may not know the newer DAGs.
+                raise
+    return None
+
+
+def endpoint(platform: PlatformHook, name: str) -> EndpointDetail:
+    if not (found := name.isprintable() and endpoint_queries.endpoint_detail(platform.ledger, name)):
+        raise not_found("endpoint", name)
+    return found
 
 
 def _why_it_cannot_start(run: dict[str, Any] | None) -> SlipwayError | None:

@@ -1,86 +1,92 @@
-"""The pages. They are rendered here, escaped by default, and one small script keeps them fresh."""
+"""The pages for submissions and their runs. They are rendered here, and small scripts keep them fresh."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import jinja2
 from airflow.api_fastapi.core_api.security import GetUserDep
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import FileResponse, RedirectResponse
 
+from slipway.cluster.activity import activities
 from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.errors import Code
-from slipway.core.report import Action, Page, Status
-from slipway.core.text import format_size, printable
-from slipway.ledger import reports
+from slipway.core.errors import Code, Failure, Owner, SlipwayError
+from slipway.core.report import Logs, Outcome, Page, RunPage, Status
+from slipway.core.submission import PROFILE_CHOICES
+from slipway.intake.fields import form_fields, help_for, title_of
+from slipway.intake.resubmit import resubmission_conf
+from slipway.ledger import endpoint_queries, reports
 from slipway.prompts.example import EXAMPLE, preview_prompt
-from slipway.web import actions, charts, lookups
-from slipway.web.access import Platform, may_act
+from slipway.prompts.presets import FORMATTERS, preset
+from slipway.provider.hooks import PlatformHook
+from slipway.web import actions, lookups, routes
+from slipway.web.access import Platform
 from slipway.web.addresses import PREFIX, address
-from slipway.web.airflow_api import Airflow
-from slipway.web.routes import list_submissions
-from slipway.web.threads import in_own_thread
+from slipway.web.airflow_api import Airflow, AirflowApi
+from slipway.web.form import Filled, fill_form
+from slipway.web.parameters import blank_to_none
+from slipway.web.rendering import page
+from slipway.web.threads import in_own_thread, within
+from slipway.web.viewer import Viewer
 
 router = APIRouter(include_in_schema=False)
 
-_HERE = Path(__file__).parent
 _RECENT_REFUSALS = 5
+_CLUSTER_TIMEOUT_S = 2
+_FILTERS: dict[str, Any] = {"statuses": Status, "codes": Code, "outcomes": Outcome}
+_Static = Literal["icon.svg", "pages.css", "pages.js", "api.js", "chat.js", "compare.js", "form.js"]
 
 
-def _age(moment: datetime) -> str:
-    seconds = (datetime.now(UTC) - moment).total_seconds()
-    units = (("d", 86_400), ("h", 3600), ("min", 60))
-    return next((f"{seconds // length:.0f} {unit}" for unit, length in units if seconds >= length), f"{seconds:.0f} s")
-
-
-_templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_HERE / "templates"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    # Plain strings are other people's text. Markup is ours.
-    finalize=lambda value: printable(value) if type(value) is str else value,
-)
-_templates.filters |= {"age": _age, "size": format_size}
-_templates.globals |= {"address": address, "PREFIX": PREFIX, "DEPLOY_DAG": DEPLOY_DAG, "charts": charts}
-
-
-def page(template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(values), status_code)
+def _query(request: Request) -> dict[str, str]:
+    return {key: kept for key, value in request.query_params.items() if (kept := blank_to_none(value))}
 
 
 @router.get("/")
 @in_own_thread
-def submissions(request: Request, listed: Annotated[Page, Depends(list_submissions)], platform: Platform) -> Response:
-    query = {key: value for key, value in request.query_params.items() if value}
-    refusals = [] if query else reports.recent_refusals(platform.ledger, _RECENT_REFUSALS)
-    return page("submissions", listed=listed, query=query, refusals=refusals, statuses=Status, codes=Code)
+def submissions(
+    request: Request, listed: Annotated[Page, Depends(routes.list_submissions)], platform: Platform
+) -> Response:
+    query = _query(request)
+    is_wanted = query.keys() <= {"developer"}
+    refusals = reports.recent_refusals(platform.ledger, _RECENT_REFUSALS, query.get("developer")) if is_wanted else []
+    return page("submissions", listed=listed, query=query, refusals=refusals, **_FILTERS)
+
+
+@router.get("/runs")
+@in_own_thread
+def runs(request: Request, listed: Annotated[RunPage, Depends(routes.list_runs)]) -> Response:
+    return page("runs", listed=listed, query=_query(request), **_FILTERS)
 
 
 @router.get("/submissions/{submission_id}")
 @in_own_thread
 def submission(submission_id: str, request: Request, user: GetUserDep, platform: Platform) -> Response:
     row, report = lookups.submission(platform, submission_id)
-
-    def is_allowed(action: Action) -> bool:
-        try:
-            may_act(action, request, user)
-        except HTTPException:
-            return False
-        return True
-
     return page(
         "submission",
         report=report,
-        closing=row.closing,
-        builds_expire_at=row.builds_expire_at,
-        actions=list(filter(is_allowed, actions.offered(row))),
+        row=row,
+        viewer=Viewer(platform, AirflowApi(request, user)),
+        offered=actions.offered(row),
+        activities=_activities(platform, row.id) if row.status is Status.PENDING else [],
+        endpoints=endpoint_queries.list_endpoints(platform.ledger) if report.service or report.endpoints else [],
         layer_errors=reports.layer_errors(platform.ledger, row.id),
         prompt=preview_prompt(row.served.formatter),
         example=EXAMPLE,
+        replica_limit=platform.settings.replica_limit,
     )
+
+
+def _activities(platform: PlatformHook, submission_id: str) -> list[str]:
+    try:
+        return within(_CLUSTER_TIMEOUT_S, lambda: activities(platform.cluster, submission_id, platform.settings))
+    except (SlipwayError, TimeoutError):
+        return []  # The page still shows the stage.
+
+
+@router.get("/submissions/{submission_id}/logs")
+@in_own_thread
+def submission_logs(submission_id: str, found: Annotated[Logs, Depends(routes.submission_logs)]) -> Response:
+    return page("logs", name=submission_id, back=address(PREFIX, "submissions", submission_id), logs=found.logs)
 
 
 @router.get("/runs/{run_id}")
@@ -89,10 +95,57 @@ def run(run_id: str, platform: Platform, airflow: Airflow) -> Response:
     report = lookups.run(platform, airflow, run_id)
     if report.submission_id:
         return RedirectResponse(address(PREFIX, "submissions", report.submission_id), 303)
-    return page("run", report=report, closing=None, builds_expire_at=None)
+    found = lookups.airflow_run(airflow, run_id) or {}
+    return page(
+        "run",
+        report=report,
+        row=None,
+        activities=[],
+        dag_id=found.get("dag_id"),
+        user=found.get("triggering_user_name"),
+        viewer=Viewer(platform, airflow),
+    )
+
+
+@router.get("/runs/{run_id}/logs")
+@in_own_thread
+def run_logs(run_id: str, found: Annotated[Logs, Depends(routes.run_logs)]) -> Response:
+    return page("logs", name=run_id, back=address(PREFIX, "runs", run_id), logs=found.logs)
+
+
+@router.get("/new")
+@in_own_thread
+def form(platform: Platform, airflow: Airflow, submission: str = "", run: str = "") -> Response:
+    """Empty, or filled with what a submission or a refused run asked for."""
+    filled, failure, run_id = Filled({}, []), None, run
+    if submission:
+        row, report = lookups.submission(platform, submission)
+        filled, failure = fill_form(resubmission_conf(row.asked, {}, platform.settings)), report.failure
+        run_id = str(report.run_id)
+    elif run:
+        failure = lookups.run(platform, airflow, run).failure
+        filled = fill_form((airflow.run(DEPLOY_DAG, run) or {}).get("conf"))
+    if failure and failure.code is Code.DUPLICATE_SUBMISSION:
+        filled.values.pop("submission_id", None)
+    return page(
+        "form",
+        source=submission or run,
+        filled=filled,
+        failure=failure,
+        failed_field=_field_of(platform, run_id, failure),
+        fields={name: (title_of(name), help_for(name, field), field) for name, field in form_fields().items()},
+        presets={name: preset(name).model_dump() for name in FORMATTERS},
+        profiles=PROFILE_CHOICES,
+        viewer=Viewer(platform, airflow),
+    )
+
+
+def _field_of(platform: PlatformHook, run_id: str, failure: Failure | None) -> str | None:
+    row = reports.run_row(platform.ledger, run_id) if failure and failure.owner is Owner.SUBMITTER else None
+    return row.failure_field if row else None
 
 
 @router.get("/static/{name}")
 @in_own_thread
-def static(name: Literal["icon.svg", "pages.css", "pages.js"]) -> Response:
-    return FileResponse(_HERE / "static" / name)
+def static(name: _Static) -> Response:
+    return FileResponse(Path(__file__).with_name("static") / name)

@@ -1,59 +1,106 @@
-"""The JSON routes."""
+"""The JSON routes for submissions and their runs."""
 
-import uuid
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Request
+from fastapi import APIRouter, Body, Depends, Query
 from fastapi.responses import StreamingResponse
-from pydantic import BeforeValidator
 
-from slipway.core.errors import Code
+from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.problems import Problem
 from slipway.core.protocol import Conversation, Prediction
-from slipway.core.report import Action, Page, Report, Started, Status
+from slipway.core.report import Action, Logs, Page, Report, RunPage, Started
 from slipway.core.submission import Submission
-from slipway.intake.validate import Validation, validate_file
-from slipway.ledger import reports
-from slipway.prompts.example import preview_prompt
-from slipway.web import actions, lookups
-from slipway.web.access import Platform, may_act
+from slipway.intake.validate import validate as validate_conf
+from slipway.ledger import listing
+from slipway.ledger.rights import require_may_manage
+from slipway.web import actions, logs, lookups
+from slipway.web.access import Platform, dag_of, may_act, may_trigger
 from slipway.web.airflow_api import Airflow
 from slipway.web.chat import ask, ask_streaming
-from slipway.web.problems import Problem, RefusedError
+from slipway.web.checking import Previewed, check_fields, check_repos
+from slipway.web.parameters import (
+    Before,
+    ByCode,
+    ByOutcome,
+    ByStatus,
+    ByText,
+    Cursor,
+    IdempotencyKey,
+    Limit,
+    RawBody,
+    key_or_new,
+)
+from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
 
 router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}})
 
-_MAX_JSON5_CHARS = 4096
-_BlankIsNone = BeforeValidator(
-    lambda value: (value.replace("\0", "").strip() or None) if isinstance(value, str) else value
-)
-
-
-class Previewed(Validation):
-    prompt_preview: str | None = None
+_TAKES_A_SUBMISSION = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
 @router.get("/submissions")
 @in_own_thread
 def list_submissions(
     platform: Platform,
-    status: Annotated[Status | None, _BlankIsNone] = None,
-    developer: Annotated[str | None, _BlankIsNone] = None,
-    code: Annotated[Code | None, _BlankIsNone] = None,
-    search: Annotated[str | None, _BlankIsNone] = None,
-    cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
-    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    status: ByStatus = None,
+    developer: ByText = None,
+    code: ByCode = None,
+    search: ByText = None,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+    outcome: ByOutcome = None,
+    before: Before = None,
 ) -> Page:
     """Newest first. Pass `next_cursor` as `cursor` for the next page."""
-    return reports.list_submissions(
-        platform.ledger, status=status, developer=developer, code=code, search=search, cursor=cursor, limit=limit
+    filters: dict[str, Any] = {"status": status, "developer": developer, "code": code, "search": search}
+    return listing.list_submissions(
+        platform.ledger, outcome=outcome, before=before, cursor=cursor, limit=limit, **filters
     )
+
+
+@router.get("/runs")
+@in_own_thread
+def list_runs(
+    platform: Platform,
+    status: ByStatus = None,
+    developer: ByText = None,
+    code: ByCode = None,
+    search: ByText = None,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+    outcome: ByOutcome = None,
+    before: Before = None,
+) -> RunPage:
+    """Deploy runs, newest first, with those that were refused before they had a submission id."""
+    filters: dict[str, Any] = {"status": status, "developer": developer, "code": code, "search": search}
+    return listing.list_runs(platform.ledger, outcome=outcome, before=before, cursor=cursor, limit=limit, **filters)
+
+
+@router.post("/submissions", status_code=202, dependencies=[may_trigger(DEPLOY_DAG)])
+@in_own_thread
+def submit(
+    conf: Annotated[dict[str, Any], Body()],
+    platform: Platform,
+    airflow: Airflow,
+    idempotency_key: IdempotencyKey = None,
+) -> Started:
+    """Starts a deploy run, unless the submission's fields are wrong."""
+    validate_conf(conf, platform.settings).accepted()
+    return airflow.start_once(DEPLOY_DAG, f"submit__{key_or_new(idempotency_key)}", lambda: conf)
 
 
 @router.get("/submissions/{submission_id}")
 @in_own_thread
 def submission_report(submission_id: str, platform: Platform) -> Report:
     return lookups.submission(platform, submission_id)[1]
+
+
+@router.get("/submissions/{submission_id}/logs")
+@in_own_thread
+def submission_logs(submission_id: str, platform: Platform, airflow: Airflow) -> Logs:
+    """Those of its deploy run's tasks, in order, and then those of the pods that it still has."""
+    row, report = lookups.submission(platform, submission_id)
+    return logs.with_pods(logs.of_run(airflow, DEPLOY_DAG, str(report.run_id)), platform, row.id)
 
 
 @router.get("/runs/{run_id}")
@@ -63,6 +110,21 @@ def run_report(run_id: str, platform: Platform, airflow: Airflow) -> Report:
     return lookups.run(platform, airflow, run_id)
 
 
+@router.get("/runs/{run_id}/logs")
+@in_own_thread
+def run_logs(run_id: str, platform: Platform, airflow: Airflow) -> Logs:
+    lookups.run(platform, airflow, run_id)
+    found = lookups.airflow_run(airflow, run_id)
+    return logs.of_run(airflow, found["dag_id"] if found else DEPLOY_DAG, run_id)
+
+
+@router.post("/runs/{run_id}/cancel", status_code=202, dependencies=[may_trigger(TEARDOWN_DAG)])
+@in_own_thread
+def cancel(run_id: str, platform: Platform, airflow: Airflow, idempotency_key: IdempotencyKey = None) -> Started:
+    """Stops a deploy run, even one that has no submission id yet, and removes what it has made."""
+    return actions.cancel(airflow, platform, run_id, key_or_new(idempotency_key))
+
+
 @router.get("/schema")
 @in_own_thread
 def submission_schema() -> dict[str, Any]:
@@ -70,19 +132,17 @@ def submission_schema() -> dict[str, Any]:
     return Submission.model_json_schema()
 
 
-async def _raw_body(request: Request) -> bytes:
-    return await request.body()
-
-
-@router.post(
-    "/validate", openapi_extra={"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
-)
+@router.post("/validate", openapi_extra=_TAKES_A_SUBMISSION)
 @in_own_thread
-def validate(body: Annotated[bytes, Depends(_raw_body)], platform: Platform) -> Previewed:
+def validate(body: RawBody, platform: Platform) -> Previewed:
     """Checks a submission, as JSON or YAML, and shows a sample conversation in its templates."""
-    found = validate_file(body, platform.settings, max_json5_chars=_MAX_JSON5_CHARS)
-    preview = preview_prompt(found.submission.with_defaults(platform.settings).formatter) if found.submission else None
-    return Previewed(**dict(found), prompt_preview=preview)
+    return check_fields(body, platform)
+
+
+@router.post("/preflight", openapi_extra=_TAKES_A_SUBMISSION)
+async def preflight(body: RawBody, platform: Platform) -> Previewed:
+    """As `validate`, and checks the repos' listings and headers as a run would."""
+    return await check_repos(await in_own_thread(check_fields)(body, platform), platform)
 
 
 @router.post("/submissions/{submission_id}/chat")
@@ -107,14 +167,17 @@ def act(
     platform: Platform,
     airflow: Airflow,
     changes: Annotated[dict[str, Any] | None, Body(description="For resubmit: the fields to change.")] = None,
-    idempotency_key: Annotated[str | None, Header(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = None,
+    idempotency_key: IdempotencyKey = None,
+    force: Annotated[bool, Query(description="End it even if an endpoint points to it.")] = False,
 ) -> Started:
     """Starts the run that does it. A request that is repeated with its key starts no second run."""
-    row, report = lookups.submission(platform, submission_id)
-    if changes and action is not Action.RESUBMIT:
-        raise RefusedError(422, f"{action} takes no changes.", "Resubmit to change a submission.")
+    (row, report), key = lookups.submission(platform, submission_id), key_or_new(idempotency_key)
+    if action is not Action.RESUBMIT:
+        require_may_manage(airflow.user_name, row, platform.settings)
+        if changes:
+            raise RefusedError(422, f"{action} takes no changes.", "Resubmit to change a submission.")
     if action is Action.RETRY:
         return actions.retry(airflow, row, report)
-    return actions.start(
-        airflow, row, action, idempotency_key or uuid.uuid4().hex[:12], changes or {}, platform.settings
-    )
+    if dag_of(action) == TEARDOWN_DAG:
+        return actions.end(airflow, platform, row, action, key, force=force)
+    return actions.start(airflow, row, action, key, changes or {}, platform.settings)

@@ -12,6 +12,8 @@ class Metrics:
         self.requests = prometheus.Counter(
             "slipway_requests", "Requests to the model, by status.", ["status"], registry=registry
         )
+        for status in (200, 429, 500):  # A rate over a series that appears with its first error would miss that error.
+            self.requests.labels(status)
         self.open = prometheus.Gauge("slipway_requests_open", "Running or queued.", registry=registry)
         self.queued = prometheus.Gauge("slipway_requests_queued", "Waiting for the engine.", registry=registry)
         self.input_tokens = prometheus.Counter("slipway_input_tokens", "Tokens of prompts.", registry=registry)

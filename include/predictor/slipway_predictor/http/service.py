@@ -29,6 +29,8 @@ class Model(Protocol):
 
     def score(self, text: str) -> Score: ...
 
+    def rank(self, conversation: Conversation, replies: Sequence[str]) -> list[float]: ...
+
 
 class _AbandonedError(Exception):
     pass
@@ -49,6 +51,11 @@ class Service:
 
     async def score(self, request: Request, text: str) -> Score:
         return await self._in_turn(request, lambda _: self._model.score(text))
+
+    async def rank(self, request: Request, conversation: Conversation, replies: Sequence[str]) -> list[float]:
+        if not self.spec.reward_uri:
+            raise RefusalError(400, "This service has no reward model. Ask one that has.")
+        return await self._in_turn(request, lambda _: self._model.rank(conversation, replies))
 
     async def predict(self, request: Request, instances: Sequence[Conversation | str], call: Call) -> list[Prediction]:
         def work(on_step: Callable[[], None]) -> list[Prediction]:

@@ -1,4 +1,4 @@
-"""KServe's V1 protocol, with two verbs of Slipway's own: `stream` and `score`."""
+"""KServe's V1 protocol, with three verbs of Slipway's own: `stream`, `score` and `rank`."""
 
 from collections.abc import AsyncIterator
 
@@ -7,7 +7,15 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from slipway.core import events
-from slipway.core.protocol import Prediction, PredictRequest, PredictResponse, ScoreRequest, StreamEvent
+from slipway.core.protocol import (
+    Prediction,
+    PredictRequest,
+    PredictResponse,
+    Ranking,
+    RankRequest,
+    ScoreRequest,
+    StreamEvent,
+)
 from slipway_predictor.http.bodies import RefusalError, read_json, validated
 from slipway_predictor.http.parameters import call_with
 from slipway_predictor.http.service import Service
@@ -49,6 +57,12 @@ def v1_routes(service: Service) -> APIRouter:
         service.require(name)
         body = validated(await read_json(request), ScoreRequest, 'Send {"text": "..."}.')
         return _json(await service.score(request, body.text))
+
+    @router.post("/{name}:rank")
+    async def rank(name: str, request: Request) -> Response:
+        service.require(name)
+        body = validated(await read_json(request), RankRequest, 'Send {"conversation": {...}, "replies": ["..."]}.')
+        return _json(Ranking(scores=tuple(await service.rank(request, body.conversation, body.replies))))
 
     return router
 

@@ -19,6 +19,7 @@ from slipway_sandbox.mirror import Mirror, admin_cluster, with_conditions
 from slipway_sandbox.node.logs import serve_logs
 from slipway_sandbox.node.placement import why_unschedulable
 from slipway_sandbox.node.pod import PodRunner
+from slipway_sandbox.node.router import Router
 from slipway_sandbox.node.warm_start import start_fork_server
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Node:
         self._register(home)
         self._pods = Mirror(self._cluster, self._cluster.path(Resource.POD), self._changed)
         self._nodes = Mirror(self._cluster, "/api/v1/nodes", self._changed)
+        Router(self._cluster, self._pods)
         serve_logs(home.port("node"), mutual_tls(home, ssl.Purpose.CLIENT_AUTH), self._runner_named)
 
     def run(self) -> None:

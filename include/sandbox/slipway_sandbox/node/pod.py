@@ -119,6 +119,7 @@ class PodRunner:
         return self._failure | {
             "phase": phase,
             "startTime": self._status["startTime"],
+            "podIP": "127.0.0.1",
             "conditions": with_conditions(
                 {kind: {"status": str(is_so)} for kind, is_so in conditions.items()}, self._status
             ),

@@ -12,17 +12,15 @@ from slipway.cluster.manifests import QUANTIZER_CONTAINER
 from slipway.cluster.status import State, is_retrying_pull, judge_quantizer
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.plan import BuildPlan, Kind
-from slipway.core.text import printable
 from slipway.ledger import builds
 from slipway.ledger.tables import BuildRow, BuildState
 from slipway.provider.blame import blame_pod_token
 from slipway.provider.links import ReportLink
+from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.operators.polling import watch_briefly
 from slipway.provider.operators.quota import create_within_quota
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import PullTrigger
-
-_LOG_LINES = 200
 
 
 class BuildPodOperator(KubernetesPodOperator):
@@ -89,12 +87,12 @@ class BuildPodOperator(KubernetesPodOperator):
 
         self.pod = PodGenerator.deserialize_model_dict(pod)
         state = watch_briefly(look, run.settings)
+        run.workloads.record_usage()
         if not state.known and is_retrying_pull(run.cluster.get(Resource.POD, name) or pod):
             self.defer(trigger=PullTrigger(run.ticket.model_dump(), name=name), method_name="trigger_reentry")
         if not state.known:
             self.invoke_defer_method()
-        for line in run.cluster.log(name, QUANTIZER_CONTAINER, lines=_LOG_LINES).splitlines():
-            self.log.info("[pod] %s", printable(line))
+        copy_pod_log(run.cluster.log(name, QUANTIZER_CONTAINER, lines=POD_LOG_LINES))
         return state
 
     def blamed(self, run: Run, build: BuildRow, error: SlipwayError) -> SlipwayError:

@@ -11,12 +11,17 @@ from slipway.cluster.sizing import size_service
 from slipway.cluster.status import Phase, State, service_url
 from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.replicas import Replicas
 from slipway.core.stored import SPEC_NAME
 from slipway.ledger import builds, cleanup, progress
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
+from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.operators.polling import watch_briefly
 from slipway.provider.operators.quota import create_within_quota
+from slipway.provider.operators.scale import await_replicas
+from slipway.provider.replicas import apply_replicas
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import RemovalTrigger, ServiceTrigger
 from slipway.storage.keys import spec_uri
@@ -50,7 +55,8 @@ class DeployOperator(BaseOperator):
                 Code.CLUSTER_NOT_READY, message, "Remove it, or submit under another id.", permanent=True
             )
         spec = spec_uri(run.settings.model_bucket, run.settings.installation, row.id, row.attempt) + SPEC_NAME
-        manifest = inference_service(row.service_name, row.plan, spec, run.ticket, run.settings)
+        # One replica until it has passed the gate, so that a doomed submission wastes no further GPUs.
+        manifest = inference_service(row.service_name, row.plan, spec, run.ticket, run.settings, Replicas())
         self.log.info("Creating the InferenceService %s", row.service_name)
         with run.undo_if_taken_over(run.workloads.remove):
             create_within_quota(run, Resource.SERVICE, manifest, until)
@@ -59,9 +65,11 @@ class DeployOperator(BaseOperator):
         assert row.plan
         name, running_s = row.service_name, size_service(row.plan, run.settings).running_s
         state = watch_briefly(lambda: run.workloads.service_state(name, running_s), run.settings)
+        run.workloads.record_usage()
         if not state.known:
             trigger = ServiceTrigger(run.ticket.model_dump(), name=name, running_s=running_s)
             self.defer(trigger=trigger, method_name="execute_complete")
+        copy_pod_log(run.workloads.predictor_log(name, POD_LOG_LINES))
         if state.error:
             run.check_not_cancelled()
             error = run.workloads.crash(name) or state.error
@@ -79,7 +87,10 @@ class DeployOperator(BaseOperator):
 
 
 class StressCheckOperator(BaseOperator):
-    """Checks that the service computes the model that was built, is fast enough and talks sense."""
+    """Checks that the service computes the model that was built, is fast enough and talks sense.
+
+    Then it finds what one replica can carry, and starts the others.
+    """
 
     operator_extra_links = (ReportLink(),)
 
@@ -96,10 +107,26 @@ class StressCheckOperator(BaseOperator):
                 progress.record_stress(run.ledger, run.ticket, stress)
             except SlipwayError as error:
                 fault = error
-            if fault:
+            # A service that stopped answering may have crashed, which is the better explanation.
+            if fault := run.workloads.crash(row.service_name) or fault:
                 run.check_not_cancelled()
-                # A service that stopped answering may have crashed, which is the better explanation.
-                raise run.workloads.crash(row.service_name) or fault
+                copy_pod_log(run.workloads.predictor_log(row.service_name, POD_LOG_LINES))
+                raise fault
+            if row.replicas and row.replicas.max > 1:
+                apply_replicas(run, row)
+                self._await_replicas(run, None)
+
+    def execute_complete(self, context: Context, event: object, until: float) -> None:
+        with stage(context) as run:
+            run.check_not_cancelled()
+            self._await_replicas(run, until)
+
+    def _await_replicas(self, run: Run, until: float | None) -> None:
+        """Before it is published, so that an endpoint's callers do not all land on the first."""
+        if late := await_replicas(run, until):
+            progress.record_warning(
+                run.ledger, run.ticket, Finding(code="replicas_not_ready", field=None, message=late)
+            )
 
 
 class DeleteServiceOperator(BaseOperator):

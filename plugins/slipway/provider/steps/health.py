@@ -8,7 +8,7 @@ from airflow.providers.common.compat.sdk import Stats
 from slipway.cluster.api import Object, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, SUBMISSION, attempt_of, label
 from slipway.cluster.status import judge_health
-from slipway.core.report import Health, Status
+from slipway.core.report import Health
 from slipway.ledger import sweep_queries
 from slipway.ledger.sweep_queries import Snapshot
 from slipway.ledger.tables import SubmissionRow
@@ -29,7 +29,7 @@ def check_health(run: Run, seen: Inventory, snapshot: Snapshot) -> None:
         elif label(found, KSERVE_SERVICE):
             pods[key].append(found)
     # One that was deployed after the listing may be missing from it.
-    rows = [row for row, _ in snapshot.open if _should_serve(row) and (row.deployed_at or seen.at) <= seen.at]
+    rows = [row for row, _ in snapshot.open if row.should_serve and (row.deployed_at or seen.at) <= seen.at]
     healths = [
         (row, judge_health(services.get((row.id, row.attempt)), pods[row.id, row.attempt], seen.at, run.settings))
         for row in rows
@@ -38,14 +38,13 @@ def check_health(run: Run, seen: Inventory, snapshot: Snapshot) -> None:
     down = [(row, health) for row, health in healths if not health.ready]
     Stats.gauge("slipway.services.ready", len(healths) - len(down))
     Stats.gauge("slipway.services.not_ready", len(down))
+    serving = {row.id for row, _ in snapshot.open if row.should_serve} - {row.id for row, _ in down}
+    dark = [each.name for each in snapshot.endpoints if each.submission_id and each.submission_id not in serving]
+    Stats.gauge("slipway.endpoints.not_serving", len(dark))
     for row, health in down:
         log.warning("%s is deployed, but not ready: %s", row.id, health.reason)
     if new := [(row, health) for row, health in down if not row.health_alerted]:
         _alert(run, new)
-
-
-def _should_serve(row: SubmissionRow) -> bool:
-    return row.status is Status.DEPLOYED and row.closing is None
 
 
 def _alert(run: Run, down: list[tuple[SubmissionRow, Health]]) -> None:

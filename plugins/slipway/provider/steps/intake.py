@@ -2,12 +2,13 @@
 
 import logging
 
+from slipway.cluster.scaling import SCALES_ON_CPU, scales_on_cpu
 from slipway.cluster.sizing import pin_sizes
 from slipway.core.findings import Finding
 from slipway.core.plan import Kind, Plan
 from slipway.core.text import printable
-from slipway.intake.validate import unwrap_conf, validate
-from slipway.ledger import admission, builds, progress, runs
+from slipway.intake.validate import readable_names, unwrap_conf, validate
+from slipway.ledger import admission, builds, progress, runs, scaling
 from slipway.ledger.tables import SubmissionRow
 from slipway.preflight import run_preflight
 from slipway.provider.blame import check_secrets_backends
@@ -27,20 +28,23 @@ def admit(run: Run) -> str | None:
         policy = admission.policy_for(run.ledger, isinstance(conf, dict) and conf.get("submission_id"), run.settings)
         validation = validate(run.conf, policy)
         _log(validation.warnings)
-        runs.record_warnings(run.ledger, run.ticket, validation.warnings)
+        runs.record_warnings(run.ledger, run.ticket, validation.warnings, readable_names(conf))
         run.ticket = admission.admit(run.ledger, run.ticket, validation.accepted(), validation.warnings, run.settings)
     log.info("This is %s, attempt %d", run.ticket.submission_id, run.ticket.attempt)
     return run.ticket.submission_id
 
 
 def preflight(run: Run) -> list[Kind]:
-    """Checks the repos' listings and headers, pins commits and pod sizes, and checks that the platform is ready."""
+    """Checks the repos' listings and headers, pins commits and pod sizes, and checks quotas and the platform."""
     if not run.is_deployed():
         row = run.submission()
         plan = row.plan or _plan(run, row)
         if plan.service_size is None:
             progress.pin_sizes(run.ledger, run.ticket, plan := pin_sizes(plan, run.settings))
-        check_platform(run, plan, row.service_name, run.ticket)
+        replicas = scaling.reserve(run.ledger, run.ticket, run.settings)
+        if replicas.max > replicas.min and scales_on_cpu(run.settings):
+            progress.record_warning(run.ledger, run.ticket, SCALES_ON_CPU)
+        check_platform(run, plan, row.service_name, run.ticket, replicas)
         claim_sound_builds(run)
     return list(builds.builds_of(run.ledger, run.ticket))
 

@@ -6,6 +6,7 @@ from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.core.report import Report, Status
 from slipway.ledger import cleanup, progress, reports, runs
 from slipway.provider.events import announce
+from slipway.provider.routing import apply_endpoints_of
 from slipway.provider.run import Run, TaskFailedError
 from slipway.provider.skipping import skip_tasks
 
@@ -25,11 +26,12 @@ PATH = (
 
 
 def publish(run: Run) -> None:
-    """Records the submission as deployed, and announces it."""
+    """Records the submission as deployed, announces it, and promotes it if it names an endpoint."""
     # A retry announces again, under the same id, in case the first try died in between.
     if run.is_retry or not run.is_deployed():
-        progress.publish(run.ledger, run.ticket)
+        progress.publish(run.ledger, run.ticket, run.settings)
         announce(run, run.ticket)
+    apply_endpoints_of(run, str(run.ticket.submission_id))
 
 
 def settle(run: Run) -> None:
@@ -46,6 +48,9 @@ def verdict(run: Run) -> dict[str, object]:
     report = _final_report(run)
     result = report.model_dump(mode="json")
     if report.failure is None:
+        if report.endpoints:  # The run is not green while its endpoint's callers cannot reach it.
+            run.ti.xcom_push("return_value", result)
+            apply_endpoints_of(run, str(report.submission_id))
         log.info("%s is %s", report.submission_id, report.status)
         return result
     run.ti.xcom_push("return_value", result)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -10,12 +11,13 @@ from airflow.providers.common.compat.sdk import Stats
 
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import selector
-from slipway.cluster.workloads import Workloads
+from slipway.cluster.lifetimes import lifetimes
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.report import Status
-from slipway.ledger import cleanup, sweep_queries, webhooks
+from slipway.ledger import cleanup, sweep_queries, usage, webhooks
 from slipway.ledger.tables import Closing, SubmissionRow
 from slipway.provider.events import announce
+from slipway.provider.routing import apply_endpoint, apply_endpoints_of, has_drifted
 from slipway.provider.run import Run
 from slipway.provider.steps.health import check_health
 from slipway.provider.steps.stored_builds import delete_build, empty_prefix
@@ -43,10 +45,12 @@ def sweep(run: Run) -> list[str]:
         and run.ti.get_dr_count(owner.dag_id, run_ids=[owner.run_id], states=["queued", "running"])
         and not sweep_queries.is_superseded(run.ledger, owner)
     }
-    plan = decide(seen, snapshot, live_runs, run.settings)
+    drifted = [endpoint.name for endpoint in snapshot.endpoints if has_drifted(run, endpoint)]
+    plan = replace(decide(seen, snapshot, live_runs, run.settings), drifted=drifted)
     for line in plan.describe():
         log.info("%s: %s", "Would" if dry_run else "Will", line)
     if not dry_run:
+        _record_usage(run, seen)
         check_health(run, seen, snapshot)
         _carry_out(run, plan)
         Stats.gauge("slipway.sweep.last_success", time.time())
@@ -65,9 +69,16 @@ def _list_resources(run: Run) -> Inventory:
     return Inventory(at, workloads, {uri for store in stores for uri in store.folders()}, uploads)
 
 
+def _record_usage(run: Run, seen: Inventory) -> None:
+    pods = lifetimes((found for resource, found in seen.workloads if resource is Resource.POD), run.settings)
+    usage.record_pods(run.ledger, pods, seen.at, None)
+    Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
+
+
 def _carry_out(run: Run, plan: SweepPlan) -> None:
     """Carries out the plan. A step that fails does not stop the others."""
     steps: list[Callable[[], object]] = [
+        *(partial(apply_endpoint, run, name) for name in plan.drifted),
         *(partial(run.cluster.delete, *orphan) for orphan in plan.orphans),
         *(partial(_end, run, *ending) for ending in plan.to_end),
         *(partial(delete_build, run, uri) for uri in plan.to_empty),
@@ -90,7 +101,8 @@ def _end(run: Run, row: SubmissionRow, how: Closing, reason: str) -> None:
     if not (ticket := sweep_queries.take_over_if_unchanged(run.ledger, run.ticket, row, how, cause)):
         log.info("%s has changed meanwhile, and is left alone", row.id)
         return
-    Workloads(run.cluster, ticket, run.settings).remove_and_wait()
+    apply_endpoints_of(run, row.id)
+    run.workloads_of(ticket).remove_and_wait()
     for uri in cleanup.release(run.ledger, ticket, run.settings):
         empty_prefix(run, uri)
     if finish_cleanup(run, ticket):

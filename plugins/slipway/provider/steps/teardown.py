@@ -2,43 +2,35 @@
 
 import logging
 
-from pydantic import ValidationError
-
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.frozen import Frozen
-from slipway.core.submission import SubmissionId
+from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import cleanup, reports, runs
+from slipway.provider.confs import TeardownRequest
 from slipway.provider.events import announce
+from slipway.provider.routing import apply_endpoints_of
 from slipway.provider.run import Run, TaskFailedError
 
 log = logging.getLogger(__name__)
 
 
-class TeardownRequest(Frozen):
-    # A misspelt keep_builds must not delete the builds.
-    model_config = Frozen.model_config | {"extra": "forbid"}
-
-    submission_id: SubmissionId
-    keep_builds: bool | None = False
-
-
-def take_ownership(run: Run) -> str:
+def take_ownership(run: Run) -> str | None:
     """Takes the submission from whichever run has it. A run that is working on it stops with `cancelled`."""
-    try:
-        request = TeardownRequest.model_validate(
-            {k: v.strip() or None if isinstance(v, str) else v for k, v in run.conf.items()}
-        )
-    except ValidationError:
-        remedy = 'Give {"submission_id": "…"}, with "keep_builds": true to deactivate it, and nothing else.'
-        raise SlipwayError(Code.INVALID_SUBMISSION, "The conf does not name a submission to end.", remedy) from None
-    run.ticket = cleanup.withdraw(run.ledger, run.ticket, request.submission_id, keep_builds=bool(request.keep_builds))
-    return request.submission_id
+    request = TeardownRequest.read(run.conf)
+    if request.submission_id:
+        options = {"keep_builds": bool(request.keep_builds), "force": request.force}
+        run.ticket = cleanup.withdraw(run.ledger, run.ticket, request.submission_id, settings=run.settings, **options)
+    else:
+        run.ticket = cleanup.cancel(run.ledger, run.ticket, str(request.run_id), run.settings)
+    if run.ticket.submission_id:
+        # An endpoint may have left it in the ledger, and not yet in the cluster.
+        apply_endpoints_of(run, run.ticket.submission_id)
+    return run.ticket.submission_id
 
 
 def release_builds(run: Run) -> list[str]:
-    """Returns up the builds that are not to be kept, and lists the prefixes that no submission claims any more."""
+    """Gives up the builds that are not to be kept, and lists the prefixes that no submission claims any more."""
     return cleanup.release(run.ledger, run.ticket, run.settings)
 
 
@@ -65,11 +57,11 @@ def verdict(run: Run) -> dict[str, object]:
     report, failure = reports.own_report(run.ledger, run.ticket)
     result = report.model_dump(mode="json")
     unfinished = cleanup.needs_cleanup(run.ledger, run.ticket)
-    if unfinished or run.ticket.submission_id is None:
+    if unfinished or (run.ticket.submission_id is None and report.status is not Status.TORNDOWN):
         stopped = SlipwayError(Code.INTERNAL_ERROR, "The teardown did not finish.", "Clear it, or await the sweeper.")
         failure = failure or stopped.at("verdict")
     elif failure is None or failure.code is not Code.CANCELLED:
-        log.info("%s is %s", report.submission_id, report.status)
+        log.info("%s is %s", report.submission_id or "The cancelled run", report.status)
         return result
     run.ti.xcom_push("return_value", result)
     raise TaskFailedError(failure, cleanup_failed=unfinished)

@@ -1,33 +1,10 @@
-// Text from a submission or a model only ever goes into textContent.
-"use strict";
+// On every page: the theme, updates, buttons that ask first, and logs.
+import { NO_ANSWER, element, newKey, request, root, say } from "./api.js";
 
 const REFRESH_MS = 2000;
-const root = document.body.dataset.root;
-const dialog = document.querySelector("dialog");
-const chat = document.querySelector("#chat form");
 const airflow = window.parent === window ? null : window.parent.document;
-
-function element(tag, className, text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
-
-async function post(verb, body, errorLine) {
-  errorLine.hidden = true;
-  try {
-    const answer = await fetch(`${root}/api/submissions/${encodeURIComponent(dialog.dataset.submission)}/${verb}`, {
-      method: "POST",
-      headers: { "Content-Type": "application/json", "X-Slipway-Request": "1" },
-      body: JSON.stringify(body),
-    });
-    const result = await answer.json();
-    if (answer.ok) return result;
-    errorLine.textContent = `${result.message} ${result.remedy}`;
-  } catch {
-    errorLine.textContent = "Airflow did not answer. Try again.";
-  }
-  errorLine.hidden = false;
-  return null;
-}
+let refreshes = 0;
+let timer;
 
 function followTheme() {
   const dark = airflow ? airflow.documentElement.classList.contains("dark") : null;
@@ -35,70 +12,92 @@ function followTheme() {
   document.documentElement.className = ["dark", "light"].includes(theme) ? theme : "";
 }
 
+async function fetchPage(url) {
+  const answer = await fetch(url).catch(() => null);
+  const page = new DOMParser().parseFromString((await answer?.text().catch(() => "")) ?? "", "text/html");
+  if (answer?.ok && page.body.dataset.root) return { page, redirect: answer.redirected && answer.url };
+  const said = [...page.querySelectorAll("[data-problem] p:not(:has(a))")].map((line) => line.textContent);
+  throw new Error(said.join(" ") || NO_ANSWER);
+}
+
+/** Changes only what differs, so that the focus, a selection and an open dialog stay. */
+function update(old, fresh) {
+  if (old.isEqualNode(fresh) || (old.open && old.nodeName === "DIALOG")) return;
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  for (const extra of olds.slice(freshes.length)) extra.remove();
+  freshes.forEach((child, place) => (olds[place] ? update(olds[place], child) : old.append(child)));
+}
+
 async function refresh() {
+  const turn = ++refreshes;
+  clearTimeout(timer);
   try {
     if (document.hidden) return;
-    const answer = await fetch(location.href);
-    if (!answer.ok) throw new Error(answer.statusText);
-    if (answer.redirected) return location.replace(answer.url);
-    const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
-    for (const part of document.querySelectorAll("[data-live]")) {
-      const update = fresh.getElementById(part.id);
-      const selecting = !getSelection().isCollapsed && getSelection().containsNode(part, true);
-      if (!part.isEqualNode(update) && !selecting) part.replaceWith(update);
-    }
-    if (chat) chat.parentElement.hidden = fresh.getElementById("chat").hidden;
-    document.getElementById("stale").hidden = true;
-  } catch {
-    document.getElementById("stale").hidden = false;
+    const { page, redirect } = await fetchPage(location.href);
+    if (turn !== refreshes) return; // A request was sent meanwhile, which this answer does not know of.
+    if (redirect) return location.replace(redirect + location.search);
+    for (const part of document.querySelectorAll("[data-live]")) update(part, page.getElementById(part.id));
+    document.dispatchEvent(new CustomEvent("refreshed", { detail: page }));
+    say(document.getElementById("stale"), "");
+  } catch (error) {
+    say(document.getElementById("stale"), `This page is not updating. ${error.message}`);
   } finally {
-    setTimeout(refresh, REFRESH_MS);
+    if (turn === refreshes) timer = setTimeout(refresh, REFRESH_MS);
   }
 }
 
-function confirmAction(button) {
-  dialog.dataset.verb = button.dataset.action;
-  dialog.querySelector("h2").textContent = `${button.textContent} ${dialog.dataset.submission}?`;
-  dialog.querySelector(".consequence").textContent = button.dataset.consequence;
-  dialog.querySelector(".error").hidden = true;
+function ask(button) {
+  const dialog = document.getElementById(button.dataset.opens);
+  // One key for each time that it is opened, so that sending it again starts no second run.
+  dialog.querySelector("form").key = newKey();
+  say(dialog.querySelector(".error"), "");
   dialog.showModal();
 }
 
-async function act(event) {
-  if (event.submitter.value !== "confirm") return;
-  event.preventDefault();
-  event.submitter.disabled = true;
-  const started = await post(dialog.dataset.verb, {}, dialog.querySelector(".error"));
-  event.submitter.disabled = false;
-  if (!started) return;
-  dialog.close();
-  if (dialog.dataset.verb === "resubmit") location.assign(`${root}/runs/${encodeURIComponent(started.run_id)}`);
+async function send(form) {
+  const button = form.querySelector(".primary");
+  if (button.ariaDisabled === "true") return;
+  const fields = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  const path = form.dataset.path.replace(/{(\w+)}/g, (_, name) => {
+    const value = fields[name];
+    delete fields[name];
+    return encodeURIComponent(value);
+  });
+  Object.assign(button, { ariaDisabled: "true", textContent: "Sending…" });
+  try {
+    const started = await (await request(path, fields, { method: form.dataset.method, key: form.key })).json();
+    const query = `?${new URLSearchParams({ after: started.run_id })}`;
+    if (form.dataset.then) return location.assign(`${root}/${form.dataset.then}${query}`);
+    history.replaceState(null, "", query);
+    form.closest("dialog").close();
+    document.getElementById("requested").replaceChildren(element("p", "card note pending", "Your request was sent."));
+    refresh();
+  } catch (error) {
+    say(form.querySelector(".error"), error.message);
+  }
+  Object.assign(button, { ariaDisabled: null, textContent: "Confirm" });
 }
 
-const turns = [];
-
-async function say(event) {
-  event.preventDefault();
-  const { message, ...scene } = Object.fromEntries(new FormData(chat));
-  const turn = { sender: "user", message };
-  const button = chat.querySelector(".send button");
-  button.disabled = true;
-  const prediction = await post("chat", { ...scene, chat_history: [...turns, turn] }, chat.querySelector(".error"));
-  button.disabled = false;
-  if (!prediction) return;
-  chat.elements.message.value = "";
-  turns.push(turn, { sender: "bot", message: prediction.model_output.trim() });
-  const reply = element("div", "turn bot", prediction.model_output.trim() || "(an empty reply)");
-  const candidates = reply.appendChild(element("table", "candidates"));
-  for (const { score, text } of prediction.candidates) {
-    candidates.insertRow().append(element("td", "number", score.toFixed(2)), element("td", "", text.trim()));
+async function loadLogs(details) {
+  const place = details.querySelector("[data-loaded]");
+  if (!place.hasChildNodes()) place.append(element("p", "muted", "Loading…"));
+  const again = Object.assign(element("button", "", "Load again"), { type: "button", onclick: () => loadLogs(details) });
+  const hadFocus = place.contains(document.activeElement);
+  try {
+    place.replaceChildren((await fetchPage(details.dataset.loads)).page.getElementById("log-lines"), again);
+  } catch (error) {
+    place.replaceChildren(element("p", "error", error.message), again);
   }
-  chat.querySelector(".turns").append(element("div", "turn user", message), reply);
+  if (hadFocus) again.focus();
 }
 
 document.addEventListener("click", (event) => {
-  const button = event.target.closest("[data-action]");
-  if (button) confirmAction(button);
+  const opener = event.target.closest("[data-opens]");
+  if (opener) ask(opener);
+  event.target.closest("[data-closes]")?.closest("dialog").close();
   const link = event.target.closest("a[data-airflow]");
   if (link && airflow) {
     // Airflow's own pages belong in its window, not in the frame that it shows ours in.
@@ -106,8 +105,12 @@ document.addEventListener("click", (event) => {
     Object.assign(airflow.createElement("a"), { href: link.href }).click();
   }
 });
-dialog?.addEventListener("submit", act);
-chat?.addEventListener("submit", say);
+document.addEventListener("submit", (event) => {
+  if (!event.target.dataset.path) return;
+  event.preventDefault();
+  send(event.target);
+});
+document.getElementById("logs")?.addEventListener("toggle", (event) => event.target.open && loadLogs(event.target));
 followTheme();
 if (airflow) new MutationObserver(followTheme).observe(airflow.documentElement, { attributes: true });
-if (document.querySelector("[data-live]")) setTimeout(refresh, REFRESH_MS);
+if (document.querySelector("[data-live]")) timer = setTimeout(refresh, REFRESH_MS);

@@ -1,0 +1,65 @@
+# Replace git.example.com/slipway with where your copy of this repository can be read.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: slipway
+spec:
+  groups:
+    - name: slipway-predictors
+      rules:
+        - alert: SlipwayRequestsFail
+          expr: |
+            sum by (submission) (rate(slipway_requests_total{status=~"5.."}[5m]))
+              / sum by (submission) (rate(slipway_requests_total[5m])) > 0.05
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "More than 5% of the requests to {{ $labels.submission }} fail."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwayrequestsfail
+        - alert: SlipwayOverloaded
+          expr: |
+            sum by (submission) (rate(slipway_requests_total{status="429"}[5m]))
+              / sum by (submission) (rate(slipway_requests_total[5m])) > 0.01
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.submission }} turns requests away, since its queue is full."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwayoverloaded
+        - alert: SlipwaySlow
+          expr: histogram_quantile(0.7, sum by (submission, le) (rate(slipway_request_seconds_bucket[5m]))) > 4
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.submission }} is slower than the gate's default limit."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwayslow
+    # Airflow sends these by StatsD. They are named as its Helm chart's exporter names them.
+    - name: slipway-platform
+      rules:
+        - alert: SlipwayEndpointDown
+          expr: max(airflow_slipway_endpoints_not_serving) > 0
+          for: 6m
+          labels: {severity: critical}
+          annotations:
+            summary: "An endpoint points to a submission that is not serving."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwayendpointdown
+        - alert: SlipwayServiceNotReady
+          expr: max(airflow_slipway_services_not_ready) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "A deployed service has no ready replica."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwayservicenotready
+        - alert: SlipwaySweeperStopped
+          expr: time() - max(airflow_slipway_sweep_last_success) > 1800 or absent(airflow_slipway_sweep_last_success)
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "No sweep has succeeded for half an hour."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwaysweeperstopped
+        - alert: SlipwayWebhooksWaiting
+          expr: max(airflow_slipway_webhooks_waiting) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "Webhooks have been waiting for half an hour."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwaywebhookswaiting

@@ -1,0 +1,47 @@
+"""What the commands that talk to Airflow share: connecting, and following a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slipway.cli.conventions import emit, exit_for
+from slipway.cli.display import err, out, progress, show_report
+from slipway.cli.environment import adopt_sandbox
+from slipway.core.dag_ids import DEPLOY_DAG
+from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.report import Started
+from slipway.settings import ClientSettings
+
+if TYPE_CHECKING:
+    from slipway.client import Client
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
+IdOrRun = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or a run's.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Follow the run to its end, and print the report.")]
+
+
+def connect() -> Client:
+    from slipway.client import Client
+
+    adopt_sandbox()
+    settings = ClientSettings.load()
+    if not settings.airflow_url:
+        remedy = "Run `slipway up`, or set SLIPWAY_AIRFLOW_URL, SLIPWAY_AIRFLOW_USERNAME and SLIPWAY_AIRFLOW_PASSWORD."
+        raise SlipwayError(Code.INTERNAL_ERROR, "No sandbox is running, and no Airflow is named.", remedy)
+    password, token = (each and each.get_secret_value() for each in (settings.airflow_password, settings.airflow_token))
+    return Client(settings.airflow_url, settings.airflow_username, password or None, token=token or None)
+
+
+def follow(client: Client, run: Started, wait: bool, as_json: bool) -> None:
+    if not wait:
+        emit(run, as_json, lambda _: out.print(f"Started. Follow it with: slipway status {run.run_id}"))
+        return
+    err.print(f"Following the run {run.run_id}")
+    with progress() as on_progress:
+        succeeded, report = client.wait(run, on_progress=on_progress if run.dag_id == DEPLOY_DAG else None)
+    emit(report, as_json, show_report)
+    if not succeeded and not report.failure:
+        raise typer.Exit(Owner.PLATFORM.exit_code)
+    exit_for(None if succeeded else report.failure)

@@ -1,0 +1,107 @@
+"""The tables that commands print."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from slipway.cli.display import TONES, err, line, out
+from slipway.core.comparison import Comparison
+from slipway.core.endpoints import Endpoint, EndpointDetail
+from slipway.core.report import Page, RunPage, Status, Summary
+from slipway.core.text import printable
+from slipway.core.usage import Usage
+
+_TIME = "%Y-%m-%d %H:%M %Z"
+
+
+def _show(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    empty: str,
+    console: Console = out,
+    *,
+    spaced: bool = False,
+) -> None:
+    table = Table(box=None, pad_edge=False, padding=(int(spaced), 1, 0, 1))
+    for heading in headings:
+        table.add_column(Text(heading), no_wrap=heading in ("Submission", "Status", "Failure", "Run"), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    if not table.rows:
+        console.print(empty)
+        return
+    (console if console.is_terminal else Console(width=250, stderr=console.stderr)).print(table, soft_wrap=False)
+
+
+def _cell(value: object) -> Text:
+    return Text(printable("" if value is None else str(value)), TONES[value] if isinstance(value, Status) else "")
+
+
+def _show_cursor(next_cursor: int | None) -> None:
+    if next_cursor:
+        err.print(f"For older ones, add --cursor {next_cursor}")
+
+
+def show_submissions(submissions: Iterable[Summary], console: Console = out) -> None:
+    rows = [
+        (
+            *(row.submission_id, row.status, "not ready" if row.health and not row.health.ready else row.failure_code),
+            *(row.model_repo, row.developer_uid, ", ".join(row.endpoints), row.created_at.strftime(_TIME)),
+        )
+        for row in submissions
+    ]
+    headings = ("Submission", "Status", "Failure", "Repo", "Developer", "Endpoint", "Created")
+    _show(headings, rows, "No submissions.", console)
+
+
+def show_page(page: Page) -> None:
+    show_submissions(page.submissions)
+    _show_cursor(page.next_cursor)
+
+
+def show_runs(page: RunPage) -> None:
+    rows = [
+        (run.run_id, run.submission_id, run.status, run.failure_code, run.developer_uid, run.created_at.strftime(_TIME))
+        for run in page.runs
+    ]
+    _show(("Run", "Submission", "Status", "Failure", "Developer", "Created"), rows, "No runs.")
+    _show_cursor(page.next_cursor)
+
+
+def show_endpoints(endpoints: Iterable[Endpoint]) -> None:
+    rows = [(e.name, e.submission_id, "yes" if e.serving else "no", e.previous, e.url) for e in endpoints]
+    _show(("Endpoint", "Submission", "Serving", "Previous", "Address"), rows, "No endpoints.")
+
+
+def show_endpoint(endpoint: EndpointDetail) -> None:
+    show_endpoints([endpoint])
+    out.print()
+    rows = [(each.at.strftime(_TIME), each.action, each.submission_id, each.user) for each in endpoint.history]
+    _show(("When", "Change", "Submission", "By"), rows, "")
+
+
+def show_usage(usage: Iterable[Usage]) -> None:
+    rows = [
+        (each.period, each.developer_uid or "(none)", each.submissions, *(f"{s:,.0f}" for _, s in each.gpu_seconds))
+        for each in usage
+    ]
+    headings = ("From", "Developer", "Submissions", "Quantizing, GPU s", "Serving, GPU s")
+    _show(headings, rows, "No GPU time was used in that period.")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    a, b, (low, high) = comparison.a, comparison.b, comparison.interval
+    rows = [
+        (each.message, *(f"[{reply.score:.2f}] {reply.text.strip()}" for reply in (each.a, each.b)))
+        for each in comparison.rounds
+    ]
+    _show(("Message", a.submission_id, b.submission_id), rows, "", spaced=True)
+    out.print()
+    for each in (a, b):
+        cost = f", {each.gpu_seconds_per_reply:.3g} GPU s a reply at capacity" if each.gpu_seconds_per_reply else ""
+        line("model", f"{each.submission_id}: {each.wins} wins, median latency {each.median_latency_s:.2f} s{cost}")
+    line("judge", f"{comparison.reward_repo}, in {comparison.judge}; {comparison.ties} ties")
+    line("win rate", f"{comparison.win_rate:.0%} for {a.submission_id} (95% interval: {low:.0%} to {high:.0%})")
+    line("winner", comparison.winner or "None: the interval includes 50%.", "bold")

@@ -1,0 +1,46 @@
+"""A submission's replicas: pinned at preflight, and changed on request."""
+
+from sqlalchemy.orm import Session
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.replicas import Replicas
+from slipway.core.ticket import Ticket
+from slipway.ledger.database import Ledger
+from slipway.ledger.ownership import require_live, require_serving, ticket_of
+from slipway.ledger.quotas import check_gpu_quota, reserve_gpus
+from slipway.ledger.requests import overtaken_by
+from slipway.ledger.rights import require_may_manage
+from slipway.ledger.tables import RunRow, SubmissionRow
+from slipway.settings import Settings
+
+
+def reserve(ledger: Ledger, ticket: Ticket, settings: Settings) -> Replicas:
+    """Checks the GPU quotas. A redeploy comes back with the replicas that it last had."""
+    with ledger.writing() as db:
+        row = require_live(db, ticket)
+        asked = row.content.min_replicas, row.content.max_replicas
+        replicas = row.replicas or settings.default_replicas.overridden(*asked)
+        reserve_gpus(db, row, replicas, settings)
+        return replicas
+
+
+def scale(ledger: Ledger, ticket: Ticket, submission_id: str, replicas: Replicas, settings: Settings) -> Ticket:
+    with ledger.writing() as db:
+        run = db.get_one(RunRow, ticket.run)
+        row = check_request(db, submission_id, replicas, run.user_name, settings)
+        if row.scale_run and run.is_before(later := db.get_one(RunRow, row.scale_run)):
+            raise overtaken_by(later, submission_id)
+        reserve_gpus(db, row, replicas, settings)
+        row.scale_run, run.submission_id, run.failure = run.id, row.id, None
+        return ticket_of(run)
+
+
+def check_request(
+    db: Session, submission_id: str, replicas: Replicas, user: str | None, settings: Settings
+) -> SubmissionRow:
+    if not 1 <= replicas.min <= replicas.max <= settings.replica_limit:
+        message = f"A service may have 1 to {settings.replica_limit} replicas, the least number first."
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Stay within that. For none, deactivate it.")
+    require_may_manage(user, row := require_serving(db, submission_id), settings)
+    check_gpu_quota(db, row, replicas, settings)
+    return row

@@ -1,0 +1,55 @@
+"""The task that scales a deployed submission, and the wait for its replicas."""
+
+import time
+
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import TaskDeferred
+
+from slipway.cluster.status import Phase, State
+from slipway.core.errors import Code, SlipwayError
+from slipway.ledger import reports, scaling
+from slipway.provider.confs import ScaleRequest
+from slipway.provider.links import ReportLink
+from slipway.provider.operators.polling import watch_briefly
+from slipway.provider.replicas import apply_replicas, missing_replicas
+from slipway.provider.run import Run, stage
+from slipway.provider.triggers import ReplicasTrigger
+
+
+class ScaleOperator(BaseOperator):
+    """Checks the quotas, sets the service's replicas, and waits until the least number of them is ready."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> None:
+        with stage(context) as run:
+            request = ScaleRequest.read(run.conf)
+            run.ticket = scaling.scale(run.ledger, run.ticket, request.submission_id, request.replicas, run.settings)
+            row = reports.submission_row(run.ledger, request.submission_id)
+            assert row
+            apply_replicas(run, row)
+            self._await(run, None)
+
+    def execute_complete(self, context: Context, event: object, until: float) -> None:
+        with stage(context) as run:
+            self._await(run, until)
+
+    def _await(self, run: Run, until: float | None) -> None:
+        if late := await_replicas(run, until):
+            raise SlipwayError(Code.NO_CAPACITY, late, "Wait, add GPUs, or scale it down again.")
+
+
+def await_replicas(run: Run, until: float | None) -> str | None:
+    """Defers to the operator's `execute_complete`, which must pass `until` on. If they are late, it says so."""
+    until = until or time.time() + run.settings.scale_timeout_s
+
+    def look() -> State:
+        return State(Phase.STARTING if missing_replicas(run, run.ticket) else Phase.DONE)
+
+    if watch_briefly(look, run.settings).known:
+        return None
+    run.workloads.record_usage()
+    if time.time() > until:
+        return f"Not all of its replicas were ready after {run.settings.scale_timeout_s} s. They are still asked for."
+    trigger = ReplicasTrigger(run.ticket.model_dump(), until=until)
+    raise TaskDeferred(trigger=trigger, method_name="execute_complete", kwargs={"until": until})

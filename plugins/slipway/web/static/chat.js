@@ -1,0 +1,86 @@
+// The chat on a submission's page. Its history lasts as long as the browser's tab.
+import { element, events, request, say } from "./api.js";
+
+const section = document.getElementById("chat");
+const form = section.querySelector("form");
+const [shown, errorLine] = [form.querySelector(".turns"), form.querySelector(".error")];
+const path = `submissions/${section.dataset.submission}/chat`;
+let exchanges = JSON.parse(sessionStorage.getItem(path) ?? "[]");
+let waiting = null;
+
+function botTurn({ model_output, model_input, candidates, reasoning }) {
+  const turn = element("div", "turn bot", element("p", "", model_output.trim() || "(an empty reply)"));
+  const add = (title, content) => turn.append(element("details", "", element("summary", "", title), content));
+  if (reasoning) add("Its reasoning", element("pre", "", reasoning));
+  if (candidates.length > 1) {
+    const rows = candidates.map(({ score, text }) => element("tr", "", element("td", "number", score.toFixed(2)), element("td", "", text.trim())));
+    add(`All ${candidates.length} candidates`, element("table", "candidates", ...rows));
+  }
+  add("The prompt that it got", element("pre", "prompt", model_input));
+  return turn;
+}
+
+function remember() {
+  try {
+    sessionStorage.setItem(path, JSON.stringify(exchanges));
+  } catch {
+    // The storage is full. The chat goes on, and only a reload loses it.
+  }
+}
+
+async function stream(conversation, signal, onText) {
+  for await (const { text, prediction, error } of events(await request(`${path}/stream`, conversation, { signal }))) {
+    if (prediction) return prediction;
+    if (error) throw new Error(error);
+    onText(text);
+  }
+  throw new Error("The reply broke off. Send it again.");
+}
+
+async function send(event) {
+  event.preventDefault();
+  if (waiting) return;
+  const { message, best, ...scene } = Object.fromEntries(new FormData(form));
+  const earlier = exchanges.flatMap(({ said, prediction }) => [
+    { sender: "user", message: said },
+    { sender: "bot", message: prediction.model_output.trim() },
+  ]);
+  const conversation = { ...scene, chat_history: [...earlier, { sender: "user", message }] };
+  const [mine, text] = [element("div", "turn user", message), element("p")];
+  const writing = element("div", "turn bot writing", text);
+  const { signal } = (waiting = new AbortController());
+  shown.append(mine, writing);
+  say(errorLine, "");
+  form.elements.send.ariaDisabled = "true";
+  form.elements.message.value = "";
+  try {
+    const prediction = best
+      ? await (await request(path, conversation, { signal })).json()
+      : await stream(conversation, signal, (part) => (text.textContent = (text.textContent + part).trimStart()));
+    exchanges.push({ said: message, prediction });
+    writing.replaceWith(botTurn(prediction));
+    remember();
+  } catch (error) {
+    mine.remove();
+    writing.remove();
+    if (signal.aborted) return;
+    form.elements.message.value = [message, form.elements.message.value].filter(Boolean).join(" ");
+    say(errorLine, error.message);
+  } finally {
+    waiting = form.elements.send.ariaDisabled = null;
+  }
+}
+
+function startAgain() {
+  waiting?.abort();
+  exchanges = [];
+  remember();
+  shown.replaceChildren();
+  say(errorLine, "");
+  form.elements.message.focus();
+}
+
+form.addEventListener("submit", send);
+form.elements.clear.addEventListener("click", startAgain);
+document.addEventListener("refreshed", ({ detail }) => (section.hidden = detail.getElementById("chat").hidden));
+for (const { said, prediction } of exchanges) shown.append(element("div", "turn user", said), botTurn(prediction));

@@ -1,0 +1,144 @@
+"""Endpoints, replicas, cost, owners and bulk actions, under the real scheduler."""
+
+import csv
+import io
+from itertools import groupby
+
+import pytest
+
+from slipway.client import Action, ApiError
+from slipway.cluster.api import Network, Resource
+from slipway.core.dag_ids import ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
+from slipway.core.errors import Code
+from tests.support.callers import calling, marked, timing_pods
+from tests.support.commands import run, slipway_json
+from tests.support.serving import eventually
+
+pytestmark = pytest.mark.usefixtures("tidy")
+
+
+def command(stack, *arguments, **options):
+    return slipway_json(*arguments, env={"SLIPWAY_HOME": str(stack.home.path)}, **options)
+
+
+def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counted(stack, tiny):
+    client, developer = stack.client, "=dev_fleet"
+
+    def submit(version, **conf):
+        conf |= {"submission_id": f"fleet_v{version}", "developer_uid": developer, "endpoint": "fleet"}
+        return stack.submit(tiny, **marked(version), **conf)
+
+    def await_version(version):
+        eventually(lambda: all(answered[-1:] == [version] for answered in calls.answered))
+
+    with timing_pods(stack.cluster) as lived:
+        first = stack.succeed(submit(1))
+        assert (first.endpoints, first.submitted_by, first.stress.requests_per_s > 0) == (("fleet",), "admin", True)
+        with calling(client.endpoint("fleet").url) as calls:
+            await_version("1")
+            second, failing = submit(2, min_replicas=2), submit(3, max_latency_s=1e-6, min_replicas=3)
+            assert (stack.succeed(second).replicas.min, stack.end(failing).failure.code) == (2, Code.TOO_SLOW)
+            await_version("2")
+            assert (len(stack.pods("fleet_v2", "predictor")), client.endpoint("fleet").previous) == (2, "fleet_v1")
+            with pytest.raises(ApiError, match="behind the endpoint fleet"):
+                client.act("fleet_v2", Action.TEARDOWN)
+            assert command(stack, "scale", "fleet_v2", 1, "--wait")[1]["replicas"] == {"min": 1, "max": 1}
+            eventually(lambda: len(stack.pods("fleet_v2")) == 1)
+            assert command(stack, "rollback", "fleet", "--wait")[0] == 0
+            # At once, while one caller's connection still leads to it.
+            assert stack.act("fleet_v2", Action.TEARDOWN).status == "torndown"
+            await_version("1")
+        assert calls.lost == []
+        assert [[version for version, _ in groupby(answered)] for answered in calls.answered] == [["1", "2", "1"]] * 2
+
+        code, ended = command(stack, "teardown", "--developer", developer, "--force", "--wait", stdin="y\n")
+        assert (code, [each["submission_id"] for each in ended]) == (0, ["fleet_v1"])
+    assert [(each["name"], each["serving"]) for each in command(stack, "endpoints")[1]] == [("fleet", False)]
+    used = {name: client.report(name).gpu_seconds for name in ("fleet_v1", "fleet_v2", "fleet_v3")}
+    real = {name: lived[name, "quantizer"] + lived[name, "predictor"] for name in used}
+    print("GPU seconds:", used, dict(lived))
+    for name, seconds in used.items():
+        # Kubernetes gives times in whole seconds, which is more than 5% of a tiny model's shortest pods.
+        assert seconds.quantize + seconds.serve == pytest.approx(real[name], rel=0.05, abs=1.5)
+    [row] = csv.DictReader(
+        io.StringIO(run("slipway", "usage", "--csv", "--developer", developer, env=stack.exports).stdout)
+    )
+    assert (row["developer_uid"], row["submissions"]) == (f"'{developer}", "3")
+    total = float(row["quantize_gpu_seconds"]) + float(row["serve_gpu_seconds"])
+    assert total == pytest.approx(sum(real.values()), rel=0.05)
+    assert command(stack, "delete-endpoint", "fleet", "--wait")[0] == 0
+    assert stack.cluster.find(Network.SERVICE, {}) == []
+
+
+@pytest.mark.soak
+def test_a_rollback_redeploys_first_and_requests_that_race_converge(stack, tiny):
+    old, new, newest = (stack.deploy(tiny, **marked(version)).submission_id for version in (1, 2, 3))
+    for name in (old, new):
+        stack.succeed(stack.client.promote(name, "race"))
+    stack.act(old, Action.DEACTIVATE)
+    with calling(stack.client.endpoint("race").url) as calls:
+        assert stack.succeed(stack.client.rollback("race")).submission_id == old
+        eventually(lambda: calls.answered[0][-1] == "1")
+        runs = [stack.trigger(ENDPOINT_DAG, endpoint="race", submission_id=name) for name in (new, old, new, newest)]
+        runs += [stack.trigger(TEARDOWN_DAG, submission_id=name) for name in (old, new)]
+        assert list(map(stack.state_at_end, runs))[3] == "success"
+        eventually(lambda: all(answered[-1] == "3" for answered in calls.answered))
+    assert (calls.lost, stack.client.endpoint("race").submission_id, stack.sweep()) == ([], newest, [])
+    stack.succeed(stack.client.delete_endpoint("race"))
+
+
+def test_a_sweep_repairs_endpoints_that_have_drifted_or_vanished(stack, resident):
+    for started in [stack.client.promote(resident.id, name) for name in ("edited", "vanished")]:
+        stack.succeed(started)
+    before = stack.client.endpoints()
+    stack.kubectl("patch", "service", "edited-endpoint", '--patch={"spec": {"selector": {"other": "pods"}}}')
+    stack.kubectl("delete", "service", "vanished-endpoint")
+    assert stack.sweep() == ["repair the endpoint edited", "repair the endpoint vanished"]
+    assert stack.client.endpoints() == before
+    for endpoint in before:
+        with calling(endpoint.url) as calls:
+            eventually(lambda: all(calls.answered))
+    code, matched = command(stack, "deactivate", "--developer", "dev_resident", "--dry-run")
+    assert (code, matched) == (0, [])  # A bulk action leaves it alone.
+    for started in [stack.client.delete_endpoint(endpoint.name) for endpoint in before]:
+        stack.succeed(started)
+
+
+def test_a_bulk_action_shows_what_it_would_end_and_ends_nothing_without_a_yes(stack, resident):
+    for stdin, code in (("n\n", 1), ("", 2)):
+        done = run("slipway", "teardown", "--status", "deployed", "--older-than", "1s", env=stack.exports, stdin=stdin)
+        assert (done.returncode, resident.id in done.stderr) == (code, True)
+    assert command(stack, "teardown", "--older-than", "1d", "--yes") == (0, [])
+    assert run("slipway", "teardown", "--developer", "", "--yes", env=stack.exports).returncode == 2
+    assert stack.client.report(resident.id).status == "deployed"
+
+
+def test_someone_elses_submission_is_refused_by_the_routes_and_by_the_dags_and_a_quota_before_any_pod(
+    stack, resident, tiny
+):
+    stack.sql("UPDATE slipway_submissions SET submitted_by = 'ada' WHERE id = %s", [resident.id])
+    try:
+        requests = [
+            lambda: stack.client.act(resident.id, Action.DEACTIVATE),
+            lambda: stack.client.scale(resident.id, 2),
+            lambda: stack.client.promote(resident.id, "mine"),
+        ]
+        for request in requests:
+            with pytest.raises(ApiError, match="belongs to ada") as refused:
+                request()
+            assert (refused.value.status, refused.value.kind) == (403, "not_allowed")
+        confs = {TEARDOWN_DAG: {}, SCALE_DAG: {"min_replicas": 2}, ENDPOINT_DAG: {"endpoint": "mine"}}
+        runs = [stack.trigger(dag_id, submission_id=resident.id, **conf) for dag_id, conf in confs.items()]
+        greedy = stack.submit(tiny, max_replicas=8)
+        for started in runs:
+            succeeded, report = stack.client.wait(started)
+            assert (succeeded, "belongs to ada" in report.failure.message) == (False, True)
+    finally:
+        stack.sql("UPDATE slipway_submissions SET submitted_by = 'admin' WHERE id = %s", [resident.id])
+    assert stack.cluster.get(Resource.SERVICE, "resident-v1")["spec"]["predictor"]["minReplicas"] == 1
+    report = stack.end(greedy)
+    assert (report.failure.code, report.failure.stage, report.gpu_seconds.quantize) == (
+        Code.QUOTA_EXCEEDED,
+        "preflight",
+        0,
+    )

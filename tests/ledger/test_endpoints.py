@@ -1,0 +1,99 @@
+from datetime import timedelta
+
+import pytest
+
+from slipway.core.dag_ids import ENDPOINT_DAG, SWEEP_DAG
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.refusals import NotFoundError, WrongStateError
+from slipway.ledger import endpoint_queries, listing, reports, sweep_queries
+from slipway.ledger.tables import Closing, now
+from slipway.provider.sweep_rules import Inventory, decide
+from slipway.settings import Settings
+from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, fail, new_run, withdraw
+
+
+def state(ledger):
+    return [(each.name, each.submission_id, each.previous) for each in endpoint_queries.list_endpoints(ledger)]
+
+
+@pytest.fixture
+def three(ledger):
+    return [deploy(ledger, admit(ledger, submission_id=name)) for name in "abc"]
+
+
+def test_a_rollback_goes_to_the_one_before_and_clearing_it_does_not_roll_back_again(ledger, three):
+    change_endpoint(ledger, "promote", "chat", "a")
+    with pytest.raises(WrongStateError, match="only ever"):
+        change_endpoint(ledger, "rollback", "chat")
+    for name in "bcc":
+        change_endpoint(ledger, "promote", "chat", name)
+    assert state(ledger) == [("chat", "c", "b")]
+    change_endpoint(ledger, "rollback", "chat", run=change_endpoint(ledger, "rollback", "chat"))
+    assert state(ledger) == [("chat", "b", "c")]
+    history = endpoint_queries.endpoint_detail(ledger, "chat").history
+    assert [(each.action, each.submission_id) for each in history[:2]] == [("rollback", "b"), ("promote", "c")]
+    assert reports.submission_report(ledger, "b").endpoints == ("chat",)
+    assert [row.endpoints for row in listing.list_submissions(ledger).submissions] == [(), ("chat",), ()]
+
+
+def test_a_submission_promotes_itself_once_it_passes_unless_a_later_request_came_first(ledger, three):
+    slow, failing = (admit(ledger, submission_id=name, endpoint="chat") for name in ("slow", "failing"))
+    quick = deploy(ledger, admit(ledger, submission_id="quick", endpoint="chat"))
+    clean_up(ledger, fail(ledger, failing))
+    deploy(ledger, slow)
+    assert state(ledger) == [("chat", "quick", None)]
+    assert [each.code for each in reports.submission_report(ledger, "slow").warnings] == ["not_promoted"]
+
+    change_endpoint(ledger, "promote", "chat", "a")
+    clean_up(ledger, withdraw(ledger, quick, keep_builds=True))
+    deploy(ledger, admit(ledger, submission_id="quick", endpoint="chat"))
+    assert state(ledger) == [("chat", "a", "quick")]  # A redeploy of an old version displaces nothing.
+
+
+def test_only_a_deployed_submission_is_promoted_and_a_refusal_overtakes_nothing(ledger, three):
+    older = new_run(ledger, ENDPOINT_DAG)
+    withdraw(ledger, three[1])
+    admit(ledger, submission_id="pending")
+    for name, refusal in (("b", WrongStateError), ("pending", WrongStateError), ("none", NotFoundError)):
+        with pytest.raises(refusal):
+            change_endpoint(ledger, "promote", "chat", name)
+    change_endpoint(ledger, "promote", "chat", "a", run=older)
+    assert state(ledger) == [("chat", "a", None)]
+
+
+def test_an_older_promotion_cannot_bring_a_deleted_endpoint_back(ledger, three):
+    change_endpoint(ledger, "promote", "chat", "a")
+    older = new_run(ledger, ENDPOINT_DAG)
+    change_endpoint(ledger, "delete", "chat")
+    assert code_of(lambda: change_endpoint(ledger, "promote", "chat", "b", run=older)) is Code.CANCELLED
+    assert state(ledger) == []
+    change_endpoint(ledger, "promote", "chat", "c")
+    assert state(ledger) == [("chat", "c", None)]
+
+
+@pytest.mark.parametrize("keep_builds", [True, False])
+def test_ending_a_submission_behind_an_endpoint_needs_force_and_a_redeploy_gets_its_callers_back(
+    ledger, three, keep_builds
+):
+    change_endpoint(ledger, "promote", "chat", "a")
+    with pytest.raises(WrongStateError, match="behind the endpoint chat"):
+        withdraw(ledger, three[0], keep_builds)
+    clean_up(ledger, withdraw(ledger, three[0], keep_builds, force=True))
+    again = admit(ledger, submission_id="a")
+    assert endpoint_queries.endpoint_row(ledger, "chat").attempt == three[0].attempt  # Not before the gate.
+    deploy(ledger, again)
+    assert endpoint_queries.endpoint_row(ledger, "chat").attempt == again.attempt
+
+
+def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three):
+    change_endpoint(ledger, "promote", "chat", "a")
+    seen = Inventory(now() + timedelta(hours=1), [], set(), [])
+    plan = decide(seen, sweep_queries.take_snapshot(ledger, []), [], Settings(lifetime_s=1))
+    assert sorted(row.id for row, _, _ in plan.to_end) == ["b", "c"]
+    change_endpoint(ledger, "promote", "other", "b")  # After the sweep has decided.
+    cause = SlipwayError(Code.CANCELLED, "Expired.", "Redeploy.")
+    taken = [
+        sweep_queries.take_over_if_unchanged(ledger, new_run(ledger, SWEEP_DAG), row, Closing.DEACTIVATION, cause)
+        for row, _, _ in plan.to_end
+    ]
+    assert [ticket.submission_id for ticket in taken if ticket] == ["c"]

@@ -1,0 +1,72 @@
+"""A user in Chromium. Each look at a page checks it with axe, and saves screenshots in build/screenshots."""
+
+import shutil
+from contextlib import contextmanager
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.cases import ROOT
+
+PATIENCE_MS = 240_000
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+_VIEWS = (("dark", 380), ("light", 1280))
+_OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+
+
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    assert path, "This test needs Chromium on the PATH. Install it with your package manager."
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_QUIET) as browser:
+        yield browser
+
+
+class User:
+    def __init__(self, browser, stack, name):
+        self.stack, self.name, self.faults = stack, name, []
+        self.page = page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page.set_default_timeout(PATIENCE_MS / 4)
+        page.on("request", lambda request: request.url.startswith((stack.url, "data:", "blob:")) or self.fault(request))
+        page.on("dialog", self.fault)  # Such as the alert that a user's HTML would open.
+        page.on("pageerror", lambda error: "/slipway" in page.url and self.fault(error))
+        page.goto(f"{stack.url}/")
+        page.fill("input[name=username]", name)
+        page.fill("input[name=password]", stack.home.secret(f"airflow_{name}"))
+        page.press("input[name=password]", "Enter")
+        page.get_by_role("link", name="Slipway").wait_for()
+
+    def fault(self, what):
+        self.faults.append(str(what))
+
+    def open(self, path):
+        self.page.goto(f"{self.stack.url}/slipway/{path}")
+
+    def sees(self, text, within="main"):
+        expect(self.page.locator(within)).to_contain_text(text, use_inner_text=True)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def follow(self, name):
+        self.page.get_by_role("link", name=name, exact=True).first.press("Enter")
+
+    def confirm(self, action, done=None):
+        """By keyboard. With `done`, it waits until the page says that the request is."""
+        self.button(action).press("Enter")
+        self.button("Confirm").press("Enter")
+        if done:
+            self.sees(f"The {done} is done.", "#requested")
+
+    def look(self, state):
+        """In the dark at 380 pixels, and in the light at 1,280."""
+        for scheme, width in _VIEWS:
+            self.page.set_viewport_size({"width": width, "height": 900})
+            self.page.evaluate("scheme => { localStorage.theme = document.documentElement.className = scheme }", scheme)
+            self.page.screenshot(path=ROOT / f"build/screenshots/{self.name}-{state}-{scheme}.png", full_page=True)
+            found = Axe().run(self.page).response["violations"]
+            for each in [each for each in found if each["impact"] in ("serious", "critical")]:
+                self.fault((state, scheme, each["id"], [node["html"][:200] for node in each["nodes"][:3]]))
+            if self.page.evaluate(_OVERFLOW) > 0 or self.page.locator("main img, main script").count():
+                self.fault((state, scheme, "it is too wide, or shows a user's text as HTML"))
