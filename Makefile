@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo check lint test soak bench catalog docs chromium
+.PHONY: setup demo check lint test soak bench catalog docs chromium promtool
 
 setup: .venv/installed
 
@@ -26,7 +26,7 @@ lint: setup
 check: lint
 	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore=tests/test_installing.py --ignore=tests/quantizer --ignore=tests/predictor --ignore=tests/test_cuda.py
 
-test: setup chromium
+test: setup chromium promtool
 	$(BIN)/pytest -m 'not soak' --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 # `make soak SAMPLE=2` runs two of them. The commit decides which, so a failure can be repeated.
@@ -49,3 +49,10 @@ docs: setup
 chromium:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
 		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } || true
+
+# conda-forge's Prometheus lacks it. Debian's package is only unpacked, since installing it would start a server.
+promtool: setup
+	@command -v promtool || { \
+		{ [ "$$(id -u)" != 0 ] || apt-get update -qq; } && folder=$$(mktemp -d) && cd "$$folder" && \
+		{ apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus 2>/dev/null; } && \
+		dpkg-deb -x *.deb . && cp usr/bin/promtool $(BIN) && rm -r "$$folder"; } || true

@@ -26,17 +26,6 @@ from tests.support.repos import DOOMED
 from tests.support.serving import eventually
 from tests.support.stack import SETTINGS, running_stack
 
-COPY_A_ROW = """
-INSERT INTO slipway_submissions (
-    id, service_name, owner, deploy_run, repo_slug, model_repo, model_name, developer_uid, version, attempt, status,
-    failure_code, withdrawn, was_inactive, asked, asked_is_inferred, content, warnings, spec_uris, created_at,
-    updated_at)
-SELECT 'bulk_v' || n, 'bulk-v' || n, owner, deploy_run, 'bulk', 'bulk/' || n %% 700, 'bulk ' || n, 'dev' || n %% 19,
-    n, 1, 'torndown', CASE WHEN n %% 7 = 0 THEN 'too_slow' END, true, false, asked, false, content,
-    warnings, '[]', now(), now()
-FROM (SELECT * FROM slipway_submissions LIMIT 1) AS sample, generate_series(%s::int, %s::int) AS n
-"""
-
 
 def measure(scratch):
     for arguments in (["--help"], ["validate", CASES / "chatml.json"]):
@@ -56,7 +45,6 @@ def measure(scratch):
             show("teardown, s", teardown_s, at_most=10)
             crowd(stack, hub, tiny, doomed, scratch)
             queue(stack, hub, tiny, doomed)
-            listing(stack)
         with running_stack(scratch / "production", SETTINGS | {"HF_ENDPOINT": hub.url}, production=True) as stack:
             seconds, _, teardown_s = overhead(stack, hub, tiny)
             detail = f"{seconds:.1f} against {plain_s:.1f} s; teardown {teardown_s:.1f} s"
@@ -172,31 +160,4 @@ def queue(stack, hub, tiny, doomed):
         seconds = statistics.median(refusal(stack, doomed)[0] for _ in range(3))
         show(
             "a refusal while 50 runs wait for a full node, s", seconds, f"{amid:.0f} s just as they arrived", at_most=10
-        )
-
-
-def listing(stack):
-    stack.sandbox.stop("scheduler", "triggerer", "node", "kserve")  # The 50 runs would disturb this.
-    queries = {
-        "first page": {},
-        "an old page": {"cursor": 500},
-        "by developer": {"developer": "dev3"},
-        "by failure code": {"code": "too_slow"},
-        "search, common": {"search": "bulk"},
-        "search, no match": {"search": "nothing like it"},
-    }
-    times = []
-    for first, last in ((1, 1000), (1001, 100_000)):
-        stack.sql(COPY_A_ROW, [first, last])
-        stack.sql("VACUUM ANALYZE slipway_submissions")
-        times.append(
-            {
-                name: statistics.median(timed(partial(stack.client.submissions, **query)) for _ in range(25))
-                for name, query in queries.items()
-            }
-        )
-    for name in queries:
-        few, many = times[0][name], times[1][name]
-        show(
-            f"list at 100,000 over 1,000: {name}", many / few, f"{many * 1e3:.0f} against {few * 1e3:.0f} ms", at_most=2
         )

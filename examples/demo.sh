@@ -1,5 +1,5 @@
 #!/bin/sh
-# One model deployed and one refused, in a sandbox of their own that is removed afterwards.
+# One model deployed behind an endpoint and one refused, in a sandbox of their own that is removed afterwards.
 set -eu
 cd "$(dirname "$0")"
 unset SLIPWAY_AIRFLOW_URL SLIPWAY_AIRFLOW_USERNAME SLIPWAY_AIRFLOW_PASSWORD SLIPWAY_AIRFLOW_TOKEN
@@ -26,6 +26,9 @@ fi
 
 show slipway up
 show slipway submit smollm2.yaml --wait
+show slipway endpoints
+show python ask.py "$(slipway endpoints chat --json | python -c 'import json, sys; print(json.load(sys.stdin)["url"])')"
 show slipway chat smollm2_v1 "What should I cook tonight?" --candidates
 refused slipway submit too-slow.yaml --wait
 show slipway list
+show slipway usage

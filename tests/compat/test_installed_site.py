@@ -13,6 +13,7 @@ from slipway.client import Started
 from slipway_sandbox import airflow_setup
 from tests.support.cases import ROOT
 from tests.support.commands import checked, copy_project, program
+from tests.support.serving import eventually
 from tests.support.stack import QUICK, SETTINGS, running_stack
 
 AIRFLOW_VERSION, DAY_AFTER_RELEASE = "3.3.2", "2026-09-18"
@@ -25,12 +26,35 @@ with Client(*sys.argv[1:4]) as client:
     assert deployed.status == "deployed", deployed.failure
     name = deployed.submission_id
     assert client.chat(name, Conversation(chat_history=[Turn(sender="User", message="Hello")])).candidates
-    assert [row.submission_id for row in client.submissions().submissions] == [name]
+    assert client.submissions().submissions[0].submission_id == name
     assert client.wait(client.act(name, Action.TEARDOWN), timeout_s=480).report.status == "torndown"
     print(deployed.run_id)
 """
 
 pytestmark = pytest.mark.timeout(1200)
+
+
+def deploy_and_tear_down(release, stack, repo):
+    conf = json.dumps({"model_repo": repo.name} | QUICK)
+    run_id = release.python(RELEASED_CLIENT, stack.url, "admin", stack.home.secret("airflow_admin"), conf).strip()
+    return Started(dag_id="deploy_submission", run_id=run_id)
+
+
+def install_dag_files(stack, source):
+    for file in source.glob("*.py"):
+        shutil.copy(file, stack.home.state.airflow_environment["AIRFLOW__CORE__DAGS_FOLDER"])
+        stack.airflow("PUT", f"parseDagFile/{stack.airflow('GET', f'dags/{file.stem}')['file_token']}")
+    for file in source.glob("*.py"):
+        eventually(lambda file=file: stack.airflow("GET", f"dagSources/{file.stem}")["content"] == file.read_text())
+
+
+def test_the_released_dag_files_and_client_deploy_and_tear_down(stack, release, tiny, tidy):
+    install_dag_files(stack, release.folder / "dags")
+    try:
+        tasks = stack.tasks(deploy_and_tear_down(release, stack, tiny))
+    finally:
+        install_dag_files(stack, ROOT / "dags")
+    assert ("inspect" in tasks, tasks["publish"]["state"]) == (False, "success")
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +79,17 @@ def image(servers, tmp_path_factory):
     shutil.rmtree(image)
 
 
-def test_the_image_leaves_airflows_packages_alone(image):
+@pytest.mark.soak
+def test_the_image_leaves_airflows_packages_alone_and_runs_the_released_dag_files(
+    image, release, tiny, hub, tmp_path, monkeypatch
+):
     assert {"apache-airflow-providers-amazon==9.36.0", "apache-airflow-providers-fab==3.9.0"} <= image.before
     assert image.before < image.after
-
-
-def test_the_released_dag_files_and_client_deploy_and_tear_down_on_it(image, release, tiny, hub, tmp_path, monkeypatch):
     monkeypatch.setattr(airflow_setup, "_AIRFLOW", [image.python, "-m", "airflow"])
     monkeypatch.setattr(airflow_setup, "DAGS", release.folder / "dags")
     settings = SETTINGS | {"HF_ENDPOINT": hub.url, "SLIPWAY_DEFER_AFTER_S": "0"}  # So that every trigger runs.
     with running_stack(tmp_path, settings, production=True) as stack:
-        conf = json.dumps({"model_repo": tiny.name} | QUICK)
-        run_id = release.python(RELEASED_CLIENT, stack.url, "admin", stack.home.secret("airflow_admin"), conf).strip()
-        log = stack.log(Started(dag_id="deploy_submission", run_id=run_id))
+        log = stack.log(deploy_and_tear_down(release, stack, tiny))
         assert (str(release.folder / "dags") in log, "Forbidden" in log) == (True, False)
         assert (stack.objects(), stack.pods()) == ([], [])
         assert stack.sweep() == []

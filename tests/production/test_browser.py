@@ -213,7 +213,7 @@ def test_it_is_scaled_promoted_compared_and_rolled_back(stack, admin, deployed):
     admin.button("Compare").press("Enter")
     admin.sees("There is no reward model", "#error")
     page.get_by_label("Reward model of").select_option("smollm2_v1")
-    page.get_by_label("Conversations").fill("3")
+    page.get_by_role("spinbutton", name="Conversations").fill("3")
     admin.button("Compare").press("Enter")
     admin.sees("No winner", "#result")
     expect(page.locator("#rounds tbody tr")).to_have_count(3)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -56,7 +57,7 @@ def rules(tmp_path):
     return path
 
 
-def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runbook(programs, rules, tmp_path):
+def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runbook(rules, tmp_path):
     def expected(rule):
         about = {"submission": "s"} if "by (submission" in rule["expr"] else {}
         annotations = {key: text.replace("{{ $labels.submission }}", "s") for key, text in rule["annotations"].items()}
@@ -72,7 +73,8 @@ def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runb
         for series, fires in zip(CASES[alert], (True, False), strict=True)
     ]
     (path := tmp_path / "tests.yaml").write_text(json.dumps({"rule_files": [str(rules)], "tests": tests}))
-    assert "SUCCESS" in checked(programs / "promtool", "test", "rules", path)
+    assert shutil.which("promtool"), "This test needs promtool on the PATH. Install it with your package manager."
+    assert "SUCCESS" in checked("promtool", "test", "rules", path)
     headings = re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     links = [rule["annotations"]["runbook_url"].rpartition("/docs/")[2] for rule in ALERTS.values()]
     assert links == [f"runbook.md#{heading.lower()}" for heading in headings]

@@ -1,20 +1,23 @@
 """Real servers. A test asks for only those that it needs: Postgres, MinIO, or a whole sandbox."""
 
 import base64
+import shutil
 import signal
 import socket
 import threading
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
+from unittest import mock
 
 import boto3
 import psycopg
 import pytest
 
+from slipway.bundled import DAGS
 from slipway.client import Started
 from slipway.ledger.database import Ledger
-from slipway_sandbox import processes
+from slipway_sandbox import airflow_setup, processes
 from slipway_sandbox import servers as components
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import NoBuildsError, install_servers
@@ -118,7 +121,11 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "AIRFLOW__METRICS__STATSD_PORT": str(outside.statsd_port),
         "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "slipway\\.",
     }
-    with running_stack(tmp_path_factory.mktemp("sandbox"), environment) as running:
+    # A copy, as a site has, so that a test can put the released files there.
+    dags = shutil.copytree(DAGS, tmp_path_factory.mktemp("site") / "dags")
+    with ExitStack() as held:
+        with mock.patch.object(airflow_setup, "DAGS", dags):
+            running = held.enter_context(running_stack(tmp_path_factory.mktemp("sandbox"), environment))
         request.config.stash[SANDBOX] = running
         yield running
 

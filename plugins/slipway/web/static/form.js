@@ -167,6 +167,8 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   whileBusy(document.getElementById("send"), "Submitting…", submit);
 });
+// A submission costs GPU time, so Enter in a field does not send it.
+form.addEventListener("keydown", (event) => event.key === "Enter" && event.target.nodeName === "INPUT" && event.preventDefault());
 document.getElementById("check").addEventListener("click", ({ target }) =>
   whileBusy(target, "Checking…", async () => void (await check("preflight", "The repo can be served."))),
 );
