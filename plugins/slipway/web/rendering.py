@@ -39,6 +39,11 @@ def _visible(text: str) -> Markup:
     return Markup(re.sub("[ \t\n]", lambda found: f'<span class="{_WHITESPACE[found[0]]}">{found[0]}</span>', escaped))
 
 
+def _prose(text: str) -> Markup:
+    """Remedies are written for a terminal, with commands in backticks."""
+    return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -48,7 +53,7 @@ _templates = jinja2.Environment(
     # Plain strings are other people's text. Markup is ours.
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
-_templates.filters |= {"age": _age, "when": _when, "visible": _visible, "typed": as_typed}
+_templates.filters |= {"age": _age, "when": _when, "visible": _visible, "prose": _prose, "typed": as_typed}
 _templates.filters |= {"size": format_size, "duration": format_duration, "as_options": _as_options}
 _templates.globals |= {"address": address, "PREFIX": PREFIX, "DEPLOY_DAG": DEPLOY_DAG, "charts": charts}
 
