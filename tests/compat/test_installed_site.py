@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from slipway.client import Started
+from slipway.core.dag_ids import DEPLOY_DAG
 from slipway_sandbox import airflow_setup
 from tests.support.cases import ROOT
 from tests.support.commands import checked, copy_project, program
@@ -37,7 +38,7 @@ pytestmark = pytest.mark.timeout(1200)
 def deploy_and_tear_down(release, stack, repo):
     conf = json.dumps({"model_repo": repo.name} | QUICK)
     run_id = release.python(RELEASED_CLIENT, stack.url, "admin", stack.home.secret("airflow_admin"), conf).strip()
-    return Started(dag_id="deploy_submission", run_id=run_id)
+    return Started(dag_id=DEPLOY_DAG, run_id=run_id)
 
 
 def install_dag_files(stack, source):
@@ -51,10 +52,11 @@ def install_dag_files(stack, source):
 def test_the_released_dag_files_and_client_deploy_and_tear_down(stack, release, tiny, tidy):
     install_dag_files(stack, release.folder / "dags")
     try:
+        assert "inspect" not in {task["task_id"] for task in stack.airflow("GET", f"dags/{DEPLOY_DAG}/tasks")["tasks"]}
         tasks = stack.tasks(deploy_and_tear_down(release, stack, tiny))
     finally:
         install_dag_files(stack, ROOT / "dags")
-    assert ("inspect" in tasks, tasks["publish"]["state"]) == (False, "success")
+    assert tasks["publish"]["state"] == "success"
 
 
 @pytest.fixture(scope="module")

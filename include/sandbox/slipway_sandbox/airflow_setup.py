@@ -119,6 +119,8 @@ def _plain_options(home: Home) -> dict[str, object]:
         "scheduler.task_instance_heartbeat_timeout": 60,
         "scheduler.orphaned_tasks_check_interval": 30,
         "dag_processor.min_file_process_interval": 3600,
+        # Airflow would ignore a change made soon after the last one, until the next parse an hour later.
+        "core.min_serialized_dag_update_interval": 0,
     }
 
 
