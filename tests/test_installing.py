@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cases import CASES
+from tests.support.cases import ROOT
 from tests.support.commands import checked, copy_project
 
 PROBE = """
@@ -22,7 +23,7 @@ apps, _ = plugins_manager.get_fastapi_plugins()
 import slipway.web.pages
 from slipway.bundled import DAGS, DEPLOY
 
-slipway.web.pages.page("problem", problem={"message": "", "remedy": ""})
+slipway.web.pages.page("problem", problem={"kind": "invalid", "message": "", "remedy": ""})
 print(json.dumps({
     "from": slipway.__file__,
     "apps": [app["url_prefix"] for app in apps],
@@ -67,7 +68,7 @@ def test_airflow_finds_the_plugin_and_the_dags(way, python, project, tmp_path):
     assert found == {
         "apps": ["/slipway"],
         "plugin_errors": {},
-        "dags": ["deploy_submission", "sweep_submissions", "teardown_submission"],
+        "dags": sorted(file.stem for file in (ROOT / "dags").glob("*.py")),
         "provider": way != "drop-in",
         "deploy": True,
     }
