@@ -285,4 +285,5 @@ def test_each_kind_of_error_has_its_own_words(stack, admin):
     admin.sees("your login has expired", "#stale")
     admin.page.reload()
     admin.sees("Log in again", "h1")
+    expect(admin.page.locator("nav")).to_have_css("display", "flex")  # It is styled, though no file can be fetched.
     admin.look("login-expired")

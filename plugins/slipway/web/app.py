@@ -1,5 +1,7 @@
 """The application that Airflow mounts."""
 
+import base64
+import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -17,11 +19,15 @@ from slipway.web import fleet_pages, fleet_routes, pages, routes
 from slipway.web.access import is_not_forged, may_read
 from slipway.web.addresses import PREFIX
 from slipway.web.problems import BusyError, RefusedError, problem_of, status_of
-from slipway.web.rendering import page
+from slipway.web.rendering import STYLE_SHEET, page
 from slipway.web.threads import in_own_thread
 
+_STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE_SHEET.encode()).digest()).decode()
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
+    "Content-Security-Policy": (
+        f"default-src 'self'; style-src 'self' 'sha256-{_STYLE_HASH}'; "
+        "base-uri 'none'; form-action 'self'; frame-ancestors 'self'"
+    ),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }

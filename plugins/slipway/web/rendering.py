@@ -16,6 +16,8 @@ from slipway.intake.fields import as_typed
 from slipway.web import charts
 from slipway.web.addresses import PREFIX, address
 
+# For the page that says why a request failed. Without a login, the browser could not fetch it.
+STYLE_SHEET = Markup((Path(__file__).parent / "static/pages.css").read_text("utf-8"))
 _WHITESPACE = {" ": "space", "\t": "tab", "\n": "newline"}
 
 
@@ -56,6 +58,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {"age": _age, "when": _when, "visible": _visible, "prose": _prose, "typed": as_typed}
 _templates.filters |= {"size": format_size, "duration": format_duration, "as_options": _as_options}
 _templates.globals |= {"address": address, "PREFIX": PREFIX, "DEPLOY_DAG": DEPLOY_DAG, "charts": charts}
+_templates.globals["STYLE_SHEET"] = STYLE_SHEET
 
 
 def page(template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
