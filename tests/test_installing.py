@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cases import CASES
-from tests.support.cases import ROOT
+from tests.support.cases import CASES, ROOT
 from tests.support.commands import checked, copy_project
 
 PROBE = """
