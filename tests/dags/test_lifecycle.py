@@ -26,7 +26,8 @@ def run_of(report):
 @pytest.mark.parametrize("tasks", [["publish"], pytest.param(STAGES[:-1], marks=pytest.mark.soak)], ids="+".join)
 def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama, tasks):
     with stack.failing({f"fails_at_{task}": task for task in tasks}):
-        runs = {task: stack.submit(hub.publish(tiny_llama), run_id=f"fails_at_{task}") for task in tasks}
+        # From one developer, so many would be over the quota.
+        runs = {task: stack.submit(hub.publish(tiny_llama), f"fails_at_{task}", developer_uid=task) for task in tasks}
         failed = {task: stack.end(run) for task, run in runs.items()}
     for task, report in failed.items():
         assert (report.failure.code, report.failure.stage) == (Code.INTERNAL_ERROR, task)
