@@ -33,7 +33,8 @@ FILES = {
 def measure(scratch):
     with LocalHub() as hub, running_stack(scratch / "sandbox", SETTINGS | {"HF_ENDPOINT": hub.url}) as stack:
         report = stack.deploy(hub.publish(save_model(scratch / "tiny")))
-        [predictor] = [each for each in processes.family(stack.home, "node") if "slipway_predictor" in each.cmdline()]
+        on_the_node = processes.family(stack.home, "node")
+        [predictor] = [each for each in on_the_node if "slipway_predictor" in " ".join(each.cmdline())]
         bodies = {name: '{"instances": [' + body + "]}" for name, body in CONVERSATIONS.items()}
         bodies["500,000 wrong instances"] = '{"instances": [' + "1," * 500_000 + "1]}"
         with httpx.Client(base_url=report.service.url) as http:
