@@ -25,11 +25,9 @@ def measure(scratch):
             seconds, tasks = burst(stack, doomed)
             detail = f"{seconds:.0f} against {released_s:.0f} s; {tasks} tasks"
             show(f"{COUNT} doomed submissions, over the release's time", seconds / released_s, detail, at_most=0.5)
-            show(
-                "a good run in their midst has its pod after, s",
-                good_run_amid(stack, doomed, hub.publish(tiny)),
-                at_most=20,
-            )
+            # Airflow takes tasks of equal priority in no set order, so one try may be lucky.
+            least, median, most = sorted(good_run_amid(stack, doomed, hub.publish(tiny)) for _ in range(3))
+            show("a good run in their midst has its pod after, s", median, f"{least:.0f} to {most:.0f} s", at_most=20)
 
 
 def on_the_release(scratch, environment, doomed):
@@ -75,4 +73,7 @@ def good_run_amid(stack, doomed, good):
     with ThreadPoolExecutor() as pool:
         pool.submit(send, stack, doomed, COUNT // 2)
         eventually(stack.pods, 600)
-        return time.perf_counter() - started
+        seconds = time.perf_counter() - started
+    await_all(stack)
+    stack.clear_away(stack.standing())
+    return seconds
