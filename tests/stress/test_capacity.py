@@ -1,5 +1,7 @@
 """The ramp, against services whose capacity is known by construction."""
 
+import threading
+
 import pytest
 
 from slipway.settings import GateSettings
@@ -31,11 +33,15 @@ def test_capacity_is_the_best_rate_within_the_limit(monkeypatch, latency, expect
 
 
 def test_the_load_rises_over_http_until_the_service_refuses():
-    seen = []
+    seen, all_eight = [], threading.Barrier(8)
 
     def answer(exchange):
         seen.append(exchange)
-        exchange.reply(200 if len(seen) <= 12 else 429)
+        if len(seen) <= 12:
+            exchange.reply(200)
+        else:
+            all_eight.wait(60)  # The first refusal cancels the callers that have not started.
+            exchange.reply(429)
 
     with serving(answer) as url:
         found = capacity.measure_capacity(url, 8, passed(100, limit_s=200), SETTINGS)
