@@ -89,6 +89,7 @@ def overhead(stack, hub, tiny):
         assert report.status == "deployed", report.failure
         overheads.append((last - started - in_pods - sum(report.stress.latencies_s), last - started))
         teardowns.append(timed(lambda r=report: stack.state_at_end(stack.client.act(r.submission_id, Action.TEARDOWN))))
+    pods.close()
     return *sorted(overheads)[1], statistics.median(teardowns)
 
 

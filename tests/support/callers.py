@@ -65,3 +65,4 @@ def timing_pods(cluster):
         yield seconds
     finally:
         stop.set()
+        pods.close()

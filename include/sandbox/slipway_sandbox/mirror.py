@@ -3,7 +3,6 @@
 import json
 import logging
 import threading
-import time
 from datetime import UTC, datetime
 
 from kubernetes.config import new_client_from_config
@@ -38,10 +37,15 @@ class Mirror:
     def __init__(self, cluster: Cluster, path: str, changed: threading.Event) -> None:
         self.objects: dict[str, Object] | None = None
         self._cluster, self._path, self._changed = cluster, path, changed
+        self._closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
 
+    def close(self) -> None:
+        """The thread ends with its current watch."""
+        self._closed.set()
+
     def _follow(self) -> None:
-        while True:
+        while not self._closed.is_set():
             try:
                 listed = self._cluster.call("GET", self._path)
                 self.objects = objects = {item["metadata"]["uid"]: item for item in listed["items"]}
@@ -55,5 +59,5 @@ class Mirror:
                     self.objects = objects = objects | ({} if event["type"] == "DELETED" else {uid: event["object"]})
                     self._changed.set()
             except Exception as error:  # The API server is unreachable, or the kind is not installed.
-                log.info("Watching %s: %s", self._path, error)
-                time.sleep(1)
+                if not self._closed.wait(1):
+                    log.info("Watching %s: %s", self._path, error)
