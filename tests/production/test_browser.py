@@ -189,6 +189,19 @@ def test_a_chat_streams_survives_updates_and_failures_and_starts_again(stack, ad
     expect(page.locator(".exact").first.locator(".space, .tab, .newline")).to_have_count(5)
 
 
+def test_what_is_done_before_a_pages_scripts_arrive_is_not_lost(admin, deployed):
+    page = admin.page
+    with admin.opening("submissions/smollm2_v1"):
+        page.get_by_text("Logs", exact=True).press("Enter")
+        page.get_by_label("Message", exact=True).press_sequentially("Early\n")
+    admin.sees("[pod] Ready after", "#logs")
+    expect(page.get_by_label("Message", exact=True)).to_have_value("Early")
+    with admin.opening("new"):
+        page.get_by_label("Model repo").press_sequentially("acme/early\n")
+    admin.sees("The fields are right.", "#summary")
+    expect(page.get_by_label("Model repo")).to_have_value("acme/early")
+
+
 def test_it_is_scaled_promoted_compared_and_rolled_back(stack, admin, deployed):
     page = admin.page
     admin.open(PAGE)

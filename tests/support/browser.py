@@ -35,7 +35,7 @@ class User:
         page.fill("input[name=username]", name)
         page.fill("input[name=password]", stack.home.secret(f"airflow_{name}"))
         page.press("input[name=password]", "Enter")
-        page.get_by_role("link", name="Slipway").wait_for()
+        page.get_by_role("link", name="Slipway", exact=True).first.wait_for()
 
     def fault(self, what):
         self.faults.append(str(what))
@@ -43,8 +43,21 @@ class User:
     def open(self, path):
         self.page.goto(f"{self.stack.url}/slipway/{path}")
 
+    @contextmanager
+    def opening(self, path):
+        """Opens a page, and holds back its scripts until the block ends."""
+        held = []
+        with self.page.route("**/static/api.js", lambda route: held.append(route)):  # Every script imports it.
+            self.page.goto(f"{self.stack.url}/slipway/{path}", wait_until="commit")
+            yield
+            while not held:
+                self.page.wait_for_timeout(50)
+            held.pop().continue_()
+        self.page.wait_for_load_state()
+
     def sees(self, text, within="main"):
         expect(self.page.locator(within)).to_contain_text(text, use_inner_text=True)
+        self.page.wait_for_load_state()  # Playwright, unlike a person, can use a page that is not shown yet.
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

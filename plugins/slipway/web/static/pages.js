@@ -3,6 +3,7 @@ import { NO_ANSWER, element, newKey, request, root, say } from "./api.js";
 
 const REFRESH_MS = 2000;
 const airflow = window.parent === window ? null : window.parent.document;
+const logs = document.getElementById("logs");
 let refreshes = 0;
 let timer;
 
@@ -81,13 +82,13 @@ async function send(form) {
   Object.assign(button, { ariaDisabled: null, textContent: "Confirm" });
 }
 
-async function loadLogs(details) {
-  const place = details.querySelector("[data-loaded]");
+async function loadLogs() {
+  const place = logs.querySelector("[data-loaded]");
   if (!place.hasChildNodes()) place.append(element("p", "muted", "Loading…"));
-  const again = Object.assign(element("button", "", "Load again"), { type: "button", onclick: () => loadLogs(details) });
+  const again = Object.assign(element("button", "", "Load again"), { type: "button", onclick: loadLogs });
   const hadFocus = place.contains(document.activeElement);
   try {
-    place.replaceChildren((await fetchPage(details.dataset.loads)).page.getElementById("log-lines"), again);
+    place.replaceChildren((await fetchPage(logs.dataset.loads)).page.getElementById("log-lines"), again);
   } catch (error) {
     place.replaceChildren(element("p", "error", error.message), again);
   }
@@ -110,7 +111,8 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   send(event.target);
 });
-document.getElementById("logs")?.addEventListener("toggle", (event) => event.target.open && loadLogs(event.target));
+logs?.addEventListener("toggle", () => logs.open && loadLogs());
+if (logs?.open) loadLogs(); // It was opened before this script arrived.
 followTheme();
 if (airflow) new MutationObserver(followTheme).observe(airflow.documentElement, { attributes: true });
 if (document.querySelector("[data-live]")) timer = setTimeout(refresh, REFRESH_MS);
