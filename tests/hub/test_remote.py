@@ -47,6 +47,8 @@ def test_the_token_opens_a_private_repo_and_never_goes_to_the_cdn(hub, folder):
         ({"private": True}, "main", Code.REPO_NOT_FOUND),
         ({"statuses": [403]}, "main", Code.REPO_NOT_FOUND),
         ({}, "no-such-branch", Code.REPO_NOT_FOUND),
+        ({}, "0" * 40, Code.REPO_NOT_FOUND),
+        ({"by_branch_only": ("revision", "tree")}, "0" * 40, Code.REPO_NOT_FOUND),
         ({"gated": True}, "main", Code.REPO_GATED),
         ({"statuses": [429]}, "main", Code.HUB_UNAVAILABLE),
         ({"statuses": [200]}, "main", Code.HUB_UNAVAILABLE),
@@ -93,3 +95,16 @@ def test_all_threads_wait_as_long_as_the_rate_limit_says(hub, folder):
 
 def test_a_mirror_that_serves_weights_itself_gets_the_token(hub, folder):
     assert read_weights(hub, hub.publish(folder, on_cdn=False, private=True), token=TOKEN) == WEIGHTS
+
+
+@pytest.mark.parametrize("routes", [("revision",), ("tree",), ("revision", "tree")], ids="+".join)
+def test_a_mirror_whose_api_knows_only_branches_is_read_by_branch_and_by_commit(hub, folder, routes):
+    published = hub.publish(folder, by_branch_only=routes)
+    assert read_weights(hub, published) == read_weights(hub, published, published.commit) == WEIGHTS
+
+
+def test_a_branch_that_moves_while_it_is_listed_does_not_stand_in_for_its_commit(hub, folder):
+    published = hub.publish(folder, by_branch_only=("revision", "tree"), pushed_when_listed=True)
+    with pytest.raises(SlipwayError, match=f"files of commit {published.commit}") as raised:
+        HubRepo(published.name, "main", endpoint=hub.url)
+    assert (raised.value.code, raised.value.retryable) == (Code.HUB_UNAVAILABLE, True)

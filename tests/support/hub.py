@@ -26,11 +26,15 @@ def _sha256(path, _modified):
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _new_commit():
+    return hashlib.sha1(uuid.uuid4().bytes).hexdigest()
+
+
 @dataclass
 class Published:
     name: str
     folder: Path
-    commit: str = field(default_factory=lambda: hashlib.sha1(uuid.uuid4().bytes).hexdigest())
+    commit: str = field(default_factory=_new_commit)
     gated: bool = False
     private: bool = False
     statuses: list[int] = field(default_factory=list)
@@ -54,6 +58,9 @@ class Published:
     """What the CDN answers instead of the file."""
     on_cdn: bool = True
     """False for a mirror, which serves weights itself."""
+    by_branch_only: tuple[str, ...] = ()
+    """The routes of the API at which a mirror knows no commit."""
+    pushed_when_listed: bool = False
 
     @property
     def bytes_read(self):
@@ -90,11 +97,13 @@ class LocalHub:
         _, route, revision, name = found.groups()
         if repo.statuses:
             return exchange.reply(repo.statuses.pop(0))
-        if revision not in ("main", repo.commit):
+        if revision != "main" and (revision != repo.commit or route in repo.by_branch_only):
             return exchange.reply(404, {"error": "Revision not found"})
         if route == "revision":
             return exchange.reply(200, {"sha": repo.commit})
         if route == "tree":
+            if repo.pushed_when_listed:
+                repo.commit = _new_commit()
             return self._list(exchange, repo, url)
         if repo.gated:
             return exchange.reply(403, {"error": "Access is restricted"})

@@ -30,6 +30,7 @@ _MAX_PAGES = 20
 _MAX_REDIRECTS = 5
 _LONGEST_BACKOFF_S = 60
 _RATE_LIMIT_WINDOW_S = 300
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 _BAD_TOKEN = re.compile(
     r"invalid (credentials|user token)|token\b.{0,100} (expired|revoked|invalidated)", re.IGNORECASE
 )
@@ -67,8 +68,7 @@ class HubRepo(Repo):
             headers={"User-Agent": f"slipway/{__version__}"},
         )
         try:
-            self.commit = self._resolve(revision)
-            self.files = dict(self._list())
+            self.commit, self.files = self._pin(revision)
         except (ValueError, KeyError, TypeError) as error:
             self.close()
             raise self._unavailable(f"its answer was not the Hub's ({type(error).__name__})") from error
@@ -170,41 +170,57 @@ class HubRepo(Repo):
             raise self.damaged(name, "is listed, but the Hub does not have it")
         self._check(answer)
 
-    def _resolve(self, revision: str) -> str:
-        answer = self._get(f"{self._endpoint}/api/models/{self.name}/revision/{quote(revision, safe='')}")
+    def _pin(self, revision: str) -> tuple[str, dict[str, RepoFile]]:
+        """The commit and its files.
+
+        Some mirrors serve files by commit, but answer their API only by branch. A branch then stands in for the commit,
+        provided that it is at that commit both before and after it is listed.
+        """
+        branch = "main" if _COMMIT.fullmatch(revision) else revision
+        commit = self._resolve(revision)
+        if commit is None and revision != branch and self._resolve(branch) == revision:
+            commit = revision
+        if commit is None:
+            raise self._not_found(revision)
+        if (files := self._list(commit)) is None:
+            files = self._list(branch)
+            if files is None or self._resolve(branch) != commit:
+                raise self._unavailable(f"it does not list the files of commit {commit}")
+        return commit, files
+
+    def _resolve(self, revision: str) -> str | None:
+        answer = self._get(self._api_url("revision", revision))
         if answer.headers.get("X-Error-Code") == "GatedRepo":
             raise self._gated()
         # The Hub does not tell a missing repo from a private one, and mirrors pick any of these.
         if answer.status_code in (401, 403, 404):
-            what = self.name if revision == "main" else f"{self.name} at revision {revision}"
-            raise SlipwayError(
-                Code.REPO_NOT_FOUND,
-                f"The Hub has no {what}, or it is private.",
-                "Check the spelling. If it is private, give the platform's Hub account the right to read it.",
-            )
-        self._check(answer)
+            return None
         commit: str = answer.json()["sha"]
-        if not re.fullmatch(r"[0-9a-f]{40}", commit):
+        if not _COMMIT.fullmatch(commit):
             raise ValueError(commit)
         return commit
 
-    def _list(self) -> Iterator[tuple[str, RepoFile]]:
-        url = f"{self._endpoint}/api/models/{self.name}/tree/{self.commit}"
+    def _list(self, revision: str) -> dict[str, RepoFile] | None:
+        url, files = self._api_url("tree", revision), {}
         for _ in range(_MAX_PAGES):
             page = self._get(url)
             if page.status_code in (401, 403):
                 raise self._gated()
-            self._check(page)
+            if page.status_code == 404:
+                return None
             for entry in page.json():
                 if entry["type"] == "file":
                     digest = (entry.get("lfs") or {}).get("oid", "")
                     # A gated repo's listing has stars for digests.
-                    yield entry["path"], RepoFile(entry["size"], digest if digest.isalnum() else None)
+                    files[entry["path"]] = RepoFile(entry["size"], digest if digest.isalnum() else None)
             if "next" not in page.links:
-                return
+                return files
             url = str(httpx.URL(url).copy_with(query=httpx.URL(page.links["next"]["url"]).query))
         message = f"{self.name} has more than {_MAX_PAGES} pages of files at its top level."
         raise SlipwayError(Code.TOO_LARGE, message, "Upload the model to a repo of its own.")
+
+    def _api_url(self, route: str, revision: str) -> str:
+        return f"{self._endpoint}/api/models/{self.name}/{route}/{quote(revision, safe='')}"
 
     def _get(self, url: str) -> httpx.Response:
         def attempt() -> httpx.Response:
@@ -244,6 +260,14 @@ class HubRepo(Repo):
 
     def _wait_out_rate_limit(self) -> None:
         time.sleep(max(0, self._blocked_until - time.monotonic()))
+
+    def _not_found(self, revision: str) -> SlipwayError:
+        what = self.name if revision == "main" else f"{self.name} at revision {revision}"
+        return SlipwayError(
+            Code.REPO_NOT_FOUND,
+            f"The Hub has no {what}, or it is private.",
+            "Check the spelling. If it is private, give the platform's Hub account the right to read it.",
+        )
 
     def _gated(self) -> SlipwayError:
         return SlipwayError(
