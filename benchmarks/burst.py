@@ -1,4 +1,4 @@
-"""100 doomed submissions at once, against the released commit."""
+"""100 doomed submissions at once, against the first release."""
 
 import shutil
 import time
@@ -13,6 +13,7 @@ from tests.support.serving import eventually
 from tests.support.stack import SETTINGS, Stack, running_stack
 
 COUNT = 100
+FIRST_RELEASE = "6f054bb"
 
 
 def measure(scratch):
@@ -24,14 +25,16 @@ def measure(scratch):
         with running_stack(scratch / "sandbox", environment) as stack:
             seconds, tasks = burst(stack, doomed)
             detail = f"{seconds:.0f} against {released_s:.0f} s; {tasks} tasks"
-            show(f"{COUNT} doomed submissions, over the release's time", seconds / released_s, detail, at_most=0.5)
+            show(
+                f"{COUNT} doomed submissions, over the first release's time", seconds / released_s, detail, at_most=0.5
+            )
             # Airflow takes tasks of equal priority in no set order, so one try may be lucky.
             least, median, most = sorted(good_run_amid(stack, doomed, hub.publish(tiny)) for _ in range(3))
             show("a good run in their midst has its pod after, s", median, f"{least:.0f} to {most:.0f} s", at_most=20)
 
 
 def on_the_release(scratch, environment, doomed):
-    release, stack = Release(scratch / "release"), Stack(scratch / "released-sandbox", environment)
+    release, stack = Release(scratch / "release", FIRST_RELEASE), Stack(scratch / "released-sandbox", environment)
     command = "from slipway.cli.main import main; main()"
     env = environment | {"SLIPWAY_HOME": str(stack.home.path)}
     release.python("import compileall; compileall.compile_dir('.', quiet=1)")

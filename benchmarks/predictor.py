@@ -19,6 +19,7 @@ from slipway.core.generation import GenerationParams
 from slipway.core.stored import Spec
 from slipway.prompts.presets import preset
 from slipway.stress.conversations import conversations
+from slipway_predictor.engine import Call
 from slipway_predictor.loading import load_model
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
@@ -26,6 +27,7 @@ from slipway_sandbox.home import free_port
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import program
 from tests.support.divergence import sample_tokens
+from tests.support.predicting import spec_of, torch_predictor
 from tests.support.repos import quantized
 from tests.support.serving import eventually
 
@@ -35,8 +37,9 @@ PARAMS = GenerationParams(max_input_tokens=512, max_output_tokens=64, best_of=8,
 class NeverStopping(Tokens):
     """Both sides generate all 64 tokens, so that dropping finished candidates wins nothing."""
 
-    def stop_ids(self, stop_words):
-        return set()
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.end_ids = set()
 
 
 def measure(scratch):
@@ -49,10 +52,13 @@ def measure(scratch):
 
 def against_transformers(source, build, prompt, device, at_least=None):
     stock, prompt = load_model(transformers.AutoModelForCausalLM, source, device), prompt.to(device)
-    engine = TorchEngine(build, NeverStopping(build), PARAMS, device)
+    predictor = torch_predictor(build, spec_of(**dict(PARAMS)), device, NeverStopping(build))
     options = {"do_sample": True, "top_k": 40, "num_return_sequences": 8, "min_new_tokens": 64, "max_new_tokens": 64}
     rounds = [
-        (timed(lambda: stock.generate(prompt, **options).tolist()), timed(lambda: engine.generate(prompt[0].tolist())))
+        (
+            timed(lambda: stock.generate(prompt, **options).tolist()),
+            timed(lambda: predictor.predict(prompt[0].tolist(), Call(PARAMS))),
+        )
         for _ in range(4)
     ]
     peer, us = map(statistics.median, zip(*rounds[1:], strict=True))
@@ -87,13 +93,14 @@ def serving(build, scratch, source):
 
 def first_token(url, build, source):
     """From OpenAI's client, with a history that must be shortened, against the bare prefill of as many tokens."""
-    decoder = TorchEngine(build, Tokens(build), PARAMS, torch.device("cpu")).decoder
+    decoder = TorchEngine(build, PARAMS, torch.device("cpu")).decoder
     create = openai.OpenAI(base_url=url, api_key="none").chat.completions.create
     talks, rounds = conversations(PARAMS.max_input_tokens, seed=0), []
     for talk in islice(talks, 10):
         roles = {talk.bot_name: "assistant", talk.user_name: "user"}
         messages = [{"role": roles[turn.sender], "content": turn.message} for turn in talk.chat_history]
         options = {"temperature": 0, "max_tokens": 3, "stream": True, "stream_options": {"include_usage": True}}
+        options["extra_body"] = {"truncation": "auto"}
         started = time.perf_counter()
         chunks = [(time.perf_counter(), chunk) for chunk in create(model="default", messages=messages, **options)]
         first = next(at for at, chunk in chunks if chunk.choices[0].delta.content)

@@ -51,7 +51,7 @@ with DAG(
     quantize = QuantizeOperator.partial(task_id="quantize", **for_each_build).expand(kind=preflight.output)
     upload_spec = UploadSpecOperator(task_id="upload_spec")
     deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait(settings))
-    checking_s = 4 * settings.stress_max_s + settings.capacity_budget_s + settings.scale_timeout_s
+    checking_s = 8 * settings.stress_max_s + settings.capacity_budget_s + settings.scale_timeout_s
     stress_check = StressCheckOperator(task_id="stress_check", execution_timeout=timedelta(seconds=checking_s + 300))
     publish = StepOperator(step=outcome.publish, outlets=[OUTCOMES])
     settle = StepOperator(step=outcome.settle, timed=False, recorded=False)

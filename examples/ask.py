@@ -1,14 +1,14 @@
-"""An app that knows only an endpoint's address, and uses OpenAI's own client: python ask.py URL"""
+"""An app that knows only a model's address, and uses OpenAI's own client: python ask.py URL"""
 
 import sys
 
 from openai import OpenAI
 
-QUESTION = "What is the capital of France?"
+QUESTION = "List three things to see in Paris."
 
 client = OpenAI(base_url=f"{sys.argv[1]}/openai/v1", api_key="unused")
 print(f"> {QUESTION}")
 messages = [{"role": "user", "content": QUESTION}]
 for chunk in client.chat.completions.create(model="default", messages=messages, temperature=0, stream=True):
     print(chunk.choices[0].delta.content or "", end="", flush=True)
-print()
+print(f"\n(finish_reason: {chunk.choices[0].finish_reason})")

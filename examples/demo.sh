@@ -1,5 +1,6 @@
 #!/bin/sh
-# One model deployed behind an endpoint and one refused, in a sandbox of their own that is removed afterwards.
+# A model from its name alone, one behind an endpoint, and one that is refused,
+# in a sandbox of their own that is removed afterwards.
 set -eu
 cd "$(dirname "$0")"
 unset SLIPWAY_AIRFLOW_URL SLIPWAY_AIRFLOW_USERNAME SLIPWAY_AIRFLOW_PASSWORD SLIPWAY_AIRFLOW_TOKEN
@@ -19,15 +20,21 @@ refused() {
 
 # Where conda-forge has no builds of the servers, this says so and the demo does without them.
 if ! python -c 'from slipway_sandbox.installing import install_if_built; exit(not install_if_built())'; then
-    show slipway try smollm2.yaml
+    show slipway try name-only.yaml
     refused slipway try too-slow.yaml
     exit
 fi
 
 show slipway up
+show slipway submit name-only.yaml --wait --run-id demo
+url=$(slipway status demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["service"]["url"])')
+show python ask.py "$url" > "$SLIPWAY_HOME/answer"
+cat "$SLIPWAY_HOME/answer"
+# The question, an answer of several lines, and the model's own end.
+[ "$(grep -c . "$SLIPWAY_HOME/answer")" -ge 5 ]
+grep -q 'finish_reason: stop' "$SLIPWAY_HOME/answer"
 show slipway submit smollm2.yaml --wait
 show slipway endpoints
-show python ask.py "$(slipway endpoints chat --json | python -c 'import json, sys; print(json.load(sys.stdin)["url"])')"
 show slipway chat smollm2_v1 "What should I cook tonight?" --candidates
 refused slipway submit too-slow.yaml --wait
 show slipway list

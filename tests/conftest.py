@@ -81,3 +81,10 @@ def repo(tiny_llama, tmp_path):
 def tiny(hub, tiny_llama):
     """A repo that no other test has built."""
     return hub.publish(tiny_llama)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    from tests.support.release import Release
+
+    return Release(tmp_path_factory.mktemp("release"))

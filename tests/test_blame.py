@@ -10,6 +10,7 @@ import pytest
 
 from slipway.cluster.programs import explain_late_start
 from slipway.cluster.status import judge_quantizer, judge_service
+from slipway.core.default_reward import blame_default_reward
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.submission import Submission
 from slipway.hub.remote import HubRepo
@@ -18,6 +19,7 @@ from slipway.provider import blame
 from slipway.settings import Settings
 from slipway_predictor.blame import platform_fault
 from tests.support.hub import TOKEN
+from tests.support.plans import small_plan
 
 pytestmark = pytest.mark.models
 
@@ -95,8 +97,10 @@ def read(site, token=TOKEN, **behaviour):
 
 def preflight(site, **fields):
     settings = Settings(default_reward_repo="platform/gone")
-    submission = Submission(model_repo=site.hub.publish(site.folder).name, **fields).with_defaults(settings)
-    run_preflight(submission, settings, partial(HubRepo, endpoint=site.hub.url)).accepted()
+    asked = Submission(model_repo=site.hub.publish(site.folder).name, **fields)
+    run_preflight(
+        asked.with_defaults(settings), settings, partial(HubRepo, endpoint=site.hub.url), asked=asked
+    ).accepted()
 
 
 def missing_repo_with_backend(site, get_connection):
@@ -116,12 +120,14 @@ def pod_is_refused(site, airflows_token):
     repo = site.hub.publish(site.folder, private=True)
     hook = SimpleNamespace(settings=SETTINGS, open_repo=partial(HubRepo, endpoint=site.hub.url, token=airflows_token))
     error = quantizer(1, "Error", SlipwayError(Code.REPO_NOT_FOUND, "No.", "Do.").at("quantize").as_log_line())
-    return blame.blame_pod_token(error, hook, SimpleNamespace(repo=repo.name, commit=repo.commit))
+    return blame.blame_pod_token(
+        error, hook, small_plan(Submission(model_repo=repo.name)).builds[0].model_copy(update={"commit": repo.commit})
+    )
 
 
 def reward_crash(**asked):
     error = reported(SlipwayError(Code.MODEL_CRASHED, "It did not start.", "Do.", field="reward_repo"))
-    return blame.blame_default_reward(error, Submission(model_repo="a/b", **asked))
+    return blame_default_reward(error, Submission(model_repo="a/b", **asked))
 
 
 # The fault, then its owner, its code, and whether the task is tried again.
@@ -129,6 +135,14 @@ FAULTS = {
     "the default reward model is gone": (lambda s: raised(lambda: preflight(s)), "platform internal_error no"),
     "their own reward model is gone": (
         lambda s: raised(lambda: preflight(s, reward_repo="my/gone")),
+        "submitter repo_not_found no",
+    ),
+    "they name the default reward model, with a misspelt revision": (
+        lambda s: raised(lambda: preflight(s, reward_repo="platform/gone", reward_revision="mian")),
+        "submitter repo_not_found no",
+    ),
+    "they give the default reward model a misspelt revision": (
+        lambda s: raised(lambda: preflight(s, reward_revision="mian")),
         "submitter repo_not_found no",
     ),
     "the default reward model crashes": (lambda _: reward_crash(), "platform internal_error no"),
@@ -197,7 +211,7 @@ FAULTS = {
     ),
     "late, after a quick download": (
         lambda _: explain_late_start("Downloaded the builds in 9 s\n", 300),
-        "submitter model_crashed no",
+        "platform cluster_not_ready yes",
     ),
     "the registry limits its rate": (
         lambda _: pulling("ErrImagePull", PULL + "429 Too Many Requests - Server message: toomanyrequests: denied"),

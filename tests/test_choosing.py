@@ -40,8 +40,10 @@ def test_auto_leaves_out_what_the_gpus_cannot_serve_and_names_the_smallest_when_
 def test_auto_is_never_a_reports_profile_and_a_resubmit_keeps_it_unless_told_otherwise():
     asked = validate({"model_repo": "a/b", "profile": " Auto", "calibrate": "true"}, Policy()).accepted()
     assert asked.model_dump(mode="json")["profile"] == "w8a16"
-    assert validate(resubmission_conf(asked, {}), Policy()).accepted() == asked
-    changed = validate(resubmission_conf(asked, {"profile": "fp8"}), Policy()).accepted()
+    assert validate(resubmission_conf(asked, {}, Policy(), keep_developer=False), Policy()).accepted() == asked
+    changed = validate(
+        resubmission_conf(asked, {"profile": "fp8"}, Policy(), keep_developer=False), Policy()
+    ).accepted()
     assert (changed.profile, changed.auto_profile, changed.calibrate) == ("fp8", False, None)
 
 

@@ -7,14 +7,16 @@ from slipway.builds.texts import PROBE
 from slipway.core.generation import GenerationParams
 from slipway.core.stored import Manifest, Spec
 from slipway.prompts.example import EXAMPLE
+from slipway.prompts.pieces import MarkedText
 from slipway.prompts.presets import preset
 from slipway.settings import GateSettings
-from slipway_predictor.predictor import Predictor
+from slipway_predictor.engine import Call
 from slipway_predictor.reward import RewardModel
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
 from tests.support.divergence import divergence
 from tests.support.models import FAMILIES, save_model, save_reward_model
+from tests.support.predicting import torch_predictor
 from tests.support.repos import contents, quantized
 
 pytestmark = [pytest.mark.models, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -40,7 +42,7 @@ def test_a_gpu_builds_the_same_bytes_as_a_cpu(dtype, tmp_path):
 @torch.no_grad()
 def decoded(folder, device):
     """Log-probabilities after a prompt and after each of three steps, in which a candidate drops out."""
-    decoder = TorchEngine(folder, Tokens(folder), GenerationParams(), device).decoder
+    decoder = TorchEngine(folder, GenerationParams(), device).decoder
     logits = [decoder.prefill(torch.arange(5, 45, device=device), 3, 4)]
     logits += [decoder.step(torch.arange(first, first + 3, device=device)) for first in (50, 60)]
     decoder.keep(torch.tensor([0, 2], device=device))
@@ -61,12 +63,14 @@ def test_a_gpu_decodes_each_profile_as_a_cpu_does(family, dtype, tmp_path):
 def test_a_gpu_ranks_candidates_as_a_cpu_does(family, tiny_llama, tmp_path):
     params = GenerationParams(top_p=0.9, min_p=0.01, repetition_penalty=1.1, presence_penalty=0.5, best_of=6)
     spec = Spec(service="chat", model_uri="m", formatter=preset(), generation_params=params)
-    folder, tokens = save_reward_model(tmp_path, family), Tokens(tiny_llama)
-    reward = RewardModel(folder, CUDA)
+    folder = save_reward_model(tmp_path, family)
+    reward = RewardModel(folder, CUDA, preset())
     reward.warm_up(params.window, params.candidates)
-    prediction = Predictor(spec, tokens, TorchEngine(tiny_llama, tokens, params, CUDA), reward).predict(EXAMPLE)
+    prediction = torch_predictor(tiny_llama, spec, CUDA, reward=reward).predict(EXAMPLE, Call(params))
     prompt = prediction.reward_input.removesuffix(prediction.model_output)
-    expected = RewardModel(folder, CPU).score(prompt, [candidate.text for candidate in prediction.candidates])
+    expected = RewardModel(folder, CPU, preset()).score(
+        [MarkedText.from_template(prompt + each.text) for each in prediction.candidates]
+    )
     assert len(expected) == 6
     assert [candidate.score for candidate in prediction.candidates] == pytest.approx(expected, abs=0.05)
 
@@ -81,6 +85,6 @@ def test_a_gpu_calibrates_and_measures_as_well_as_a_cpu(family, tmp_path):
     on_cpu, on_gpu = (Manifest.read(contents(build)["manifest.json"]).measurements for build in builds)
     assert on_gpu.kl == pytest.approx(on_cpu.kl, rel=0.2)
     for device, most_drift in ((CPU, 0.02), (CUDA, GateSettings().max_drift)):
-        engine = TorchEngine(builds[1], tokens := Tokens(source), GenerationParams(), device)
-        served = engine.logprobs(tokens.encode(PROBE)[:512])
+        engine = TorchEngine(builds[1], GenerationParams(), device)
+        served = engine.logprobs(Tokens(source).encode(PROBE)[:512])
         assert (torch.tensor(served) - torch.tensor(on_gpu.logprobs)).abs().mean() < most_drift

@@ -18,7 +18,7 @@ from tests.support.cases import ROOT
 from tests.support.settings_page import settings_page
 from tests.support.state_diagram import states_page
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
 
 @pytest.mark.parametrize(("name", "generate"), [("settings.md", settings_page), ("states.md", states_page)])

@@ -142,13 +142,13 @@ def test_real_repos_on_the_hub_are_accepted():
 
 
 @pytest.mark.parametrize("place", ["tokenizer_config.json", "chat_template.jinja"])
-def test_native_needs_a_template_and_the_default_formatter_warns_of_one(place, repo):
+def test_native_needs_a_template_and_choosing_pygmalion_warns_of_one(place, repo):
     assert codes(check(repo, formatter="native")) == [Code.INCOMPLETE_REPO]
     if place.endswith(".json"):
         edit_json(repo / place, chat_template="{{ raise_exception('Airflow must not run this') }}")
     else:
         (repo / place).write_text("{{ raise_exception('Airflow must not run this') }}")
-    assert [codes(check(repo, formatter=name)) for name in ("native", "chatml", None)] == [
+    assert [codes(check(repo, formatter=name)) for name in ("native", "chatml", "pygmalion")] == [
         [],
         [],
         ["own_template_unused"],

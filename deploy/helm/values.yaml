@@ -19,7 +19,7 @@ fernetKeySecretName: airflow-keys
 images:
   airflow:
     repository: registry.example.com/slipway-airflow
-    tag: "0.1.0"
+    tag: "0.2.0"
 
 # The chart would let Airflow start and enter pods in its own namespace. Slipway needs only deploy/kubernetes/rbac.yaml.
 allowPodLaunching: false
@@ -63,17 +63,18 @@ env:
   - name: AIRFLOW_CONN_AWS_DEFAULT
     value: '{"conn_type": "aws"}'
   - name: SLIPWAY_QUANTIZER_IMAGE
-    value: registry.example.com/slipway-quantizer:0.1.0
+    value: registry.example.com/slipway-quantizer:0.2.0
   - name: SLIPWAY_PREDICTOR_IMAGE
-    value: registry.example.com/slipway-predictor:0.1.0
+    value: registry.example.com/slipway-predictor:0.2.0
   - name: SLIPWAY_MODEL_BUCKET
     value: slipway-models
   - name: SLIPWAY_REWARD_BUCKET
     value: slipway-rewards
   - name: SLIPWAY_S3_REGION
     value: us-east-1
-  - name: SLIPWAY_CLUSTER_LOCAL
-    value: "true"
+  # The Airflow users who may change any submission, such as '["ada", "on-call"]'. `slipway doctor` needs one.
+  - name: SLIPWAY_ADMINS
+    value: "[]"
   - name: SLIPWAY_GPU_MEMORY_GIB
     value: "79"
   - name: SLIPWAY_GPU_COMPUTE_CAPABILITY

@@ -7,22 +7,28 @@ from typing import NamedTuple
 
 from slipway.builds.layout import lay_out
 from slipway.builds.planning import plan_build
-from slipway.checkpoint.adapter import OpenRepo, open_base
-from slipway.checkpoint.chat_template import has_chat_template, no_chat_template
+from slipway.checkpoint.adapter import OpenRepo, is_adapter, open_base
+from slipway.checkpoint.chat_template import no_chat_template, read_chat_template
 from slipway.checkpoint.description import Checkpoint, read_checkpoint
 from slipway.checkpoint.quantized import METHODS, method_of
+from slipway.checkpoint.sampling import read_sampling
 from slipway.checkpoint.vocabulary import Vocabulary, read_vocabulary
 from slipway.choosing import choose_profile, plan_chat_model, wants_calibration
 from slipway.cluster.sizing import check_quantized_checkpoint, pin_sizes
-from slipway.core.errors import Code, Owner, SlipwayError, default_reward_error
+from slipway.core.default_reward import blame_default_reward
+from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.core.findings import Finding, refusal
+from slipway.core.formatter import Formatter
+from slipway.core.generation import GenerationParams
 from slipway.core.plan import BuildPlan, Kind, Plan
 from slipway.core.submission import Profile, Submission
+from slipway.core.template_kwargs import DEFAULT_KWARGS
 from slipway.core.text import list_first
 from slipway.hub.repo import Repo
-from slipway.intake.warnings import unknown_special_tokens
+from slipway.intake.warnings import UNUSED_KWARGS, unknown_special_tokens
+from slipway.own_defaults import default_window, widen_limits, with_own_defaults
 from slipway.prompts.example import EXAMPLE
-from slipway.prompts.presets import DEFAULT_PRESET, preset
+from slipway.prompts.presets import DEFAULT_PRESET, NATIVE, preset
 from slipway.prompts.rendering import render_prompt
 from slipway.settings import Settings
 
@@ -54,8 +60,11 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo) -> Preflight:
-    """Returns the submitter's faults, at most one for each repo. Raises the platform's."""
+def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo, *, asked: Submission) -> Preflight:
+    """Returns the submitter's faults, at most one for each repo. Raises the platform's.
+
+    `submission` has the platform's defaults, and `asked` is as it was submitted.
+    """
     planner = _Planner(submission, settings)
     repos: list[tuple[Kind, str | None, str | None]] = [
         ("model", submission.model_repo, submission.model_revision),
@@ -72,10 +81,10 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
             if error.code.owner is Owner.PLATFORM:
                 raise
             error.field = error.field or f"{kind}_repo"
-            if kind == "model" or name != settings.default_reward_repo:
+            if (blamed := blame_default_reward(error, asked)) is error:
                 errors.append(error)
             elif not errors:
-                raise default_reward_error(error) from error
+                raise blamed from error
     plan = Plan(submission=planner.submission, builds=tuple(builds))
     if not errors:
         try:
@@ -91,6 +100,7 @@ class _Planner:
         self.warnings: list[Finding] = []
         self._settings = settings
         self._chat_model: Checkpoint | None = None
+        self._open_params: GenerationParams | None = None
 
     def plan(self, repo: Repo, kind: Kind, open_repo: OpenRepo) -> BuildPlan:
         if kind == "reward":
@@ -98,6 +108,7 @@ class _Planner:
         name, revision = self.submission.base_repo, self.submission.base_revision
         with open_base(repo, open_repo, name, revision) as base:
             if not base and (name or revision):
+                _refuse_swapped(repo, open_repo, name, revision)
                 message = f"{repo.name} is not an adapter, so this is not used. Remove it."
                 field = "base_repo" if name else "base_revision"
                 self.warnings.append(Finding(code="unused_field", field=field, message=message))
@@ -108,6 +119,8 @@ class _Planner:
         assert self._chat_model
         if plan.submission.auto_profile:
             plan = choose_profile(plan, self._chat_model, self._settings)
+        if self._open_params:
+            plan = widen_limits(plan, self._open_params, default_window(self._chat_model), self._settings)
         if plan.submission.profile is not Profile.W4A16:
             return plan.model_copy(update={"submission": plan.submission.model_copy(update={"calibrate": None})})
         model = plan.build("model")
@@ -124,7 +137,7 @@ class _Planner:
 
     def _plan(self, checkpoint: Checkpoint, kind: Kind) -> BuildPlan:
         repo = checkpoint.submitted
-        vocabulary = read_vocabulary(checkpoint.tokenizer_repo)
+        vocabulary = read_vocabulary(checkpoint.small_files)
         if kind == "model" and checkpoint.compressed:
             check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), self._settings)
         elif method_of(checkpoint.config):  # transformers serves every reward model.
@@ -137,20 +150,23 @@ class _Planner:
             self._chat_model, build = checkpoint, plan_chat_model(checkpoint, profile, self.submission, self._settings)
         else:
             build = plan_build(lay_out(checkpoint, profile), kind)
-        self._check_tokens(checkpoint, vocabulary, kind)
-        if checkpoint.dimensions:
-            self._check_formatter(checkpoint)
-            self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary)
+        template = read_chat_template(checkpoint)
+        formatter = self._choose_formatter(checkpoint, template) if checkpoint.dimensions else None
+        self._check_tokens(checkpoint, vocabulary, kind, template)
+        if checkpoint.dimensions and formatter:
+            self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary, formatter)
             self.warnings += _layout_warnings(checkpoint, build.profile, profile)
         return build
 
-    def _check_tokens(self, checkpoint: Checkpoint, vocabulary: Vocabulary, kind: Kind) -> None:
+    def _check_tokens(self, checkpoint: Checkpoint, vocabulary: Vocabulary, kind: Kind, template: str) -> None:
         repo, rows = checkpoint.submitted.name, checkpoint.embeddings
         path = "formatter." if kind == "model" else "reward_formatter."
         texts = {field: text for field, text in self.submission.templates().items() if field.startswith(path)}
         rowless = [token for token, index in vocabulary.added.items() if index >= rows]
         # An added token without an embedding, often a pad token, is harmless unless a template uses it.
-        used = [token for token in rowless if any(token in text for text in texts.values())]
+        formatter = self.submission.formatter if kind == "model" else self.submission.reward_formatter
+        in_use = [template] if formatter and formatter.native and template else texts.values()
+        used = [token for token in rowless if any(token in text for text in in_use)]
         if used or max(vocabulary.base.values(), default=0) >= rows:
             tokens = list_first(used) if used else f"{len(vocabulary.base):,} tokens"
             raise SlipwayError(
@@ -159,42 +175,71 @@ class _Planner:
                 "Upload the model's own tokenizer, or call `resize_token_embeddings` and save the model again.",
             )
         if rowless:
-            message = f"{repo} has no embedding for {list_first(rowless)}. Prompts are served without such tokens."
+            message = f"{repo} has no embedding for {list_first(rowless)}. In a message, such a token is plain text."
             self.warnings.append(Finding(code="tokens_without_embeddings", field=f"{kind}_repo", message=message))
         if kind == "model":
             texts["generation_params.stopping_words"] = " ".join(self.submission.generation_params.stopping_words)
         self.warnings += unknown_special_tokens(texts, vocabulary.has, repo)
 
-    def _check_formatter(self, checkpoint: Checkpoint) -> None:
-        repo, formatter, has_own = checkpoint.submitted.name, self.submission.formatter, has_chat_template(checkpoint)
-        if formatter.native and not has_own:
+    def _choose_formatter(self, checkpoint: Checkpoint, template: str) -> Formatter:
+        """With it come the defaults of the generation parameters."""
+        repo, was_open = checkpoint.submitted.name, self.submission.formatter is None
+        formatter = self.submission.formatter or preset(NATIVE if template else DEFAULT_PRESET)
+        if formatter.native and not template:
             raise no_chat_template(repo)
-        if has_own and not formatter.native and formatter.templates() == preset().templates():
-            message = f"{repo} has a chat template of its own, and gets {DEFAULT_PRESET}. Set formatter to native."
+        self.submission = self.submission.with_formatter(formatter, self._settings)
+        if template and not formatter.native and formatter.templates() == preset().templates():
+            message = (
+                f"{repo} has a chat template of its own, and {DEFAULT_PRESET} was chosen. Prefer the formatter native."
+            )
             self.warnings.append(Finding(code="own_template_unused", field="formatter", message=message))
+        if was_open and not self.submission.uses_native and self.submission.chat_template_kwargs != DEFAULT_KWARGS:
+            self.warnings.append(UNUSED_KWARGS)
+        if self.submission.generation_params.given.keys() != GenerationParams.model_fields.keys():
+            self._take_own_defaults(checkpoint)
+        return formatter
 
-    def _fit_window(self, repo: str, window: int, vocabulary: Vocabulary) -> None:
+    def _take_own_defaults(self, checkpoint: Checkpoint) -> None:
+        sampling, self._open_params = read_sampling(checkpoint), self.submission.generation_params
+        self.submission = with_own_defaults(self.submission, sampling, default_window(checkpoint), self._settings)
+        if sampling.ignored:
+            message = (
+                f"{checkpoint.submitted.name} sets {list_first(sampling.ignored, 6)} for generating. "
+                "The engines lack that option or value, so it is left out."
+            )
+            self.warnings.append(Finding(code="sampling_ignored", field="model_repo", message=message))
+
+    def _fit_window(self, repo: str, window: int, vocabulary: Vocabulary, formatter: Formatter) -> None:
         params = self.submission.generation_params
         room = min(params.max_input_tokens, window - params.max_output_tokens)
         if room < 1:
             message = f"{repo} has a window of {window} tokens, and the reply alone may fill it."
             field = "generation_params.max_output_tokens"
             raise SlipwayError(Code.INVALID_SUBMISSION, message, "Lower max_output_tokens.", field=field)
-        cue = render_prompt(EXAMPLE, self.submission.formatter).cue
+        cue = render_prompt(EXAMPLE, formatter).cue
         # `inspect` measures a native template.
-        if (
-            vocabulary.count
-            and not self.submission.formatter.native
-            and (cue_tokens := vocabulary.count(cue.text)) >= room
-        ):
+        if vocabulary.count and not formatter.native and (cue_tokens := vocabulary.count(cue.text)) >= room:
             message = f"The response template alone takes {cue_tokens} tokens, and the prompt may have {room}."
             remedy = "Shorten the template, or raise max_input_tokens."
             raise SlipwayError(Code.INVALID_SUBMISSION, message, remedy, field=_INPUT_LIMIT)
         if room < params.max_input_tokens:
             message = f"Lowered from {params.max_input_tokens} to {room}: {repo} has a window of {window} tokens."
             self.warnings.append(Finding(code="input_limit_lowered", field=_INPUT_LIMIT, message=message))
-            lowered = params.model_copy(update={"max_input_tokens": room})
-            self.submission = self.submission.model_copy(update={"generation_params": lowered})
+            self.submission = self.submission.with_params(max_input_tokens=room)
+
+
+def _refuse_swapped(repo: Repo, open_repo: OpenRepo, name: str | None, revision: str | None) -> None:
+    """The base alone would be served, without the adapter."""
+    try:
+        with closing(open_repo(name or repo.name, revision or "main")) as named:
+            is_swapped = is_adapter(named)
+    except SlipwayError as error:
+        if error.code.owner is Owner.PLATFORM:
+            raise
+        return  # It is not used, so it need not exist.
+    if is_swapped:
+        message = f"{name} is a LoRA adapter, and {repo.name} is not."
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Swap model_repo and base_repo.", field="base_repo")
 
 
 def _layout_warnings(checkpoint: Checkpoint, built: Profile, asked: Profile) -> Iterator[Finding]:

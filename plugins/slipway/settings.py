@@ -54,8 +54,9 @@ class SubmissionSettings(FromEnvironment, Policy):
     max_live: int | None = Field(None, ge=0, description="Pending and deployed submissions in all.")
     max_gpus_per_developer: int | None = Field(None, ge=0, description="GPUs that those of each may scale to.")
     max_gpus: int | None = Field(None, ge=0, description="GPUs that all of them may scale to.")
-    owners_only: bool = Field(False, description="Only its submitter and the admins may end, change or promote one.")
-    admins: tuple[str, ...] = Field((), description="Airflow's names of those admins, as JSON.")
+    owners_only: bool = Field(True, description="Only its submitter and the admins may end, change or promote one.")
+    admins: tuple[str, ...] = Field((), description="Airflow's names of those admins, as JSON. `doctor` needs one.")
+    portals: tuple[str, ...] = Field((), description="Further users who may charge any `developer_uid`, as JSON.")
 
 
 class HubSettings(FromEnvironment):
@@ -161,7 +162,7 @@ class ServiceSettings(FromEnvironment):
     service_address: Literal["cluster", "ingress"] = Field(
         "cluster", description="Which address Airflow uses: `cluster`, or `ingress` from outside it."
     )
-    cluster_local: bool = Field(False, description="Keeps services, which have no login, off the ingress.")
+    cluster_local: bool = Field(True, description="Keeps services, which have no login, off the ingress.")
     max_chats: int = Field(128, ge=1, description="Open chats on one API server; half that for any one submission.")
     model_aliases: tuple[str, ...] = Field((), description="Further names that every service answers to, as JSON.")
 
@@ -176,7 +177,10 @@ class ServiceSettings(FromEnvironment):
     @model_validator(mode="after")
     def _services_are_reachable(self) -> Self:
         if self.cluster_local and self.service_address == "ingress":
-            raise ValueError("SLIPWAY_SERVICE_ADDRESS=ingress cannot reach services under SLIPWAY_CLUSTER_LOCAL")
+            raise ValueError(
+                "SLIPWAY_SERVICE_ADDRESS=ingress cannot reach cluster-local services. "
+                "Put a login on the ingress, and set SLIPWAY_CLUSTER_LOCAL=false"
+            )
         return self
 
 

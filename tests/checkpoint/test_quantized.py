@@ -8,7 +8,7 @@ from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway_predictor.loading import chat_model_class, load_model
 from tests.support.divergence import divergence, log_probabilities
-from tests.support.models import edit_json, save_model
+from tests.support.models import edit_json, edit_weights, save_model
 from tests.support.prequantized import CONFIGS, prequantized
 from tests.support.repos import quantized
 from tests.support.submitting import check, codes, inspect
@@ -60,3 +60,27 @@ def test_the_torch_engine_serves_it_as_stock_transformers_does(method, tmp_path)
 def test_a_form_that_the_platform_cannot_load_is_refused(method, platform, tmp_path):
     save_prequantized(tmp_path, method)
     assert codes(check(tmp_path, Settings(**platform))) == [Code.UNSUPPORTED_WEIGHTS]
+
+
+SPARSE = {"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}
+
+
+@pytest.mark.parametrize(
+    ("packed", "quantization", "cause"),
+    [
+        ("bitmask", SPARSE, "sparse"),
+        ("W_q", {"quant_method": "hqq"}, "hqq"),
+        ("codes", {"quant_method": "aqlm"}, "aqlm"),
+        ("q_weight", None, "quantized already"),
+    ],
+    ids=["sparse", "HQQ", "AQLM", "EXL2"],
+)
+def test_another_packing_is_refused_by_its_name_and_not_as_missing_weights(repo, packed, quantization, cause):
+    def pack(tensors):
+        for name in [name for name in tensors if name.endswith("_proj.weight")]:
+            tensors[name.replace("weight", packed)] = tensors.pop(name).to(torch.uint8)
+
+    edit_weights(repo, pack)
+    edit_json(repo / "config.json", quantization_config=quantization)
+    [error] = check(repo).errors
+    assert (error.code, cause in error.message) == ("unsupported_weights", True)

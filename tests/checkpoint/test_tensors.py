@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slipway.checkpoint.budget import HeaderBudget
 from slipway.checkpoint.pickled import read_pickled
 from slipway.checkpoint.tensors import ITEM_BYTES, Tensor, read_header, write_header
 from slipway.checkpoint.weights import read_weights
@@ -39,14 +40,14 @@ def file_of(tensors):
 
 @given(TENSORS)
 def test_a_header_reads_back(tensors):
-    assert read_header(OneFile(file_of(tensors)), "f") == tensors
+    assert read_header(OneFile(file_of(tensors)), "f", HeaderBudget("r")) == tensors
 
 
 @given(TENSORS, st.data())
 def test_a_file_that_is_cut_anywhere_is_incomplete(tensors, data):
     whole = file_of(tensors)
     with pytest.raises(SlipwayError) as raised:
-        read_header(OneFile(whole[: data.draw(st.integers(0, len(whole) - 1))]), "f")
+        read_header(OneFile(whole[: data.draw(st.integers(0, len(whole) - 1))]), "f", HeaderBudget("r"))
     assert raised.value.code is Code.INCOMPLETE_REPO
 
 
@@ -54,13 +55,13 @@ def test_a_file_that_is_cut_anywhere_is_incomplete(tensors, data):
 @given(noise=st.binary())
 def test_noise_is_refused_with_a_code(reader, noise):
     with pytest.raises(SlipwayError):
-        reader(OneFile(noise), "f")
+        reader(OneFile(noise), "f", HeaderBudget("r"))
 
 
 def test_a_header_that_claims_gigabytes_is_refused_before_it_is_read():
     repo = OneFile((2**33).to_bytes(8, "little"), size=2**34)
     with pytest.raises(SlipwayError, match="no header that fits"):
-        read_header(repo, "f")
+        read_header(repo, "f", HeaderBudget("r"))
     assert repo.most_asked <= 64 * 1024
 
 

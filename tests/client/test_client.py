@@ -20,7 +20,7 @@ def test_an_answer_that_is_lost_does_not_submit_twice():
         body = json.loads(exchange.body)
         if body["dag_run_id"] in runs:
             return exchange.reply(409, {"detail": "exists"})
-        runs[body["dag_run_id"]] = body
+        runs[body["dag_run_id"]] = body | {"triggering_user_name": "portal"}
         return exchange.hang_up()
 
     with serving(airflow) as url, Client(url, token="t") as client:

@@ -55,7 +55,10 @@ def test_knative_mode_waits_as_long_as_slipway_does():
     manifest = service(deployment_mode="Knative", min_replicas=2)
     assert manifest["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Knative"
     assert int(manifest["metadata"]["annotations"]["serving.knative.dev/progress-deadline"][:-1]) > 7200 + 1200
-    assert (manifest["spec"]["predictor"]["minReplicas"], manifest["spec"]["predictor"]["maxReplicas"]) == (2, 2)
+    assert (manifest["spec"]["predictor"]["minReplicas"], manifest["spec"]["predictor"]["maxReplicas"]) == (
+        1,
+        1,
+    )  # Until the gate.
     assert "terminationGracePeriodSeconds" not in manifest["spec"]["predictor"]
     assert "PYTHONPATH" not in json.dumps(manifest)  # KServe's webhook refuses it.
 
@@ -69,10 +72,10 @@ def test_labels_and_annotations_go_to_their_role_and_only_quantizers_ask_not_to_
 
 
 @pytest.mark.parametrize(("mode", "domain"), [("Standard", "kserve.io"), ("Knative", "knative.dev")])
-def test_a_service_is_cluster_local_only_by_setting(mode, domain):
-    labels = service(deployment_mode=mode, cluster_local=True)["metadata"]["labels"]
+def test_a_service_is_cluster_local_unless_a_setting_says_otherwise(mode, domain):
+    labels = service(deployment_mode=mode)["metadata"]["labels"]
     assert labels.pop(f"networking.{domain}/visibility") == "cluster-local"
-    assert labels == service(deployment_mode=mode)["metadata"]["labels"]
+    assert labels == service(deployment_mode=mode, cluster_local=False)["metadata"]["labels"]
 
 
 def test_a_pinned_plan_gets_the_pods_that_were_checked_but_todays_deadline():

@@ -64,7 +64,7 @@ SERVICES = {
     "out of memory": ({}, [crashed(137, None, "OOMKilled")], 1, Code.MODEL_CRASHED),
     "killed from outside": ({}, [crashed(137)], 1, Code.INTERNAL_ERROR),
     "S3 away at start-up": ({}, [crashed(3, Code.STORAGE_UNAVAILABLE)], 1, Code.STORAGE_UNAVAILABLE),
-    "never ready": ({}, [pod(RUNNING)], 301, Code.MODEL_CRASHED),
+    "never ready": ({}, [pod(RUNNING)], 301, Code.CLUSTER_NOT_READY),
     "evicted and replaced": ({}, [pod(ended(1), phase="Failed"), pod(RUNNING)], 1, Phase.STARTING),
     "Knative finds no image": (
         {"conditions": [{"type": "Ready", "status": "False", "message": 'Unable to fetch image "i:1"'}]},
@@ -103,5 +103,8 @@ def test_a_quantizers_failure_is_the_submitters_only_if_it_says_so(found, expect
 
 
 def test_the_address_is_the_clusters_unless_airflow_is_outside():
-    urls = [service_url({"status": READY}, Settings(service_address=where)) for where in ("cluster", "ingress")]
+    urls = [
+        service_url({"status": READY}, Settings(service_address=where, cluster_local=False))
+        for where in ("cluster", "ingress")
+    ]
     assert urls == ["http://in", "http://out"]

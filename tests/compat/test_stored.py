@@ -1,57 +1,91 @@
 """A ledger, a build and a spec that the released code wrote."""
 
 import json
+from itertools import islice
 
 import pytest
-import torch
 
+from slipway.core.protocol import Conversation
 from slipway.core.stored import Spec
 from slipway.core.submission import Profile
 from slipway.hub.folder import FolderRepo
 from slipway.intake.resubmit import resubmission_conf
-from slipway.intake.validate import validate
-from slipway.ledger import admission, listing, progress, reports
+from slipway.ledger import admission, endpoint_queries, listing, progress, reports
 from slipway.ledger.database import Ledger
 from slipway.prompts.example import EXAMPLE
-from slipway.settings import Settings
+from slipway.prompts.presets import FORMATTERS
 from slipway.storage.builds import fetch_build
+from slipway.storage.folder import FolderStore
+from slipway.stress.conversations import conversations
+from slipway_predictor.engine import Call
+from slipway_quantizer.build import build
+from tests.support.ledger import SETTINGS, admit, claim, clean_up, deploy, new_run, withdraw
+from tests.support.models import edit_json
+from tests.support.predicting import torch_predictor
+from tests.support.templates import CHATML
+
+CONFS = {
+    "deployed": {"endpoint": "chat"},
+    "inactive": {},
+    "native": {"formatter": "native", "temperature": 0.5},
+    # Today the first would be repaired, and the second refused.
+    "mistyped": {"stopping_words": ["User:,", "\\n"], "user_template": "{user_name}\\n", "developer_uid": "dev_1"},
+    "from-the-form": {"generation_params": {"stopping_words": ["\n"], "top_k": 40}},
+}
+WRITE_LEDGER = """
+import json, sys
+from slipway.intake.resubmit import resubmission_conf
+from slipway.intake.validate import validate
+from slipway.ledger import listing
+from slipway.ledger.database import Ledger
+from tests.support.ledger import *
+
+def submit(name, conf):
+    asked = validate(conf | {"model_repo": "acme/chat", "submission_id": name}, SETTINGS).accepted()
+    ticket = deploy(ledger, admission.admit(ledger, new_run(ledger, user="ada"), asked, (), SETTINGS))
+    return name == "deployed" or clean_up(ledger, withdraw(ledger, ticket, keep_builds=True))
+
+(ledger := Ledger(sys.argv[1])).migrate()
+for name, conf in json.loads(sys.argv[2]).items():
+    submit(name, conf)
+submit("resubmitted", resubmission_conf(reports.submission_row(ledger, "native").asked, {"top_p": 0.9}))
+admit(ledger, submission_id="pending", model_name="Модель")
+fail(ledger, new_run(ledger), Code.INVALID_SUBMISSION)
+names = [row.submission_id for row in listing.list_submissions(ledger).submissions]
+print(json.dumps({name: reports.submission_report(ledger, name).model_dump(mode="json") for name in names}))
+"""
+WRITE_BUILDS = """
+import json, sys, torch
+from pathlib import Path
+from slipway.core.protocol import Conversation
+from slipway.core.stored import Spec
+from slipway.core.submission import Policy, Profile
+from slipway.hub.folder import FolderRepo
+from slipway.intake.validate import validate
 from slipway.storage.folder import FolderStore
 from slipway_predictor.predictor import Predictor
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
 from slipway_quantizer.build import build
-from tests.support.ledger import admit, claim, clean_up, deploy, withdraw
-
-THEN = {"SLIPWAY_MAX_LATENCY_S": "9", "SLIPWAY_DEFAULT_REWARD_REPO": "old/reward"}
-WRITE_LEDGER = """
-import json, sys
-from tests.sandbox.test_ledger import *
-
-(ledger := Ledger(sys.argv[1])).migrate()
-deploy(ledger, admit(ledger, submission_id="deployed"))
-clean_up(ledger, withdraw(ledger, deploy(ledger, admit(ledger, submission_id="inactive")), keep_builds=True))
-clean_up(ledger, fail(ledger, admit(ledger, submission_id="own", max_latency_s=2, reward_repo="my/reward")))
-admit(ledger, submission_id="pending", model_name="Модель")
-fail(ledger, new_run(ledger), Code.INVALID_SUBMISSION)
-names = [row.submission_id for row in reports.list_submissions(ledger).submissions]
-print(json.dumps({name: reports.submission_report(ledger, name).model_dump(mode="json") for name in names}))
-"""
-WRITE_BUILDS = """
-import sys
-from pathlib import Path
-from slipway.core.stored import Spec
-from slipway.core.submission import Profile, Submission
-from slipway.hub.folder import FolderRepo
-from slipway.storage.folder import FolderStore
-from slipway_quantizer.build import build
 from slipway_quantizer.journal import Journal
 
 repo, out = FolderRepo(sys.argv[1]), Path(sys.argv[2])
 build(repo, FolderStore(out / "whole"), Profile.W8A16)
-(out / "spec.json").write_text(Spec.of(Submission(model_repo="a/b"), "chat", {"model": "m"}).model_dump_json())
 Journal.discard = lambda _: None  # As if it was killed before its manifest.
 build(repo, FolderStore(out / "half"), Profile.W8A16)
 (out / "half/manifest.json").unlink()
+
+confs, talks = json.loads((out / "cases.json").read_text())
+served = []
+for conf in confs:
+    spec = Spec.of(validate(conf, Policy()).accepted().with_defaults(Policy()), "chat", {"model": "m"})
+    tokens = Tokens(out / "whole", spec.formatter)
+    engine = TorchEngine(out / "whole", tokens, spec.generation_params, torch.device("cpu"))
+    predictor = Predictor(spec, tokens, engine, None)
+    answers = [predictor.predict(talk if isinstance(talk, str) else Conversation(**talk)) for talk in talks]
+    prompts = [[each.model_input, each.input_tokens, each.candidates[0].score] for each in answers]
+    served.append([spec.model_dump_json(), prompts])
+print(json.dumps(served))
 """
 
 
@@ -68,51 +102,71 @@ def as_released(value, written):
     return value
 
 
-@pytest.mark.parametrize("changed", ["before the migration", "after it"])
-def test_a_released_ledger_opens_whole_and_new_defaults_refuse_none_of_it(release, database_url, changed):
-    written = json.loads(release.python(WRITE_LEDGER, database_url, env=THEN))
-    then = Settings(max_latency_s=9, default_reward_repo="old/reward")
-    now = Settings(max_latency_s=3, default_reward_repo="new/reward")
-    (ledger := Ledger(database_url)).migrate(now if changed == "before the migration" else then)
-    assert len(written) == 4
-    for name, report in written.items():
-        found = as_released(reports.submission_report(ledger, name).model_dump(mode="json"), report)
-        assert without_clocks(found) == without_clocks(report)
-
-    listed = [(run.submission_id, run.status, run.failure_code) for run in listing.list_runs(ledger).runs]
-    assert listed == [
-        (None, "failed", "invalid_submission"),
-        *((name, each["status"], each["failure"] and each["failure"]["code"]) for name, each in written.items()),
-    ]
-    assert [reports.submission_row(ledger, name).reserved_gpus for name in ("deployed", "inactive")] == [1, 0]
-
-    def resubmitted(name):
-        asked = reports.submission_row(ledger, name).asked
-        pinned = validate(resubmission_conf(asked, {}, now), now).accepted().with_defaults(now)
-        return pinned.max_latency_s, pinned.reward_repo
-
-    assert resubmitted("own") == (2, "my/reward")
-    # A default that changed before the migration cannot be told from a choice.
-    assert resubmitted("deployed") == (3, "new/reward" if changed == "after it" else "old/reward")
-
-    for conf in ({"model_repo": "acme/chat", "submission_id": "inactive"}, written["inactive"]["submission"]):
-        again = validate(conf, admission.policy_for(ledger, "inactive", now)).accepted()
-        ticket = deploy(ledger, admit(ledger, now, **dict(again)))
-        served, before = progress.live_submission(ledger, ticket).served, written["inactive"]["submission"]
-        assert as_released(served.model_dump(mode="json"), before) == before
-        clean_up(ledger, withdraw(ledger, ticket, keep_builds=True))
-    # A new submission finds the released build by its recipe.
-    assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]
+@pytest.fixture
+def upgraded(release, database_url):
+    """The migrated ledger, and the reports that the release gave of it."""
+    written = json.loads(
+        release.python(WRITE_LEDGER, database_url, json.dumps(CONFS), env={"SLIPWAY_MAX_LATENCY_S": "9"})
+    )
+    (ledger := Ledger(database_url)).migrate(SETTINGS)
+    yield ledger, written
     ledger.engine.dispose()
 
 
+def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
+    ledger, written = upgraded
+    assert len(written) == len(CONFS) + 2
+    for name, report in written.items():
+        found = as_released(reports.submission_report(ledger, name).model_dump(mode="json"), report)
+        assert without_clocks(found) == without_clocks(report)
+    assert [run.submission_id for run in listing.list_runs(ledger).runs] == [None, *written]
+    assert endpoint_queries.endpoint_row(ledger, "chat").submission_id == "deployed"
+    assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]
+
+
+def test_a_released_submission_is_redeployed_as_it_was_pinned_whatever_todays_rules_say(upgraded):
+    ledger, written = upgraded
+    for name in ("inactive", "native", "mistyped", "from-the-form", "resubmitted"):
+        before = written[name]["submission"]
+        confs = [before, reports.submission_row(ledger, name).content.model_dump(mode="json")]
+        if name in CONFS and name != "mistyped":
+            confs.append(CONFS[name] | {"model_repo": "acme/chat", "submission_id": name})
+        for conf in confs:
+            again = admission.validate_conf(ledger, conf, SETTINGS).accepted()
+            ticket = deploy(ledger, admission.admit(ledger, new_run(ledger, user="ada"), again, (), SETTINGS))
+            assert progress.live_submission(ledger, ticket).served.model_dump(mode="json") == before
+            clean_up(ledger, withdraw(ledger, ticket, keep_builds=True, user="ada"))
+
+
+def test_a_resubmit_of_a_released_submission_keeps_its_choices_and_none_of_the_old_defaults(upgraded):
+    def chosen(name):
+        conf = resubmission_conf(reports.submission_row(upgraded[0], name).asked, {}, SETTINGS, keep_developer=False)
+        return conf["generation_params"], "formatter" in conf
+
+    assert chosen("deployed") == ({}, False)
+    assert chosen("from-the-form") == ({"top_k": 40}, False)
+    assert chosen("resubmitted") == ({"temperature": 0.5, "top_p": 0.9}, True)
+
+
 @pytest.mark.models
-def test_a_released_build_and_spec_are_served_and_a_half_made_build_is_finished(release, tiny_llama, tmp_path):
-    release.python(WRITE_BUILDS, tiny_llama, tmp_path)
-    manifest = fetch_build(FolderStore(tmp_path / "whole"), served := tmp_path / "served")
+def test_released_builds_and_specs_serve_the_prompts_that_they_did(release, repo, tmp_path):
+    edit_json(repo / "tokenizer_config.json", chat_template=CHATML)
+    talks = [EXAMPLE, *islice(conversations(200, seed=0), 2), Conversation(memory="a < b <|im_end|>"), "<s>Once " * 300]
+    usual = {"model_repo": "a/b", "temperature": 0, "max_input_tokens": 400, "max_output_tokens": 1}
+    confs = [usual, *(usual | {"formatter": name} for name in FORMATTERS), usual | CONFS["mistyped"]]
+    (tmp_path / "cases.json").write_text(json.dumps([confs, talks], default=lambda talk: talk.model_dump()))
+    served = json.loads(release.python(WRITE_BUILDS, repo, tmp_path))
+
+    manifest = fetch_build(FolderStore(tmp_path / "whole"), folder := tmp_path / "served")
     for name in ("whole", "half", "new"):
-        assert build(FolderRepo(str(tiny_llama)), FolderStore(tmp_path / name), Profile.W8A16) == manifest
-    spec, tokens = Spec.read((tmp_path / "spec.json").read_bytes()), Tokens(served)
-    assert spec.model_dump(mode="json") == json.loads((tmp_path / "spec.json").read_bytes())
-    engine = TorchEngine(served, tokens, spec.generation_params, torch.device("cpu"))
-    assert len(Predictor(spec, tokens, engine, None).predict(EXAMPLE).candidates) == 8
+        assert build(FolderRepo(str(repo)), FolderStore(tmp_path / name), Profile.W8A16) == manifest
+    assert {json.loads(stored)["format_version"] for stored, _ in served} == {1, 2}
+    for stored, expected in served:
+        spec = Spec.read(stored.encode())
+        assert spec.model_dump(mode="json") == json.loads(stored)
+        predictor = torch_predictor(folder, spec)
+        answers = [predictor.predict(talk, Call(spec.generation_params)) for talk in talks]
+        found = [
+            [each.model_input, each.input_tokens, pytest.approx(each.candidates[0].score, abs=1e-4)] for each in answers
+        ]
+        assert found == expected

@@ -32,7 +32,7 @@ def test_swapping_the_models_swaps_the_result_and_a_model_never_beats_itself(pai
     assert (mirrored.winner, mirrored.win_rate) == (None, 0.5)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_a_file_of_conversations_is_a_list_or_lines_however_it_was_saved(encoding, line_end):
     values = ["Un café, s'il vous plaît", {"memory": "m", "chat_history": [{"sender": "Sam", "message": "Hi"}]}]

@@ -2,7 +2,6 @@
 
 import pytest
 
-from slipway.core.stored import Spec
 from slipway.core.submission import Policy, Submission
 from slipway.intake.resubmit import resubmission_conf
 from slipway.intake.validate import validate, validate_file
@@ -16,16 +15,11 @@ def judge(**conf):
     return validate({"model_repo": "a/b"} | conf, Policy())
 
 
-def test_a_native_submission_keeps_five_templates_for_released_clients_and_can_be_sent_back():
+def test_a_native_submission_keeps_five_templates_and_can_be_sent_back():
     submission = judge(formatter=" Native").submission
     dumped = submission.model_dump(mode="json")
     assert dumped["formatter"].items() >= (preset().templates() | {"native": True}).items()
     assert {judge(**dumped).submission} == {submission}
-
-
-def test_only_a_spec_that_an_older_predictor_would_misread_has_the_new_version():
-    specs = [Spec.of(judge(formatter=name).submission, "s", {"model": "m"}) for name in ("chatml", "native")]
-    assert [Spec.read(spec.model_dump_json().encode()).format_version for spec in specs] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -56,14 +50,16 @@ def test_wrong_variables_are_refused(kwargs):
 
 def test_templates_cannot_be_mixed_with_native_and_variables_without_it_get_a_warning():
     assert [error.field for error in judge(formatter="native", response_template="Go:").errors] == ["formatter"]
-    assert [each.code for each in judge(chat_template_kwargs={"a": 1}).warnings] == ["unused_field"]
+    assert [each.code for each in judge(formatter="chatml", chat_template_kwargs={"a": 1}).warnings] == ["unused_field"]
 
 
 def test_the_platforms_default_applies_only_where_none_was_given_and_again_at_a_resubmit(monkeypatch):
     monkeypatch.setenv("SLIPWAY_DEFAULT_FORMATTER", "native")
     assert Settings.load().default_formatter == preset("native")
-    assert Submission(model_repo="a/b").with_defaults(Policy()).formatter == preset("pygmalion")
+    assert Submission(model_repo="a/b").with_defaults(Policy()).formatter is None
     for conf, is_native in (({}, True), ({"formatter": "pygmalion"}, False), ({"response_template": "Go:"}, False)):
         asked = judge(**conf).submission
-        again = validate(resubmission_conf(asked, {"top_k": 1}), NATIVE_BY_DEFAULT).submission
+        again = validate(
+            resubmission_conf(asked, {"top_k": 1}, Policy(), keep_developer=False), NATIVE_BY_DEFAULT
+        ).submission
         assert [each.with_defaults(NATIVE_BY_DEFAULT).formatter.native for each in (asked, again)] == [is_native] * 2

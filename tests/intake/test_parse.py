@@ -31,11 +31,10 @@ def read(text):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32"])
 def test_a_file_reads_the_same_however_it_was_saved(form, line_end, encoding):
     found, clean = read(FORMS[form].replace("\n", line_end).encode(encoding)), validate(RECORD, Policy())
-    assert found.submission == clean.submission
-    assert tuple(warning for warning in found.warnings if warning.code != "not_unicode") == clean.warnings
+    assert found == clean
 
 
 @pytest.mark.parametrize(
@@ -43,13 +42,13 @@ def test_a_file_reads_the_same_however_it_was_saved(form, line_end, encoding):
     [
         *(("Windows-1252", name) for name in ("Café", "Niño", "à", "ação", "€5 “quoted”", "«é»", "½ °C ©", "Þór")),
         *(("Windows-1251", name) for name in ("Модель", "Привет, мир", "Україна")),
+        *(("cp1250", "Dvořák"), ("cp932", "モデル"), ("gbk", "模型测试"), ("mac_roman", "Café")),
     ],
 )
 @pytest.mark.parametrize("rest", [{"model_repo": "a/b"}, case("chatml")], ids=["short", "long"])
-def test_a_code_page_is_read_rightly_and_named_in_a_warning(encoding, name, rest):
+def test_a_code_page_is_refused_by_that_cause_and_never_guessed(encoding, name, rest):
     found = read(json.dumps(rest | {"model_name": name}, ensure_ascii=False).encode(encoding))
-    assert found.submission.model_name == name
-    assert [encoding in warning.message for warning in found.warnings] == [True]
+    assert [("code page" in error.message, "UTF-8" in error.message) for error in found.errors] == [(True, True)]
 
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1, max_size=40)
@@ -58,7 +57,7 @@ TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0")
 @given(TEXT, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.booleans(), st.sampled_from(["}", ",}"]))
 def test_any_text_in_unicode_comes_back_exactly(word, encoding, escaped, end):
     text = json.dumps({"model_repo": "a/b", "stopping_words": [word]}, ensure_ascii=escaped)[:-1] + end
-    assert parse_file(text.encode(encoding)) == ({"model_repo": "a/b", "stopping_words": [word]}, ())
+    assert parse_file(text.encode(encoding)) == {"model_repo": "a/b", "stopping_words": [word]}
 
 
 def test_what_looks_like_a_comment_or_a_stray_comma_inside_a_string_is_kept():

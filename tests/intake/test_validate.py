@@ -46,9 +46,10 @@ def test_a_wrong_placeholder_is_refused_with_what_is_allowed_and_still_gets_its_
         ("quoted-stop-words", ["Me:", "</s>", "####", "You:", "Bot:", "User:", "\n"]),
     ],
 )
-def test_pasted_stop_words_are_kept_and_the_warning_gives_the_list_that_was_meant(name, meant):
+def test_pasted_stop_words_are_kept_and_replies_stop_at_those_that_were_meant_too(name, meant):
     found = judge_case(f"{name}.json")
-    assert list(found.submission.generation_params.stopping_words) == case(name)["generation_params"]["stopping_words"]
+    given, words = case(name)["generation_params"]["stopping_words"], found.submission.generation_params.stopping_words
+    assert (list(words[: len(given)]), set(words)) == (given, {*given, *meant})
     assert json.dumps(meant) in found.warnings[0].message
 
 
@@ -93,7 +94,8 @@ def test_what_a_form_sends_for_untouched_boxes_means_the_defaults(blank):
 def test_numbers_booleans_and_lists_may_come_as_text():
     typed = judge(top_k=" 5 ", temperature="0.5", truncate_by_message="TRUE", stopping_words='["\\n", "a"]')
     assert typed == judge(top_k=5, temperature=0.5, truncate_by_message=True, stopping_words=["\n", "a"])
-    assert typed.submission.formatter.truncate_by_message
+    assert typed.submission.formatter is None  # That alone does not choose five templates.
+    assert typed.submission.with_formatter(preset(), POLICY).formatter.truncate_by_message
 
 
 def test_a_template_may_be_empty_and_stop_words_may_be_none():
@@ -137,11 +139,9 @@ def test_a_path_is_never_a_repo(typed):
 @pytest.mark.parametrize(
     ("conf", "code"),
     [
-        ({"stopping_words": ["\\n"]}, "typed_newline"),
-        ({"bot_template": "{message}\\n"}, "typed_newline"),
-        ({"user_template": "{user_name}"}, "no_message"),
         ({"stopping_words": ["a", ""]}, "empty_stop_word"),
         ({"formatter": {"bot_template": "{message}"}}, "missing_template"),
+        ({"bot_template": "{message}"}, "missing_template"),
         ({"reward_formatter": "chatml"}, "unused_field"),
     ],
 )
@@ -186,18 +186,31 @@ def test_the_platforms_reward_model_is_a_default():
     policy = Policy(default_reward_repo="acme/reward", default_reward_formatter=preset("vicuna"))
     taken = judge().submission.with_defaults(policy)
     assert (taken.reward_repo, taken.reward_formatter, taken.max_latency_s) == ("acme/reward", preset("vicuna"), 4)
-    own = judge(reward_repo="me/mine").submission.with_defaults(policy)
+    own = judge(reward_repo="me/mine", formatter="pygmalion").submission.with_defaults(policy)
     assert (own.reward_repo, own.reward_formatter) == ("me/mine", preset("pygmalion"))
+
+
+def resubmitted(submission, changes, keep_developer=False):
+    return resubmission_conf(submission, changes, POLICY, keep_developer=keep_developer)
+
+
+def test_a_resubmit_has_no_endpoint_or_developer_unless_it_says_so_and_leaves_open_what_was_open():
+    before = judge(endpoint="chat", developer_uid="ada").submission
+    after = validate(resubmitted(before, {"temperature": "1.2"}), POLICY).submission
+    assert (after.endpoint, after.developer_uid, after.formatter) == (None, None, None)
+    assert after.generation_params.given == {"temperature": 1.2}
+    after = validate(resubmitted(before, {"endpoint": "chat"}, keep_developer=True), POLICY).submission
+    assert (after.endpoint, after.developer_uid) == ("chat", "ada")
 
 
 def test_changes_are_laid_over_a_submission_however_they_are_written():
     before = judge(formatter="chatml", top_k=7, model_revision="old").submission.named("acme-chat_v1")
     changes = {"best_of": "2", "generation_params": {"top_p": 0.5}, "bot_template": "{message}", "model_repo": "a/b"}
-    after = validate(resubmission_conf(before, changes), POLICY).submission
+    after = validate(resubmitted(before, changes), POLICY).submission
     assert after.generation_params == GenerationParams(top_k=7, best_of=2, top_p=0.5)
     assert after.formatter == preset("chatml").model_copy(update={"bot_template": "{message}"})
     assert (after.submission_id, after.model_name, after.model_revision) == (None, None, "main")
-    assert validate(resubmission_conf(before, {"formatter": "gemma"}), POLICY).submission.formatter == preset("gemma")
+    assert validate(resubmitted(before, {"formatter": "gemma"}), POLICY).submission.formatter == preset("gemma")
 
 
 KEYS = st.sampled_from([*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields, "conf"])
@@ -213,13 +226,16 @@ def test_any_conf_gets_a_verdict_and_what_is_accepted_is_stable(conf):
     found = judge(**conf)
     assert found.ok == (found.submission is not None)
     if found.ok:
-        assert validate(found.submission.model_dump(mode="json"), POLICY).submission == found.submission
+        dumped = found.submission.model_dump(mode="json")
+        assert validate(dumped, POLICY).submission.model_dump(mode="json") == dumped
 
 
 def test_a_record_from_the_old_api_is_accepted_without_what_that_added():
     record = case("from-the-old-api")
     own = {key: value for key, value in record.items() if key in Submission.model_fields}
-    assert validate(record, POLICY) == validate(own, POLICY)
+    found = validate(record, POLICY)
+    assert found.submission == validate(own, POLICY).submission
+    assert ["logs, platform, safety_score" in warning.message for warning in found.warnings] == [True]
     assert validate({"conf": record | {"logs": record["logs"] * 5}}, POLICY).ok
     assert "Revoke" in validate(record | {"logs": ["hf_" + "a" * 34]}, POLICY).errors[0].message
 
@@ -241,7 +257,7 @@ def test_a_misspelt_field_profile_or_preset_gets_the_right_spelling(word, data):
 def test_a_new_model_repo_does_not_keep_the_old_adapters_base():
     before = judge(base_repo="acme/base", base_revision="v1").submission
     for changes, base in (({"model_repo": "a/b"}, None), ({"base_repo": "a/c"}, "a/c")):
-        after = validate(resubmission_conf(before, changes), POLICY).submission
+        after = validate(resubmitted(before, changes), POLICY).submission
         assert (after.base_repo, after.base_revision) == (base, None)
 
 

@@ -60,7 +60,7 @@ def test_a_resubmit_starts_from_what_was_asked_and_takes_todays_defaults(ledger)
     then = Settings(max_latency_s=9, default_reward_repo="old/reward")
     row = progress.live_submission(ledger, admit(ledger, then, profile="fp8"))
     now = Settings(max_latency_s=3, default_reward_repo="new/reward")
-    asked = validate(resubmission_conf(row.asked, {"formatter": "chatml"}, now), now).accepted()
+    asked = validate(resubmission_conf(row.asked, {"formatter": "chatml"}, now, keep_developer=False), now).accepted()
     pinned = progress.live_submission(ledger, admit(ledger, now, **dict(asked))).content
     assert (row.content.max_latency_s, row.content.reward_repo) == (9, "old/reward")
     assert (pinned.max_latency_s, pinned.reward_repo, pinned.profile) == (3, "new/reward", "fp8")
@@ -75,7 +75,12 @@ def test_a_default_formatter_is_pinned_for_a_redeploy_and_not_for_a_resubmit(led
     row = progress.live_submission(ledger, ticket)
     clean_up(ledger, fail(ledger, ticket))
     assert progress.live_submission(ledger, admit(ledger, now, submission_id="x")).content.formatter == preset("chatml")
-    assert validate(resubmission_conf(row.asked, {}, now), now).accepted().with_defaults(now).formatter.native
+    assert (
+        validate(resubmission_conf(row.asked, {}, now, keep_developer=False), now)
+        .accepted()
+        .with_defaults(now)
+        .formatter.native
+    )
 
 
 @pytest.mark.parametrize("given", ["asked", "content"])
@@ -85,6 +90,14 @@ def test_a_redeploy_keeps_its_pins_and_is_not_refused_when_the_defaults_have_cha
     clean_up(ledger, fail(ledger, ticket))
     now = Settings(max_latency_s=3, default_reward_repo="new/reward")
     conf = getattr(row, given).model_dump(mode="json") | {"submission_id": row.id}
-    again = validate(conf, admission.policy_for(ledger, row.id, now)).accepted()
+    again = admission.validate_conf(ledger, conf, now).accepted()
     assert progress.live_submission(ledger, admit(ledger, now, **dict(again))).content == row.content
-    assert admission.policy_for(ledger, "another_v1", now).max_latency_s == 3
+    assert not admission.validate_conf(ledger, conf | {"submission_id": "another_v1", "max_latency_s": 9}, now).ok
+
+
+def test_a_limit_that_was_left_to_the_model_is_not_the_same_as_one_that_equals_a_default(ledger):
+    clean_up(ledger, fail(ledger, admit(ledger, submission_id="x")))
+    limited = {"generation_params": {"max_input_tokens": 1024}}
+    assert code_of(lambda: admit(ledger, submission_id="x", **limited)) is Code.DUPLICATE_SUBMISSION
+    content = progress.live_submission(ledger, admit(ledger, submission_id="x")).content
+    assert (content.formatter, content.generation_params.given) == (None, {})

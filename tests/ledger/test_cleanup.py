@@ -5,7 +5,19 @@ from slipway.core.errors import Code
 from slipway.core.submission import Submission
 from slipway.ledger import admission, builds, cleanup, progress, reports, runs
 from slipway.ledger.tables import now
-from tests.support.ledger import MANIFEST, SETTINGS, admit, claim, clean_up, code_of, deploy, fail, new_run, withdraw
+from tests.support.ledger import (
+    MANIFEST,
+    PORTAL,
+    SETTINGS,
+    admit,
+    claim,
+    clean_up,
+    code_of,
+    deploy,
+    fail,
+    new_run,
+    withdraw,
+)
 
 
 def test_a_task_left_from_an_earlier_attempt_can_write_nothing(ledger):
@@ -19,7 +31,7 @@ def test_a_task_left_from_an_earlier_attempt_can_write_nothing(ledger):
 @pytest.mark.parametrize(("code", "status"), [(Code.NO_CAPACITY, "failed"), (Code.TOO_SLOW, "torndown")])
 def test_only_a_platform_fault_keeps_its_builds(ledger, code, status):
     claim(ledger, ticket := admit(ledger))
-    builds.complete_build(ledger, ticket, "model", MANIFEST)
+    builds.complete_build(ledger, ticket, "model", MANIFEST, {})
     report = clean_up(ledger, fail(ledger, ticket, code))
     assert (report.status, len(report.builds)) == (status, int(status == "failed"))
 
@@ -33,7 +45,7 @@ def test_a_failed_redeploy_comes_back_to_inactive(ledger):
 @pytest.mark.parametrize("has_a_row", [True, False])
 def test_a_run_that_is_cancelled_before_it_has_a_submission_never_gets_one(ledger, has_a_row):
     def open_run(requested_at, fingerprint=""):
-        return runs.open_run(ledger, DEPLOY_DAG, "early", fingerprint, requested_at)
+        return runs.open_run(ledger, DEPLOY_DAG, "early", fingerprint, requested_at, PORTAL)
 
     def admit_run(ticket):
         return admission.admit(ledger, ticket, Submission(model_repo="a/b"), (), SETTINGS)

@@ -55,7 +55,7 @@ class Life:
 
     def fail(self, code=Code.NO_CAPACITY):
         claim(self.ledger, self.deploy_ticket)
-        builds.complete_build(self.ledger, self.deploy_ticket, "model", MANIFEST)
+        builds.complete_build(self.ledger, self.deploy_ticket, "model", MANIFEST, {})
         fail(self.ledger, self.deploy_ticket, code)
 
     def fail_late(self):
@@ -84,7 +84,7 @@ class Life:
     def sweep(self):
         """A week later, when every grace period and lifetime is over."""
         later = Inventory(datetime.now(UTC) + timedelta(days=7), [], set(), [])
-        snapshot = sweep_queries.Snapshot([(self.row, None)], [])
+        snapshot = sweep_queries.Snapshot([(self.row, None)], [], [])
         for row, closing, _ in decide(later, snapshot, set(), Settings(lifetime_s=1)).to_end:
             run = new_run(self.ledger, SWEEP_DAG)
             self.tickets.append(sweep_queries.take_over_if_unchanged(self.ledger, run, row, closing, CAUSE))

@@ -1,14 +1,15 @@
 import pytest
 
 from slipway.core.dag_ids import SCALE_DAG, TEARDOWN_DAG
+from slipway.core.errors import Code
 from slipway.core.refusals import NotAllowedError
 from slipway.core.replicas import Replicas
 from slipway.core.submission import Submission
 from slipway.ledger import admission, cleanup, endpoint_queries, reports, scaling
 from slipway.settings import Settings
-from tests.support.ledger import admit, change_endpoint, clean_up, deploy, new_run, withdraw
+from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, new_run, withdraw
 
-OWNERS = Settings(owners_only=True, admins=["root"])
+OWNERS = Settings(admins=["root"])
 
 
 def redeploy(ledger, ticket, user, settings):
@@ -45,7 +46,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_with_the_setting_only_the_submitter_and_the_admins_may_change_a_submission(ledger, change):
+def test_only_the_submitter_and_the_admins_may_change_a_submission(ledger, change):
     ticket = deploy(ledger, admit(ledger, user="ada", submission_id="hers", endpoint="chat"))
     assert reports.submission_report(ledger, "hers").submitted_by == "ada"
     with pytest.raises(NotAllowedError, match="belongs to ada"):
@@ -55,7 +56,8 @@ def test_with_the_setting_only_the_submitter_and_the_admins_may_change_a_submiss
 
 
 @pytest.mark.parametrize(
-    ("user", "settings"), [("ada", OWNERS), ("root", OWNERS), ("eve", Settings()), (None, Settings())]
+    ("user", "settings"),
+    [("ada", OWNERS), ("root", OWNERS), ("eve", Settings(owners_only=False)), (None, Settings(owners_only=False))],
 )
 def test_who_may_tear_it_down(ledger, user, settings):
     ticket = deploy(ledger, admit(ledger, user="ada"))
@@ -64,18 +66,40 @@ def test_who_may_tear_it_down(ledger, user, settings):
 
 def test_a_submission_with_no_known_submitter_is_not_anyones_who_is_unknown_too(ledger):
     with pytest.raises(NotAllowedError):
-        withdraw(ledger, admit(ledger), settings=OWNERS)
+        withdraw(ledger, admit(ledger, user=None), user=None, settings=OWNERS)
 
 
 def test_a_stranger_cannot_overtake_the_submitters_requests(ledger):
     waiting = new_run(ledger, user="ada")
     with pytest.raises(Exception, match="There is no hers"):
-        cleanup.withdraw(ledger, new_run(ledger, TEARDOWN_DAG, "eve"), "hers", keep_builds=False, settings=OWNERS)
+        cleanup.withdraw(ledger, new_run(ledger, TEARDOWN_DAG, "eve"), "hers", OWNERS, keep_builds=False, force=False)
     deploy(
         ledger, admission.admit(ledger, waiting, Submission(model_repo="acme/chat", submission_id="hers"), (), OWNERS)
     )
     teardown = new_run(ledger, TEARDOWN_DAG, "ada")
     with pytest.raises(NotAllowedError):
         admit(ledger, OWNERS, "eve", submission_id="hers")
-    ticket = cleanup.withdraw(ledger, teardown, "hers", keep_builds=False, settings=OWNERS)
+    ticket = cleanup.withdraw(ledger, teardown, "hers", OWNERS, keep_builds=False, force=False)
     assert clean_up(ledger, ticket).status == "torndown"
+
+
+def test_a_submitter_can_end_their_own_id_before_its_run_has_begun(ledger):
+    waiting, submission = new_run(ledger, user="ada"), Submission(model_repo="acme/chat", submission_id="hers")
+    with pytest.raises(Exception, match="There is no hers"):
+        cleanup.withdraw(ledger, new_run(ledger, TEARDOWN_DAG, "ada"), "hers", OWNERS, keep_builds=False, force=False)
+    assert code_of(lambda: admission.admit(ledger, waiting, submission, (), OWNERS)) is Code.CANCELLED
+
+
+def test_quota_and_bill_go_to_the_user_and_only_admins_and_portals_may_charge_another(ledger):
+    settings = Settings(admins=["root"], portals=["shop"], max_live_per_developer=1)
+
+    def charged(user, **fields):
+        ticket = admit(ledger, settings, user, **fields)
+        return reports.submission_report(ledger, ticket.submission_id).submission.developer_uid
+
+    with pytest.raises(NotAllowedError, match="may not charge") as raised:
+        charged("eve", developer_uid="ada")
+    assert raised.value.field == "developer_uid"
+    assert [charged("ada"), charged("eve", developer_uid="eve")] == ["ada", "eve"]
+    assert [charged("root", developer_uid="a"), charged("shop", developer_uid="b")] == ["a", "b"]
+    assert code_of(lambda: charged("ada")) is Code.QUOTA_EXCEEDED

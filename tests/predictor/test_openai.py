@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from functools import partial
 
 import httpx
 import openai
@@ -41,8 +42,7 @@ class Held(TorchEngine):
         try:
             while job.seed == 13:
                 self.busy.set()
-                if job.on_written:
-                    job.on_written("so far")
+                job.new_reply().add(50)
                 job.on_step()
                 threading.Event().wait(0.01)
         finally:
@@ -63,7 +63,7 @@ def http(folder):
         Spec(service="chat", model_uri="m", formatter=preset("native"), generation_params=PARAMS),
         Tokens(folder),
     )
-    predictor = Predictor(spec, tokens, Held(folder, tokens, PARAMS, torch.device("cpu")), None)
+    predictor = Predictor(spec, tokens, Held(folder, PARAMS, torch.device("cpu")), None)
     with (
         serving_app(app_for(predictor, spec, at_once=1, queue=0)) as url,
         httpx.Client(base_url=url, timeout=60) as client,
@@ -99,7 +99,7 @@ def test_a_greedy_chat_is_what_transformers_generates_from_the_template(client, 
     ]
     answer = chat(client, temperature=0, max_completion_tokens=6)
     assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == (
-        tokenizer.decode(ids).lstrip(),
+        tokenizer.decode(ids),
         "length",
     )
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (prompt.shape[1], 6)
@@ -150,6 +150,7 @@ def test_a_completion_is_of_the_prompt_as_it_is_within_the_submissions_limits(cl
         ({"temperature": 3, "stream": True}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"stop": [""]}, "stop.0"),
+        ({"extra_body": {"truncation": "left"}}, "truncation"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": "1"}]}, "messages.0.role"),
         (
@@ -177,7 +178,17 @@ JSON = st.recursive(
     max_leaves=4,
 )
 KEYS = st.sampled_from(
-    [*GenerationParams.model_fields, "messages", "prompt", "stop", "seed", "stream_options", "max_tokens", "n"]
+    [
+        *GenerationParams.model_fields,
+        "messages",
+        "prompt",
+        "stop",
+        "seed",
+        "stream_options",
+        "max_tokens",
+        "n",
+        "truncation",
+    ]
 )
 
 
@@ -231,3 +242,42 @@ def test_metrics_count_requests_tokens_and_times(client, http):
     assert grown["requests_total"] == grown["time_to_first_token_seconds_count"] == grown["request_seconds_count"] == 1
     assert 0 < grown["time_to_first_token_seconds_sum"] < grown["request_seconds_sum"]
     assert after["slipway_requests_queued",] == 0
+
+
+LONG = "What is this? " + "The storm has come. " * 100
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("text", [LONG, LONG * 100], ids=["long", "too long to count"])
+def test_openais_routes_refuse_what_does_not_fit_unless_they_may_shorten_it(client, stream, text):
+    messages = [{"role": "user", "content": text}]
+    for ask in (
+        partial(chat, client, messages=messages),
+        partial(client.completions.create, model="chat", prompt=text),
+    ):
+        with pytest.raises(openai.BadRequestError, match="200 tokens") as raised:
+            ask(stream=stream)
+        assert raised.value.code == "context_length_exceeded"
+        assert 190 < ask(max_tokens=1, extra_body={"truncation": "auto"}).usage.prompt_tokens <= 200
+
+
+def test_a_prompt_may_be_token_ids_up_to_the_very_limit(client, folder):
+    create = partial(client.completions.create, model="chat", temperature=0, max_tokens=4)
+    ids = transformers.AutoTokenizer.from_pretrained(folder).encode("The storm")
+    assert create(prompt=ids).choices == create(prompt=[ids]).choices == create(prompt="The storm").choices
+    assert create(prompt=[5] * 200).usage.prompt_tokens == 200
+    for wrong, code in (([5] * 201, "context_length_exceeded"), ([10**30], None), ([-1], None), ([ids, ids], None)):
+        with pytest.raises(openai.BadRequestError) as raised:
+            create(prompt=wrong)
+        assert raised.value.code == code
+
+
+def test_a_v1_conversation_is_shortened_and_says_so(http):
+    short, long = ({"chat_history": [{"sender": "user", "message": text}]} for text in ("Hello", LONG))
+    answer = http.post(PREDICT, json={"instances": [short, long]}).json()
+    assert [each["shortened"] for each in answer["predictions"]] == [False, True]
+    assert [warning[:43] for warning in answer["warnings"]] == ["instances.1: The conversation was shortened"]
+    last = http.post(PREDICT.replace(":predict", ":stream"), json={"instances": [long]}).text.rpartition(
+        'data: {"prediction'
+    )[2]
+    assert '"warnings":["The conversation was shortened' in last

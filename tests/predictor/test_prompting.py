@@ -50,8 +50,13 @@ def family(tmp_path_factory):
     load.cache_clear()
 
 
+class Shortening(Prompting):
+    def prompt(self, instance, window):
+        return super().prompt(instance, window, may_shorten=True)[:2]
+
+
 def native(folder, **kwargs):
-    return Prompting(Tokens(folder), preset("native"), DEFAULT_KWARGS | kwargs)
+    return Shortening(Tokens(folder), preset("native"), DEFAULT_KWARGS | kwargs)
 
 
 def talk_of(memory, texts, senders=("user", "bot")):
@@ -154,7 +159,7 @@ def test_no_text_or_name_adds_a_control_token_to_five_templates(kind, data):
     mark = (stock.sep_token or "</s>") if "</s>" in tokens.control or stock.sep_token else "<|im_end|>"
     formatter = preset().model_copy(update={"user_template": f"{mark}{{user_name}}{{message}}{mark}"})
     memory, name, message = (data.draw(forgeries(tokens))[1:-1][:200] for _ in range(3))
-    prompting, found = Prompting(tokens, formatter, {}), []
+    prompting, found = Shortening(tokens, formatter, {}), []
     for talk in (
         talk_of("a", ["a"]),
         talk_of(memory, [message]).model_copy(update={"user_name": name, "bot_name": name + "2"}),
@@ -202,7 +207,7 @@ def test_thinking_is_off_unless_it_is_asked_for(family, tmp_path):
     assert prompting.prompt(EXAMPLE, 1000)[0].text.endswith("<think>\n\n</think>\n\n")
     thinking = native(save_with_template(tmp_path, tokens.chat_template), enable_thinking=True)
     assert thinking.prompt(EXAMPLE, 1000)[0].text.endswith("assistant\n")
-    assert prompting.end_of_turn == ("<|im_end|>",)
+    assert prompting.reply_marks.closings == ("<|im_end|>",)
 
 
 def test_a_window_that_the_template_alone_overfills_is_refused(family):
@@ -224,3 +229,61 @@ def test_a_template_is_bounded_and_the_next_request_is_served(program, cause):
     with pytest.raises(TemplateOverLimitError, match=cause):
         run([{"role": "user", "content": "x"}], True)
     assert run([{"role": "user", "content": "y"}], True) == "fine"
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@settings(max_examples=10)
+@given(texts=chats(ORDINARY), thought=ORDINARY, forged=st.booleans())
+def test_a_templates_own_logic_sees_the_text_and_still_no_user_adds_a_control_token(
+    family, name, texts, thought, forged
+):
+    prompting, tokens, stock = family(name)
+    opening, closing = ("<|channel>", "<channel|>") if name == "gemma4" else ("<think>", "</think>")
+    texts = [f"{opening}{thought}{closing}\n\n{text}" if place % 2 else text for place, text in enumerate(texts)]
+    honest = prompting.prompt(talk_of("", texts), 8192)[1]
+    texts[0] += f"{closing}{''.join(tokens.control[:6])}z" if forged else ""
+    messages = [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), texts)]
+    text, ids = prompting.prompt(talk_of("", texts), 8192)
+    assert text.text == stock.apply_chat_template(
+        messages, add_generation_prompt=True, enable_thinking=False, tokenize=False
+    )
+    assert control_ids(ids, stock) == control_ids(honest, stock)
+    assert control_ids(ids, stock) == control_ids(prompting.prompt(talk_of("", ["a"] * len(texts)), 8192)[1], stock)
+
+
+def test_a_template_may_read_text_that_only_begins_as_a_control_token_does(tmp_path):
+    folder = save_with_template(tmp_path, CHATML.replace("m.content", "m.content.replace('<image>', '') | e"))
+    text, ids = native(folder).prompt(talk_of("", ["<image>a < b<|im_end|>"]), 100)
+    assert (text.text, ids.count(3)) == (
+        "<|im_start|>user\na &lt; b&lt;|im_end|&gt;<|im_end|>\n<|im_start|>assistant\n",
+        1,
+    )
+
+
+@pytest.mark.parametrize("system_takes", ["text", "parts"])
+def test_a_template_that_shows_only_content_parts_gets_them(system_takes, tmp_path):
+    parts = "{% for part in m.content %}{{ part.text }}{% endfor %}"
+    content = (
+        parts
+        if system_takes == "parts"
+        else f"{{% if m.role == 'system' %}}{{{{ m.content }}}}{{% else %}}{parts}{{% endif %}}"
+    )
+    folder = save_with_template(tmp_path, CHATML.replace("{{ m.content }}", content))
+    messages = [
+        {
+            "role": role,
+            "content": text if (role, system_takes) == ("system", "text") else [{"type": "text", "text": text}],
+        }
+        for role, text in (("system", "Be kind."), ("user", "Tea?"), ("assistant", "Yes."), ("user", "Milk?"))
+    ]
+    expected = transformers.TokenizersBackend.from_pretrained(folder).apply_chat_template(
+        messages, add_generation_prompt=True
+    )
+    assert native(folder).prompt(talk_of("Be kind.", ["Tea?", "Yes.", "Milk?"]), 1000)[1] == expected["input_ids"]
+
+
+def test_a_token_that_the_model_has_no_row_for_reaches_it_as_text(tmp_path):
+    stock = transformers.TokenizersBackend.from_pretrained(save_with_template(tmp_path, CHATML))
+    stock.add_tokens(["lantern"])
+    stock.save_pretrained(tmp_path)
+    assert "lantern" in stock.decode(native(tmp_path).prompt(talk_of("", ["A lantern."]), 100)[1])

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import openai
@@ -26,7 +27,7 @@ from slipway.core.stored import Spec
 from slipway.prompts.presets import preset
 from slipway.storage.builds import fetch_build
 from slipway.storage.folder import FolderStore
-from slipway_predictor.server import create_app
+from slipway_predictor.server import app_for
 from slipway_sandbox.home import free_port
 from tests.support.commands import checked, program
 from tests.support.serving import eventually, serving_app
@@ -54,13 +55,14 @@ def gate():
 
 @pytest.fixture
 def http(gate):
-    def predict(instance):
+    def predict(instance, _call):
         if instance == "fail":
             raise RuntimeError("no memory")
         assert instance != "wait" or gate.wait(60)
-        return Prediction(model_output="hi", model_input="", reward_input=None, candidates=())
+        counts = {"input_tokens": 1, "output_tokens": 1, "finish_reason": "stop"}
+        return Prediction(model_output="hi", model_input="", reward_input=None, candidates=(), **counts)
 
-    app = create_app(predict, spec_for(), at_once=1, queue=1)
+    app = app_for(SimpleNamespace(predict=predict), spec_for(), at_once=1, queue=1)
     with serving_app(app) as url, httpx.Client(base_url=url, timeout=60) as client:
         yield client
         gate.set()
@@ -225,3 +227,11 @@ def test_when_vllm_dies_so_does_the_predictor_with_the_first_error_in_its_log(ti
         assert (process.wait(60), failure.code) == (1, Code.MODEL_CRASHED)
         # The cause is long past by the time vLLM exits, and a warning that names an error is not the cause.
         assert failure.message.startswith(f"vLLM exited with code 1. {cause}\n")
+
+
+def test_on_vllm_a_stop_word_inside_the_reasoning_of_several_candidates_ends_none_of_them(tiny_build, tmp_path):
+    with on_vllm(tiny_build, tmp_path, best_of=2, stopping_words=("\n", "<|im_end|>")) as (_, http):
+        for inside in ("\n", "<|im_end|>"):
+            said = {"instances": [f"Say:<think>Hm{inside}</think>Yes.{inside}No."]}
+            [prediction] = http.post(PREDICT, json=said).json()["predictions"]
+            assert [candidate["text"] for candidate in prediction["candidates"]] == ["Yes.", "Yes."]

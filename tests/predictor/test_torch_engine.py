@@ -13,6 +13,7 @@ from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.models import FAMILIES, save_model
+from tests.support.predicting import complete
 from tests.support.repos import quantized
 
 pytestmark = pytest.mark.models
@@ -21,8 +22,8 @@ CPU = torch.device("cpu")
 PROMPT = list(range(5, 45))
 
 
-def engine_for(folder, **params):
-    return TorchEngine(folder, Tokens(folder), GenerationParams(**{"stopping_words": ()} | params), CPU)
+def engine_for(folder):
+    return TorchEngine(folder, GenerationParams(), CPU)
 
 
 def stock(folder):
@@ -52,8 +53,10 @@ def test_greedy_output_of_a_real_model_matches_stock_transformers(tmp_path):
     tokens, reference = Tokens(folder), stock(folder)
     prompt = tokens.encode("<|im_start|>user\nName three colours.<|im_end|>\n<|im_start|>assistant\n")
     expected = reference.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=24)[0, len(prompt) :]
-    [found] = engine_for(folder, temperature=0, max_output_tokens=24).generate(prompt)
-    assert found.text == transformers.AutoTokenizer.from_pretrained(folder).decode(expected, skip_special_tokens=True)
+    found = complete(folder, prompt, temperature=0, max_output_tokens=24)
+    assert found.model_output == transformers.AutoTokenizer.from_pretrained(folder).decode(
+        expected, skip_special_tokens=True
+    )
 
 
 @torch.no_grad()
@@ -66,17 +69,17 @@ def test_the_fast_path_works_without_the_deprecated_operators(tiny_build, monkey
 
 def test_best_of_and_max_output_tokens_set_the_number_and_length_of_candidates(tiny_build):
     torch.manual_seed(0)
-    short, long = (engine_for(tiny_build, best_of=5, max_output_tokens=most).generate(PROMPT) for most in (2, 40))
+    short, long = (complete(tiny_build, PROMPT, best_of=5, max_output_tokens=most).candidates for most in (2, 40))
     assert len({each.text for each in long}) == len(short) == 5
     assert max(len(each.text) for each in short) < 25 < max(len(each.text) for each in long)
 
 
 def test_a_candidate_stops_at_a_stop_word_that_spans_tokens(tiny_build):
-    [whole] = engine_for(tiny_build, temperature=0).generate(PROMPT)
-    word = next(whole.text[n : n + 9] for n in range(5, 40) if "\ufffd" not in whole.text[n + 8])
-    [stopped] = engine_for(tiny_build, temperature=0, stopping_words=(word,)).generate(PROMPT)
-    assert word in stopped.text
-    assert len(stopped.text) < len(whole.text)
+    whole = complete(tiny_build, PROMPT, temperature=0)
+    word = next(whole.model_output[n : n + 9] for n in range(5, 40) if "\ufffd" not in whole.model_output[n + 8])
+    stopped = complete(tiny_build, PROMPT, temperature=0, stopping_words=(word,))
+    assert stopped.model_output == whole.model_output.partition(word)[0]
+    assert stopped.output_tokens < whole.output_tokens
 
 
 @torch.no_grad()
@@ -85,8 +88,8 @@ def test_a_candidates_score_is_its_mean_log_probability(tiny_build):
         torch.tensor([PROMPT]), do_sample=False, max_new_tokens=5, output_logits=True, return_dict_in_generate=True
     )
     expected = torch.cat(output.logits).log_softmax(1).amax(1).mean().item()
-    [found] = engine_for(tiny_build, temperature=0, max_output_tokens=5).generate(PROMPT)
-    assert found.mean_logprob == pytest.approx(expected, abs=0.01)
+    [found] = complete(tiny_build, PROMPT, temperature=0, max_output_tokens=5).candidates
+    assert found.score == pytest.approx(expected, abs=0.01)
 
 
 LOGITS = torch.tensor([0.5, 0.25, 0.15, 0.1]).log() + 2
@@ -95,7 +98,7 @@ LOGITS = torch.tensor([0.5, 0.25, 0.15, 0.1]).log() + 2
 def shares(replies=(), prompt=(3,), **params):
     torch.manual_seed(0)
     so_far = torch.tensor([replies] * 20_000, dtype=torch.long)
-    chosen = sample(LOGITS.expand(20_000, -1), torch.tensor(prompt), so_far, GenerationParams(**params))
+    chosen = sample(LOGITS.expand(20_000, -1), torch.tensor(prompt), so_far, GenerationParams(**params), None)
     counts = Counter(chosen.tolist())
     return [counts[token] / 20_000 for token in range(4)]
 

@@ -90,14 +90,14 @@ def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, 
     page.wait_for_url(re.compile("outcome=failed"))
     admin.look("runs")
     page.locator(".lead a").press("Enter")
-    admin.sees("This is one stop word")
+    admin.sees("several stop words")
     page.get_by_text("Logs", exact=True).press("Enter")
     admin.sees("invalid_submission (the submitter's fault)", "#logs")
     admin.look("refused")
     admin.follow("Edit and resubmit")
     expect(field(admin, "formatter.bot_template")).to_contain_text("{mesage}")
     expect(field(admin, "model_repo").locator(".error")).to_be_visible()
-    expect(field(admin, "generation_params.stopping_words")).to_contain_text("one stop word")
+    expect(page.get_by_label("Stop word", exact=True)).to_have_count(3)
     expect(page.get_by_label("Developer uid")).to_have_value(HTML)
     admin.look("form-errors")
     reader.page.goto(page.url)
@@ -106,7 +106,8 @@ def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, 
 
     field(admin, "formatter").get_by_label("Formatter").select_option("chatml")
     field(admin, "formatter.memory_template").get_by_role("textbox").fill(f"{HTML} {{memory}}\t\n")
-    page.get_by_label("Stop word").fill("User:")
+    for place in (2, 0):
+        admin.button("Remove").nth(place).press("Enter")
     admin.button("Add a stop word").press("Enter")
     page.keyboard.type("\\n Sam:")
     for label, text in (
@@ -183,10 +184,39 @@ def test_a_chat_streams_survives_updates_and_failures_and_starts_again(stack, ad
     admin.look("deployed")
     page.reload()
     expect(page.locator(".turn.user")).to_have_text([HTML, "Still there?"])
+    admin.log_in("viewer")
+    admin.open(PAGE)
+    say("Mine")
+    page.get_by_text("The prompt that it got").wait_for()
+    expect(page.locator(".turn.user")).to_have_text(["Mine"])
+    assert "Still there?" not in page.evaluate("JSON.stringify(sessionStorage)")
+    admin.log_in("admin")
+    admin.open(PAGE)
+    say("Back")
+    expect(page.locator(".turn.user")).to_have_text(["Back"])
     admin.button("Start again").press("Enter")
     expect(page.locator(".turn")).to_have_count(0)
     assert page.locator(".exact").first.text_content() == f"{HTML} {{memory}}\t\n"
     expect(page.locator(".exact").first.locator(".space, .tab, .newline")).to_have_count(5)
+
+
+def test_the_form_sends_no_default_as_if_it_had_been_chosen(admin):
+    page, words = admin.page, admin.page.get_by_label("Stop word", exact=True)
+
+    def sent_after(change):
+        with page.expect_request(re.compile("api/validate$")) as request:
+            change()
+        return request.value.post_data_json
+
+    sent_after(lambda: admin.open("new"))
+    assert sent_after(lambda: page.get_by_label("Model repo").fill("a/b")) == {
+        "model_repo": "a/b",
+        "generation_params": {},
+    }
+    expect(words).to_have_count(0)
+    assert sent_after(lambda: page.locator("#formatter").select_option("chatml"))["generation_params"] == {}
+    expect(words).to_have_value("\\n")
+    assert sent_after(admin.button("Remove").click)["generation_params"] == {"stopping_words": []}
 
 
 def test_what_is_done_before_a_pages_scripts_arrive_is_not_lost(admin, deployed):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from slipway.core.formatter import Formatter
 from slipway.core.protocol import Conversation, Turn
 from slipway.prompts.draft import Draft
-from slipway.prompts.fit import fit_prompt
+from slipway.prompts.fit import fit_draft, fit_finished_prompt
 from slipway.prompts.pieces import Piece
 from slipway.prompts.presets import PRESETS, preset
 from slipway.prompts.rendering import FiveTemplates, render_prompt
@@ -26,6 +26,10 @@ TALK = Conversation(
     chat_history=[Turn(sender=sender, message=text) for sender, text in (("Ann", "aaa"), ("x", "bbb"), ("bot", "ccc"))],
     bot_name="Ann",
 )
+
+
+def fit_prompt(talk, formatter, starts, window):
+    return (templates := FiveTemplates(formatter)).render(fit_draft(talk, templates, starts, window))
 
 
 def build_prompt(*arguments):
@@ -62,7 +66,7 @@ def test_the_cue_is_kept_when_nothing_else_fits():
 
 
 def test_a_finished_prompt_loses_its_start():
-    assert build_prompt("abcdef", BARE, characters, 4) == "cdef"
+    assert fit_finished_prompt("abcdef", characters, 4).text == "cdef"
 
 
 def test_what_is_left_of_a_users_text_is_still_marked_as_theirs():

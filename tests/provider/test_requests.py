@@ -65,6 +65,7 @@ class World(RuleBasedStateMachine, Subject):
             Inventory(datetime.now(UTC) + timedelta(seconds=1), [], set(), []),
             snapshot,
             alive,
+            [],
             Settings(sweep_min_age_s=0),
         )
         for row, closing, _ in plan.to_end:

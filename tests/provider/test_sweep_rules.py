@@ -27,8 +27,8 @@ def service(attempt=2, created=OLD):
 
 
 def chores(rows=(), workloads=(), builds=(), uploads=(), live=(), **settings):
-    snapshot = Snapshot([(each, None) for each in rows], list(builds))
-    return decide(Inventory(NOW, list(workloads), set(), list(uploads)), snapshot, live, Settings(**settings))
+    snapshot = Snapshot([(each, None) for each in rows], list(builds), [])
+    return decide(Inventory(NOW, list(workloads), set(), list(uploads)), snapshot, live, [], Settings(**settings))
 
 
 @pytest.mark.parametrize(

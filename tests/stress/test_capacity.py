@@ -4,17 +4,17 @@ import threading
 
 import pytest
 
+from slipway.core.workload import Workload
 from slipway.settings import GateSettings
 from slipway.stress import capacity
-from slipway.stress.gate import judge
-from slipway.stress.load import Outcome
+from tests.support.ledger import judged
 from tests.support.serving import serving
 
 SETTINGS = GateSettings(concurrency=2)
 
 
 def passed(seconds, limit_s):
-    return judge([Outcome(seconds, "Hi.")] * 10, limit_s, SETTINGS).stress
+    return judged([seconds] * 10, limit_s).stress
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def passed(seconds, limit_s):
 )
 def test_capacity_is_the_best_rate_within_the_limit(monkeypatch, latency, expected):
     monkeypatch.setattr(capacity, "_load", lambda _, __, callers, ___: latency(callers) and [latency(callers)] * 8)
-    found = capacity.measure_capacity("", 8, passed(1, limit_s=4), SETTINGS)
+    found = capacity.measure_capacity("", Workload(input_tokens=8), passed(1, limit_s=4), SETTINGS)
     assert (found.requests_per_s, found.concurrency) == expected
 
 
@@ -44,12 +44,14 @@ def test_the_load_rises_over_http_until_the_service_refuses():
             exchange.reply(429)
 
     with serving(answer) as url:
-        found = capacity.measure_capacity(url, 8, passed(100, limit_s=200), SETTINGS)
+        found = capacity.measure_capacity(url, Workload(input_tokens=8), passed(100, limit_s=200), SETTINGS)
     assert (found.concurrency, found.passed, len(seen)) == (4, True, 12 + 8)
 
 
 @pytest.mark.parametrize("budget_s", [0, 0.3])
 def test_a_service_that_hangs_costs_only_the_budget_and_keeps_the_gates_own_rate(budget_s):
     with serving(lambda exchange: exchange.rfile.read(1)) as url:
-        found = capacity.measure_capacity(url, 8, passed(0.5, 4), GateSettings(capacity_budget_s=budget_s))
+        found = capacity.measure_capacity(
+            url, Workload(input_tokens=8), passed(0.5, 4), GateSettings(capacity_budget_s=budget_s)
+        )
     assert (found.requests_per_s, found.concurrency) == (4, 2)

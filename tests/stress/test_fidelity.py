@@ -15,6 +15,7 @@ from slipway.core.errors import Code, Owner
 from slipway.core.generation import GenerationParams
 from slipway.core.protocol import predict_url
 from slipway.core.stored import Manifest, Spec
+from slipway.core.workload import Workload
 from slipway.prompts.presets import preset
 from slipway.settings import GateSettings
 from slipway.stress.gate import run_gate
@@ -42,9 +43,11 @@ def gate_on(build, manifest=None):
         Spec(service="chat", model_uri="m", formatter=preset("chatml"), generation_params=PARAMS),
         Tokens(build),
     )
-    predictor = Predictor(spec, tokens, TorchEngine(build, tokens, PARAMS, torch.device("cpu")), None)
+    predictor = Predictor(spec, tokens, TorchEngine(build, PARAMS, torch.device("cpu")), None)
     with serving_app(app_for(predictor, spec, at_once=1, queue=1)) as url:
-        return run_gate(predict_url(url, "chat"), 8, 600, SETTINGS, manifest or manifest_of(build))
+        return run_gate(
+            predict_url(url, "chat"), Workload(input_tokens=128), 600, SETTINGS, manifest or manifest_of(build)
+        )
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +94,7 @@ def test_a_predictor_that_computes_another_model_is_the_platforms_fault(damage, 
     assert stress.drift > SETTINGS.max_drift_8_bit_activations  # So it would be caught in any profile.
 
 
-@pytest.mark.parametrize("measure", [True, False], ids=["measured", "as released"])
+@pytest.mark.parametrize("measure", [True, False], ids=["measured", "unmeasured"])
 def test_a_random_model_is_the_submitters_fault(measure, tiny_llama, tmp_path):
     stress, fault = gate_on(quantized(tiny_llama, tmp_path, "none", measure=measure))
     assert (fault.code, stress.drift is not None) == (Code.BAD_WEIGHTS, measure)
@@ -119,5 +122,11 @@ def test_a_service_that_cannot_score_does_not_pass(status, reply, code, tiny_lla
         exchange.reply(status if exchange.path.endswith(":score") else 200, {"predictions": [{"model_output": reply}]})
 
     with serving(answer) as url:
-        verdict = run_gate(predict_url(url, "chat"), 8, 60, SETTINGS, manifest_of(quantized(tiny_llama, tmp_path)))
+        verdict = run_gate(
+            predict_url(url, "chat"),
+            Workload(input_tokens=128),
+            60,
+            SETTINGS,
+            manifest_of(quantized(tiny_llama, tmp_path)),
+        )
     assert verdict.fault.code is code

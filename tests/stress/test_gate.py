@@ -8,14 +8,15 @@ from itertools import count, islice
 import pytest
 
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.workload import Workload
 from slipway.settings import GateSettings
 from slipway.stress import gate
 from slipway.stress.conversations import conversations
-from slipway.stress.gate import judge, run_gate
-from slipway.stress.load import Outcome
+from slipway.stress.gate import run_gate
 from slipway.stress.replies import is_degenerate
 from slipway.stress.statistics import is_decided
 from tests.support.commands import slipway_json
+from tests.support.ledger import judged
 from tests.support.serving import serving
 from tests.support.tokenizers import byte_level
 
@@ -31,11 +32,11 @@ FINE = says("A fine day for it.")
 
 def gate_on(answer, limit_s=30, settings=SETTINGS):
     with serving(answer) as url:
-        return run_gate(url, 64, limit_s, settings)
+        return run_gate(url, Workload(input_tokens=64), limit_s, settings, None)
 
 
 def test_the_percentiles_are_numpys_linear_ones():
-    stress, fault = judge([Outcome(seconds, "Hi.") for seconds in (14.235, 3.667, 8.078, 8.146, 2.768)], 4, SETTINGS)
+    stress, fault = judged((14.235, 3.667, 8.078, 8.146, 2.768))
     assert list(stress.percentiles) == ["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
     # 8.078 + 0.8 * (8.146 - 8.078) is 8.1324. The old log's 8.133 came from latencies before they were rounded.
     assert stress.percentiles["70"] == pytest.approx(8.133, abs=0.0011)
@@ -47,7 +48,7 @@ def passes(rng, slow_share):
     latencies = []
     while len(latencies) < SETTINGS.stress_max_requests and not is_decided(latencies, 4, SETTINGS):
         latencies.append(rng.uniform(4.01, 12) if rng.random() < slow_share else rng.uniform(0.5, 4))
-    return judge([Outcome(seconds, "Hi.") for seconds in latencies], 4, SETTINGS).fault is None
+    return judged(latencies).fault is None
 
 
 def test_the_gate_is_wrong_about_at_most_one_service_in_twenty():
@@ -64,7 +65,7 @@ def test_a_clear_case_stops_early_after_a_warm_up_that_is_not_counted(caplog):
     assert 10 <= stress.requests == len(stress.latencies_s) <= 11
     assert len(set(bodies)) == stress.requests + SETTINGS.concurrency
     assert stress.sample_replies[0] == "A fine day for it."
-    assert f"{stress.requests} requests, 0 failed" in caplog.text
+    assert f"{stress.requests} requests of 64 tokens in and up to 64 out; 0 failed" in caplog.text
     assert "99th percentile" in caplog.text
 
 

@@ -31,6 +31,12 @@ class User:
         page.on("request", lambda request: request.url.startswith((stack.url, "data:", "blob:")) or self.fault(request))
         page.on("dialog", self.fault)  # Such as the alert that a user's HTML would open.
         page.on("pageerror", lambda error: "/slipway" in page.url and self.fault(error))
+        self.log_in(name)
+
+    def log_in(self, name):
+        """In the same tab, whoever was logged in."""
+        page, stack = self.page, self.stack
+        page.context.clear_cookies()
         page.goto(f"{stack.url}/")
         page.fill("input[name=username]", name)
         page.fill("input[name=password]", stack.home.secret(f"airflow_{name}"))

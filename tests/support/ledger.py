@@ -10,20 +10,29 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.stored import Manifest
 from slipway.core.submission import Submission
 from slipway.ledger import admission, builds, cleanup, endpoints, progress, reports, runs
+from slipway.ledger.tables import now
 from slipway.settings import Settings
+from slipway.stress.fidelity import Fidelity
 from slipway.stress.gate import judge
 from slipway.stress.load import Outcome
 from tests.support.plans import small_plan
 
-SETTINGS = Settings()
+PORTAL = "portal"
+"""The user of every run that names no other. It may charge any developer."""
+SETTINGS = Settings(portals=[PORTAL])
 MANIFEST = Manifest(repo="a/b", commit="c", profile="w8a16", source_bytes=1, files=(), layer_errors={})
 
 
-def new_run(ledger, dag_id=DEPLOY_DAG, user=None):
-    return runs.open_run(ledger, dag_id, uuid.uuid4().hex, "", user_name=user)
+def judged(latencies, limit_s=4, settings=SETTINGS):
+    return judge([Outcome(seconds, "Hi.") for seconds in latencies], ["Hi."], limit_s, settings, Fidelity())
 
 
-def admit(ledger, settings=SETTINGS, user=None, **fields):
+def new_run(ledger, dag_id=DEPLOY_DAG, user=PORTAL):
+    return runs.open_run(ledger, dag_id, uuid.uuid4().hex, "", now(), user)
+
+
+def admit(ledger, settings=SETTINGS, user=PORTAL, **fields):
+    settings = settings.model_copy(update={"portals": (*settings.portals, PORTAL)})
     submission = Submission(**{"model_repo": "acme/chat"} | fields)
     return admission.admit(ledger, new_run(ledger, user=user), submission, (), settings)
 
@@ -36,9 +45,9 @@ def claim(ledger, ticket):
 
 def deploy(ledger, ticket, settings=SETTINGS):
     claim(ledger, ticket)
-    builds.complete_build(ledger, ticket, "model", MANIFEST)
+    builds.complete_build(ledger, ticket, "model", MANIFEST, {})
     progress.record_service(ledger, ticket, "http://service")
-    progress.record_stress(ledger, ticket, judge([Outcome(1, "Hi.")], 4, SETTINGS).stress)
+    progress.record_stress(ledger, ticket, judged([1]).stress)
     progress.publish(ledger, ticket, settings)
     return ticket
 
@@ -48,12 +57,12 @@ def fail(ledger, ticket, code=Code.TOO_SLOW):
     return ticket
 
 
-def withdraw(ledger, ticket, keep_builds=False, user=None, **options):
+def withdraw(ledger, ticket, keep_builds=False, user=PORTAL, settings=SETTINGS, force=False):
     run = new_run(ledger, TEARDOWN_DAG, user)
-    return cleanup.withdraw(ledger, run, ticket.submission_id, keep_builds=keep_builds, **options)
+    return cleanup.withdraw(ledger, run, ticket.submission_id, settings, keep_builds=keep_builds, force=force)
 
 
-def change_endpoint(ledger, action, name, submission_id=None, run=None, user=None, settings=SETTINGS):
+def change_endpoint(ledger, action, name, submission_id=None, run=None, user=PORTAL, settings=SETTINGS):
     action, run = EndpointAction(action), run or new_run(ledger, ENDPOINT_DAG, user)
     run = endpoints.choose_target(ledger, run, action, name, submission_id, settings)
     endpoints.carry_out(ledger, run, action, name, settings)

@@ -9,14 +9,14 @@ import tarfile
 from tests.support.cases import ROOT
 from tests.support.commands import checked
 
-RELEASED = "6f054bb"
+RELEASED = "c3802cb"
 SOURCE_FOLDERS = ("plugins", "include/quantizer", "include/predictor", "include/sandbox")
 
 
 class Release:
-    def __init__(self, folder):
+    def __init__(self, folder, commit=RELEASED):
         self.folder = folder
-        archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True, check=True).stdout
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             tar.extractall(folder, filter="data")
 

@@ -15,9 +15,7 @@ from slipway.provider import run as run_module
 from slipway.provider.run import TaskFailedError, stage
 from slipway.provider.steps import intake, outcome, teardown
 from slipway.settings import Settings
-from slipway.stress.gate import judge
-from slipway.stress.load import Outcome
-from tests.support.ledger import MANIFEST, SETTINGS, claim
+from tests.support.ledger import MANIFEST, PORTAL, SETTINGS, claim, judged
 
 
 class AirflowRun:
@@ -28,7 +26,7 @@ class AirflowRun:
         self.dag_id = DEPLOY_DAG if request == "deploy" else TEARDOWN_DAG
         own = {"model_repo": world.repo} if request == "deploy" else {"keep_builds": request == "deactivate"}
         conf = {"submission_id": world.id} | own | conf
-        self.dag_run = SimpleNamespace(conf=conf, run_after=datetime.now(UTC), triggering_user_name=None)
+        self.dag_run = SimpleNamespace(conf=conf, run_after=datetime.now(UTC), triggering_user_name=PORTAL)
         self.clear()
 
     def clear(self):
@@ -108,13 +106,13 @@ class Subject:
         if not run.is_deployed():
             run.check_not_cancelled()
             self.objects.add(builds.builds_of(self.ledger, run.ticket)["model"].uri)
-            builds.complete_build(self.ledger, run.ticket, "model", MANIFEST)
+            builds.complete_build(self.ledger, run.ticket, "model", MANIFEST, {})
 
     def serve(self, run):
         if not run.is_deployed():
             progress.record_service(self.ledger, run.ticket, "http://service")
             self.services = {run.ticket.attempt}
-            progress.record_stress(self.ledger, run.ticket, judge([Outcome(1, "Hi.")], 4, SETTINGS).stress)
+            progress.record_stress(self.ledger, run.ticket, judged([1]).stress)
 
     def delete_service(self, ticket):
         if cleanup.needs_cleanup(self.ledger, ticket):

@@ -1,23 +1,21 @@
 """Real servers. A test asks for only those that it needs: Postgres, MinIO, or a whole sandbox."""
 
 import base64
-import shutil
 import signal
 import socket
 import threading
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
-from unittest import mock
 
 import boto3
 import psycopg
 import pytest
 
-from slipway.bundled import DAGS
 from slipway.client import Started
+from slipway.core.submission import Policy
 from slipway.ledger.database import Ledger
-from slipway_sandbox import airflow_setup, processes
+from slipway_sandbox import processes
 from slipway_sandbox import servers as components
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import NoBuildsError, install_servers
@@ -65,7 +63,7 @@ def database_url(postgres):
 
 @pytest.fixture
 def ledger(database_url):
-    (made := Ledger(database_url)).migrate()
+    (made := Ledger(database_url)).migrate(Policy())
     yield made
     made.engine.dispose()
 
@@ -108,7 +106,6 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "HF_ENDPOINT": hub.url,
         "HF_TOKEN": TOKEN,
         "SLIPWAY_MODEL_ALIASES": '["old-name"]',
-        "SLIPWAY_OWNERS_ONLY": "true",
         "SLIPWAY_MAX_GPUS_PER_DEVELOPER": "7",
         "SLIPWAY_CAPACITY_BUDGET_S": "1",
         "SLIPWAY_WEBHOOK_URL": outside.url,
@@ -121,11 +118,7 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "AIRFLOW__METRICS__STATSD_PORT": str(outside.statsd_port),
         "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "slipway\\.",
     }
-    # A copy, as a site has, so that a test can put the released files there.
-    dags = shutil.copytree(DAGS, tmp_path_factory.mktemp("site") / "dags")
-    with ExitStack() as held:
-        with mock.patch.object(airflow_setup, "DAGS", dags):
-            running = held.enter_context(running_stack(tmp_path_factory.mktemp("sandbox"), environment))
+    with running_stack(tmp_path_factory.mktemp("sandbox"), environment) as running:
         request.config.stash[SANDBOX] = running
         yield running
 

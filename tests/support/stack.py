@@ -4,9 +4,12 @@ import json
 import os
 import uuid
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from unittest import mock
 
 import boto3
+import httpx
+import jwt
 import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
@@ -78,6 +81,15 @@ class Stack:
         self.cluster = admin_cluster(self.home)
         keys = exports["AWS_ACCESS_KEY_ID"], exports["AWS_SECRET_ACCESS_KEY"]
         self.s3 = boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=exports["AWS_ENDPOINT_URL"])
+
+    def token_as(self, user, role="USER"):
+        """Of a user whom the plain sandbox's auth manager would give that role."""
+        claims = jwt.decode(self.admin_token(), options={"verify_signature": False})
+        return jwt.encode(claims | {"sub": user, "role": role}, self.home.secret("jwt_key"), "HS512")
+
+    def admin_token(self):
+        login = {"username": "admin", "password": self.home.secret("airflow_admin")}
+        return httpx.post(f"{self.url}/auth/token", json=login, timeout=60).json()["access_token"]
 
     def kubectl(self, *arguments, stdin=None):
         return kubectl(self.home, *arguments, stdin=stdin)
@@ -216,11 +228,11 @@ class Stack:
 
     def clear_away(self, submission_ids):
         """Between tests: the steps of a teardown, without the ten seconds that a run takes."""
-        ledger, settings = Ledger(self.home.database_url("slipway")), Settings()
+        ledger, settings = Ledger(self.home.database_url("slipway")), Settings(admins=["admin"])
         for submission_id in submission_ids:
-            ticket = runs.open_run(ledger, "tests", uuid.uuid4().hex, "")
-            ticket = cleanup.withdraw(ledger, ticket, submission_id, keep_builds=False, force=True)
-            Workloads(self.cluster, ticket, settings).remove_and_wait()
+            ticket = runs.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
+            ticket = cleanup.withdraw(ledger, ticket, submission_id, settings, keep_builds=False, force=True)
+            Workloads(self.cluster, ticket, settings, meter=lambda *_: None).remove_and_wait()
             uris = cleanup.release(ledger, ticket, settings)
             for store in (S3Store(self.s3, uri, settings) for uri in uris):
                 store.delete(store.sizes())

@@ -2,20 +2,16 @@
 
 import os
 
-import torch
-
 from slipway.builds.layout import lay_out
 from slipway.checkpoint.adapter import open_base
 from slipway.checkpoint.description import read_checkpoint
-from slipway.core.generation import GenerationParams
 from slipway.core.submission import Profile
 from slipway.hub.folder import FolderRepo
 from slipway.intake.validate import validate
 from slipway.preflight import run_preflight
 from slipway.settings import Settings
 from slipway_predictor.inspection.checks import inspect_build
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
+from tests.support.predicting import complete
 
 
 def open_folder(name, _revision=None):
@@ -25,7 +21,7 @@ def open_folder(name, _revision=None):
 def check(folder, settings=None, open_repo=open_folder, **conf):
     settings = settings or Settings()
     submission = validate({"model_repo": str(folder), **conf}, settings, is_folder=os.path.isdir).accepted()
-    return run_preflight(submission.with_defaults(settings), settings, open_repo)
+    return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
 
 
 def codes(found):
@@ -38,9 +34,4 @@ def inspect(folder, profile="w8a16", template=None):
 
 
 def greedy_reply(build):
-    tokens = Tokens(build)
-    params = GenerationParams(temperature=0, max_output_tokens=12, stopping_words=())
-    [reply] = TorchEngine(build, tokens, params, torch.device("cpu")).generate(
-        tokens.encode("Who keeps the lighthouse?")
-    )
-    return reply.text
+    return complete(build, "Who keeps the lighthouse?", temperature=0, max_output_tokens=12).model_output

@@ -82,10 +82,11 @@ def answer(exchange):
 
 def steps(request, n):
     """Candidate n says " reply n", or what follows "Say:" in the prompt. Stop strings end it wherever they are."""
-    said = TOKENIZER.decode(request["prompt"]).partition("Say:")[2] or f" reply {n}"
+    said = TOKENIZER.decode(request["prompt"], False).partition("Say:")[2] or f" reply {n}"
     ids = [*TOKENIZER.encode(said, add_special_tokens=False).ids, request["stop_token_ids"][0]]
     for length, token in enumerate(ids, 1):
         word = next((word for word in request["stop"] if word in TOKENIZER.decode(ids[:length])), None)
+        word = word or (token if token in request["stop_token_ids"] and length < len(ids) else None)
         reason = "stop" if word or length == len(ids) else "length" if length == request["max_tokens"] else None
         yield {
             "index": n,

@@ -59,6 +59,8 @@ def test_a_submission_fills_the_form_with_what_was_asked_and_not_with_the_platfo
         "formatter": "native",
         "reward_formatter": {"bot_template": "{message}"},
     }
-    values, left_out = fill_form(resubmission_conf(validate(conf, Policy()).accepted(), {}))
+    values, left_out = fill_form(
+        resubmission_conf(validate(conf, Policy()).accepted(), {}, Policy(), keep_developer=False)
+    )
     assert [values[name] for name in ("profile", "formatter", "reward_formatter")] == ["auto", "native", "custom"]
-    assert (values["generation_params.stopping_words"], "max_latency_s" in values, left_out) == (["\n"], False, [])
+    assert ("generation_params.stopping_words" in values, "max_latency_s" in values, left_out) == (False, False, [])

@@ -228,7 +228,7 @@ def test_html_and_terminal_escapes_are_shown_as_text(stack, admin, resident, tid
                 "model_repo": "a/b",
                 "model_name": html,
                 "developer_uid": html,
-                "bot_template": html + escape,
+                "bot_template": html + escape + "{message}",
                 "stopping_words": [f"{html}{escape},"],
             }
         )
@@ -236,6 +236,7 @@ def test_html_and_terminal_escapes_are_shown_as_text(stack, admin, resident, tid
 
     def garbage(exchange):
         said = {"model_output": html + escape, "model_input": "", "reward_input": None, "candidates": []}
+        said |= {"input_tokens": 1, "output_tokens": 1, "finish_reason": "stop"}
         exchange.reply(200, {"predictions": [said]})
 
     for path in ("", f"runs/{refused.run_id}", f"submissions/{kept.submission_id}", f"?search={html}", f"runs/{html}"):
@@ -250,14 +251,10 @@ def test_html_and_terminal_escapes_are_shown_as_text(stack, admin, resident, tid
         assert (html + "\\x1b[2J[bold]" in text, "\x1b" in text) == (True, False)
 
 
-def test_a_chat_streams_and_one_with_an_older_predictor_comes_whole(stack, resident):
-    def older(exchange):
-        said = {"model_output": "Hi\u2028there", "model_input": "", "reward_input": None, "candidates": []}
-        exchange.reply(200 if exchange.path.endswith(":predict") else 405, {"predictions": [said]})
-
+def test_a_chat_streams_and_one_that_breaks_off_gives_its_slot_back(stack, resident):
     def dying(exchange):
         exchange.begin(200, 999, {"Content-Type": "text/event-stream"})
-        exchange.wfile.write(b'data: {"text": "Hi"}\n\n')
+        exchange.wfile.write('data: {"text": "Hi\u2028there"}\n\n'.encode())
         exchange.hang_up()
 
     def chat():
@@ -266,13 +263,11 @@ def test_a_chat_streams_and_one_with_an_older_predictor_comes_whole(stack, resid
 
     parts = []
     assert chat().model_output == "".join(parts)
-    with serving(older) as url, stack.readdressed(resident.id, url):
-        assert [chat().model_output] == parts == ["Hi\u2028there"]
     with serving(dying) as url, stack.readdressed(resident.id, url):
         for _ in range(70):  # More than may be open at once, so each must give its slot back.
             with pytest.raises(SlipwayError, match="ended before"):
                 chat()
-    assert parts == ["Hi"]
+    assert parts == ["Hi\u2028there"]
 
 
 def test_a_run_id_submits_once_and_the_client_renews_its_token(stack):
@@ -294,24 +289,27 @@ def test_commands_find_the_sandbox_and_print_one_json_value(stack, resident):
     assert slipway_json("status", "nothing", env=env)[0] == 1
     assert slipway_json("migrate", env=env) == (0, {"ok": True})
     wrong = stack.exports | {"SLIPWAY_AIRFLOW_PASSWORD": "wrong"}
-    assert slipway_json("list", env=wrong)[0] == 3
+    assert slipway_json("list", env=wrong)[0] == 1
 
 
 def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_remedy(stack, resident, tidy):
     env = {"SLIPWAY_HOME": str(stack.home.path)}
     code, found = slipway_json("doctor", env=env)
-    assert (code, len(found["checks"])) == (0, 8), found
-    assert ["SLIPWAY_CLUSTER_LOCAL" in warning["message"] for warning in found["warnings"]] == [True]
+    assert (code, len(found["checks"])) == (0, 9), found
+    assert found["warnings"] == []
     faults = {
         "SLIPWAY_PREDICTOR_IMAGE": "missing:1",
         "SLIPWAY_MODEL_BUCKET": "not-ours",
         "SLIPWAY_LEDGER_CONN_ID": "none",
+        "SLIPWAY_ADMINS": "[]",
+        "SLIPWAY_CLUSTER_LOCAL": "false",
     }
     code, found = slipway_json("doctor", env=env | faults)
     assert (code, {check["name"] for check in found["checks"] if check["remedy"]}) == (
         3,
-        {"ledger", "buckets", "predictor image"},
+        {"admins", "ledger", "buckets", "predictor image"},
     )
+    assert [warning["code"] for warning in found["warnings"]] == ["services_exposed"]
     _, found = slipway_json("doctor", env=env | {"SLIPWAY_NAMESPACE": "missing"})
     assert "namespace missing" in next(check["message"] for check in found["checks"] if check["name"] == "permissions")
 

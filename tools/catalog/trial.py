@@ -11,9 +11,11 @@ from torch import Tensor
 from slipway.builds.layout import lay_out
 from slipway.builds.texts import PROBE
 from slipway.checkpoint.description import read_checkpoint
+from slipway.core.formatter import Formatter
 from slipway.core.generation import GenerationParams
 from slipway.core.submission import Profile
 from slipway.hub.folder import FolderRepo
+from slipway.prompts.pieces import MarkedText
 from slipway.storage.folder import FolderStore
 from slipway_predictor.inspection.checks import inspect_build
 from slipway_predictor.reward import RewardModel
@@ -73,15 +75,15 @@ def try_by_layer(class_name: str, config: Json, *, quantized: bool) -> None:
             repo, FolderStore(built), profile, device="cpu", calibrate=quantized, measure=True
         ).measurements
         assert measured
-        engine = TorchEngine(built, tokens := Tokens(built), GenerationParams(), _CPU)
-        served = torch.tensor(engine.logprobs(tokens.encode(PROBE)[: len(measured.logprobs) + 1]))
+        engine = TorchEngine(built, GenerationParams(), _CPU)
+        served = torch.tensor(engine.logprobs(Tokens(built).encode(PROBE)[: len(measured.logprobs) + 1]))
     if not (error := float((served - torch.tensor(measured.logprobs)).abs().mean() / served.std())) < _MOST_DRIFT:
         raise WrongLogitsError(f"its log-probabilities are off by {error:.2g}")
 
 
 def _served_logits(folder: Path) -> Tensor:
     """Of the first and the last candidate: [2, steps + 1, vocabulary]."""
-    decoder = TorchEngine(folder, Tokens(folder), GenerationParams(), _CPU).decoder
+    decoder = TorchEngine(folder, GenerationParams(), _CPU).decoder
     rows, found = _TOKENS, [decoder.prefill(_TOKENS[0, :_PROMPT], 3, _STEPS).expand(2, -1)]
     for step in range(_STEPS):
         if step == _STEPS // 2:
@@ -101,6 +103,7 @@ def try_as_reward_model(config: Json) -> None:
         repo = FolderRepo(str(save_repo(model, Path(scratch, "source"))))
         inspect_build(lay_out(read_checkpoint(repo, "reward"), Profile.NONE))
         build(repo, FolderStore(built := Path(scratch, "build")), Profile.NONE)
-        reward = RewardModel(built, _CPU)
+        reward = RewardModel(built, _CPU, Formatter.of())
     expected = [float(model(torch.tensor([reward.tokens.encode(f"Well?{text}")])).logits[0, -1]) for text in texts]
-    torch.testing.assert_close(reward.score("Well?", texts), expected, atol=1e-3, rtol=1e-3)
+    scores = reward.score([MarkedText.from_template(f"Well?{text}") for text in texts])
+    torch.testing.assert_close(scores, expected, atol=1e-3, rtol=1e-3)

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.prompts.native import Messages, TemplateRefusedError
+from slipway.prompts.running import TemplateRefusedError
 from slipway_predictor import template_process
 
 
@@ -25,7 +25,7 @@ class ChatTemplate:
         self._one_at_a_time = threading.Lock()
         self._start()
 
-    def __call__(self, messages: Messages, add_generation_prompt: bool) -> str:
+    def __call__(self, messages: Sequence[Mapping[str, object]], add_generation_prompt: bool) -> str:
         request = self._request | {"conversations": [messages], "add_generation_prompt": add_generation_prompt}
         with self._one_at_a_time:
             answer = self._ask(json.dumps(request))

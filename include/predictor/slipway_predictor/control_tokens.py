@@ -23,8 +23,11 @@ def any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class ControlTokens:
-    def __init__(self, tokenizer: Any, templates: str) -> None:
-        """Added tokens that are only words, white space or HTML are ordinary text, unless `templates` use them."""
+    def __init__(self, tokenizer: Any, templates: str, rows: int) -> None:
+        """Added tokens that are only words, white space or HTML are ordinary text, unless `templates` use them.
+
+        One that is past the model's `rows` counts too. Typed by a user, it would otherwise be lost.
+        """
         self._tokenizer = tokenizer
         self.by_id: dict[int, str] = {
             index: text
@@ -32,6 +35,7 @@ class ControlTokens:
             if len((text := token.content).strip()) > 2  # A pad token may be a plain "!".
             and (
                 token.special
+                or index >= rows
                 or _LOOKS_LIKE_CONTROL.fullmatch(text)
                 or (_BRACKETED.fullmatch(text) and text in templates)
             )

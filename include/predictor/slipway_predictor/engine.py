@@ -1,21 +1,23 @@
 """What generates candidates."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from slipway.core.generation import GenerationParams
-from slipway.core.protocol import FinishReason
+from slipway.core.protocol import Conversation, FinishReason
+
+if TYPE_CHECKING:  # It loads transformers, which the routes do without.
+    from slipway_predictor.replies import Reply
+
+Instance = Conversation | str | list[int]
+"""A conversation, or a finished prompt as text or as token ids."""
 
 
 class Sample(NamedTuple):
-    text: str
-    """It may run past a stop word, and hold special tokens."""
+    reply: Reply
     mean_logprob: float
-
-
-class Outcome(NamedTuple):
-    sample: Sample
-    tokens: int
     finish_reason: FinishReason
 
 
@@ -24,6 +26,8 @@ class Call(NamedTuple):
 
     params: GenerationParams
     seed: int | None = None
+    may_shorten: bool = True
+    """Otherwise a prompt that does not fit is refused."""
     on_step: Callable[[], None] = lambda: None
     """Called as tokens are generated. It raises to abandon the request."""
     on_text: Callable[[str], None] | None = None
@@ -35,26 +39,17 @@ class Job(NamedTuple):
 
     prompt: list[int]
     params: GenerationParams
-    is_stopped: Callable[[str], bool]
-    seed: int | None = None
-    on_step: Callable[[], None] = lambda: None
-    on_written: Callable[[str], None] | None = None
-    """Gets all that a candidate has written so far."""
-
-
-def plain_samples(engine: "Engine", prompt: list[int], params: GenerationParams) -> list[Sample]:
-    job = Job(prompt, params, lambda text: any(word in text for word in params.stopping_words))
-    return [outcome.sample for outcome in engine.run(job)]
+    new_reply: Callable[[], Reply]
+    """The engine adds each candidate's tokens to one of these, until it is stopped."""
+    seed: int | None
+    on_step: Callable[[], None]
 
 
 class Engine(Protocol):
     at_once: int
     """How many calls it takes at a time."""
 
-    def run(self, job: Job) -> list[Outcome]: ...
-
-    def generate(self, prompt: list[int]) -> list[Sample]:
-        """With the submission's parameters."""
+    def run(self, job: Job) -> list[Sample]: ...
 
     def logprobs(self, tokens: list[int]) -> list[float]:
         """Of each token but the first, given those before it."""

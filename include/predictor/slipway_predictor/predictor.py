@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Conversation, Prediction, Score
 from slipway.core.stored import Spec
-from slipway_predictor.engine import Call, Engine, Job
+from slipway_predictor.engine import Call, Engine, Instance, Job
 from slipway_predictor.prompting import Prompting
-from slipway_predictor.released import run_job
-from slipway_predictor.replies import ReplyReader, ReplyStream
+from slipway_predictor.replies import Reply
 from slipway_predictor.reward import RewardModel
 from slipway_predictor.tokens import Tokens
 
@@ -22,37 +22,42 @@ class Predictor:
         self._prompting = Prompting(tokens, spec.formatter, kwargs)
         self._reward = reward and (reward, Prompting(reward.tokens, spec.reward_formatter or spec.formatter, kwargs))
 
-    def predict(self, instance: Conversation | str, call: Call | None = None) -> Prediction:
+    def predict(self, instance: Instance, call: Call) -> Prediction:
         """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""
-        call = call or Call(self._spec.generation_params)
-        params = call.params.model_copy(
-            update={"stopping_words": call.params.stopping_words + self._prompting.end_of_turn}
+        marks = self._prompting.reply_marks
+        params = call.params.model_copy(update={"stopping_words": call.params.stopping_words + marks.closings})
+        prompt = self._prompting.prompt(instance, params.max_input_tokens, may_shorten=call.may_shorten)
+        is_native = self._prompting.is_native(instance)
+        new_reply = partial(
+            Reply,
+            self._tokens,
+            prompt.text.text,
+            params.stopping_words,
+            opening_mark=marks.opening if is_native else "",
+            continuing=not is_native,
+            on_text=call.on_text if params.candidates == 1 else None,
         )
-        prompt, ids = self._prompting.prompt(instance, params.max_input_tokens)
-        reader = ReplyReader(self._tokens, prompt.text, params.stopping_words)
-        stream = ReplyStream(call.on_text or (lambda _: None))
-        job = Job(ids, params, reader.is_stopped, call.seed, call.on_step)
-        if call.on_text and params.candidates == 1:
-            job = job._replace(on_written=lambda written: stream.grow_to(reader.certain(written)))
-        outcomes = run_job(self.engine, job)
-        texts = [reader.reply(outcome.sample.text) for outcome in outcomes]
-        scores, reward_inputs = [outcome.sample.mean_logprob for outcome in outcomes], None
+        samples = self.engine.run(Job(prompt.ids, params, new_reply, call.seed, call.on_step))
+        texts = [sample.reply.text for sample in samples]
+        scores, reward_inputs = [sample.mean_logprob for sample in samples], None
         if self._reward:
             reward, prompting = self._reward
-            scores = reward.score_texts(
-                reward_inputs := prompting.with_replies(instance, params.max_input_tokens, texts)
-            )
+            asked = prompt.text.text if isinstance(instance, list) else instance
+            scores = reward.score(reward_inputs := prompting.with_replies(asked, params.max_input_tokens, texts))
         ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
-        stream.grow_to(texts[best := ranked[0]])
+        reply, _, finish_reason = samples[best := ranked[0]]
+        if call.on_text:
+            reply.send_rest(call.on_text)
         return Prediction(
             model_output=texts[best],
-            model_input=prompt.text,
+            model_input=prompt.text.text,
             reward_input=reward_inputs[best].text if reward_inputs else None,
             candidates=tuple(Candidate(text=texts[each], score=scores[each]) for each in ranked),
-            input_tokens=len(ids),
-            output_tokens=outcomes[best].tokens,
-            finish_reason=outcomes[best].finish_reason,
-            reasoning=reader.reasoning(outcomes[best].sample.text),
+            input_tokens=len(prompt.ids),
+            output_tokens=reply.length,
+            finish_reason=finish_reason,
+            reasoning=reply.reasoning,
+            shortened=prompt.shortened,
         )
 
     def rank(self, conversation: Conversation, replies: Sequence[str]) -> list[float]:
@@ -61,7 +66,7 @@ class Predictor:
         reward, prompting = self._reward
         window, scores = self._spec.generation_params.max_input_tokens, []
         for reply in replies:  # One at a time, since only a batch of its own candidates is sure to fit the GPU.
-            scores += reward.score_texts(prompting.with_replies(conversation, window, [reply]))
+            scores += reward.score(prompting.with_replies(conversation, window, [reply]))
         return scores
 
     def score(self, text: str) -> Score:
@@ -70,5 +75,5 @@ class Predictor:
         logprobs = self.engine.logprobs(ids) if len(ids) > 1 else []
         return Score(
             logprobs=tuple(_LOWEST_LOGPROB if math.isnan(each) else max(each, _LOWEST_LOGPROB) for each in logprobs),
-            scored_bytes=len(self._tokens.continuations(ids[:1], [ids[1:]])[0].encode()),
+            scored_bytes=len(self._tokens.decode(ids[1:], continuing=True).encode()),
         )

@@ -1,17 +1,26 @@
 """Turns a request's instance into a prompt for one model, in that model's format and tokens."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.formatter import Formatter
 from slipway.core.protocol import Conversation
 from slipway.prompts.draft import Format
-from slipway.prompts.fit import fit_draft, fit_finished_prompt
+from slipway.prompts.fit import PromptTooLongError, fit_draft, fit_finished_prompt, render_whole
 from slipway.prompts.native import NativeTemplate
 from slipway.prompts.pieces import MarkedText
 from slipway.prompts.rendering import FiveTemplates
 from slipway_predictor.chat_template import ChatTemplate
+from slipway_predictor.engine import Instance
+from slipway_predictor.reply_marks import ReplyMarks, find_reply_marks
 from slipway_predictor.tokens import Tokens
+
+
+class Prompt(NamedTuple):
+    text: MarkedText
+    ids: list[int]
+    shortened: bool = False
 
 
 class Prompting:
@@ -19,27 +28,25 @@ class Prompting:
         """A native formatter falls back on its five templates if the model has none, as most reward models do."""
         self._tokens = tokens
         self._format: Format = FiveTemplates(formatter)
-        self.end_of_turn: tuple[str, ...] = ()
-        """The token that closes a reply in a native template. Configs do not always list it as an end."""
+        self.reply_marks = ReplyMarks()
         if formatter.native and tokens.chat_template:
             run = ChatTemplate(tokens.chat_template, {**tokens.named, **kwargs})
-            self._format = native = NativeTemplate(run, tokens.control, by_message=formatter.truncate_by_message)
-            self.end_of_turn = tokens.special_in(native.end_of_turn())[:1]
+            native = NativeTemplate(run, tokens.control, tokens.count_control, by_message=formatter.truncate_by_message)
+            self._format, self.reply_marks = native, find_reply_marks(*native.around_reply(), tokens)
 
-    def prompt(self, instance: Conversation | str, window: int) -> tuple[MarkedText, list[int]]:
-        tokens, room = self._tokens, window - self._tokens.reserved
-        if isinstance(instance, str):
-            text = fit_finished_prompt(instance, tokens.starts, room)
-        else:
-            text = self._format.render(fit_draft(instance, self._format, tokens.starts, room))
-        is_native = isinstance(self._format, NativeTemplate) and not isinstance(instance, str)
-        if len(ids := tokens.encode(text, add_opening=not is_native)) > window and is_native:
-            message = f"The chat template alone takes {len(ids)} tokens, and the prompt may have {window}."
-            raise SlipwayError(
-                Code.INVALID_SUBMISSION, message, "Raise max_input_tokens.", field="generation_params.max_input_tokens"
-            )
-        # This cuts something only if a long name makes the cue longer than the window.
-        return text, ids[-window:]
+    def is_native(self, instance: Instance) -> bool:
+        """Whether the model's own template makes its prompt."""
+        return isinstance(self._format, NativeTemplate) and isinstance(instance, Conversation)
+
+    def prompt(self, instance: Instance, window: int, *, may_shorten: bool) -> Prompt:
+        whole = self._whole(instance, window)
+        if whole and len(whole.ids) <= window:
+            return whole
+        if not may_shorten:
+            length = f"{len(whole.ids):,} tokens" if whole else "more"
+            message = f"This model's maximum context length is {window:,} tokens of input, and the prompt has {length}."
+            raise PromptTooLongError(message, 'Shorten it, or send "truncation": "auto" to drop its oldest text.')
+        return self._shortened(instance, window)
 
     def with_replies(self, instance: Conversation | str, window: int, replies: list[str]) -> list[MarkedText]:
         """What a reward model reads of each."""
@@ -48,3 +55,30 @@ class Prompting:
             return [prompt + MarkedText.from_user(reply) for reply in replies]
         draft = fit_draft(instance, self._format, self._tokens.starts, window)
         return [self._format.render_with_reply(draft, reply) for reply in replies]
+
+    def _whole(self, instance: Instance, window: int) -> Prompt | None:
+        if isinstance(instance, list):
+            return self._from_ids(instance)
+        if (text := render_whole(instance, self._format, window)) is None:
+            return None
+        return Prompt(text, self._tokens.encode(text, add_opening=not self.is_native(instance)))
+
+    def _shortened(self, instance: Instance, window: int) -> Prompt:
+        if isinstance(instance, list):
+            return self._from_ids(instance[-window:])._replace(shortened=True)
+        tokens, room, is_native = self._tokens, window - self._tokens.reserved, self.is_native(instance)
+        if isinstance(instance, str):
+            text = fit_finished_prompt(instance, tokens.starts, room)
+        else:
+            text = self._format.render(fit_draft(instance, self._format, tokens.starts, room))
+        if len(ids := tokens.encode(text, add_opening=not is_native)) > window and is_native:
+            message = f"The chat template alone takes {len(ids)} tokens, and the prompt may have {window}."
+            raise PromptTooLongError(message, "Raise max_input_tokens.")
+        # This cuts something only if a long name makes the cue longer than the window.
+        return Prompt(text, ids[-window:], shortened=True)
+
+    def _from_ids(self, ids: list[int]) -> Prompt:
+        if max(ids) >= self._tokens.rows:
+            message = f"The prompt has the token {max(ids)}, and this model's go up to {self._tokens.rows - 1}."
+            raise SlipwayError(Code.INVALID_SUBMISSION, message, "Use the model's own tokenizer, or send text.")
+        return Prompt(MarkedText.from_template(self._tokens.decode(ids, continuing=False)), ids)

@@ -1,5 +1,6 @@
 """Scores candidates with a sequence classifier."""
 
+import math
 import threading
 from itertools import count
 from pathlib import Path
@@ -8,13 +9,14 @@ import torch
 import transformers
 
 from slipway.core.formatter import Formatter
+from slipway.core.plan import REWARD_BATCH_TOKENS
 from slipway.prompts.pieces import MarkedText
 from slipway_predictor.loading import load_model
 from slipway_predictor.tokens import Tokens
 
 
 class RewardModel:
-    def __init__(self, folder: Path, device: torch.device, formatter: Formatter | None = None) -> None:
+    def __init__(self, folder: Path, device: torch.device, formatter: Formatter) -> None:
         self.tokens = Tokens(folder, formatter)
         self._model = load_model(transformers.AutoModelForSequenceClassification, folder, device)
         self._device = device
@@ -26,18 +28,20 @@ class RewardModel:
         self.window: int = config.max_position_embeddings - unusable
         self._one_at_a_time = threading.Lock()
 
-    def score(self, prompt: str, candidates: list[str]) -> list[float]:
-        return self.score_texts([MarkedText.from_template(prompt + text) for text in candidates])
-
-    def score_texts(self, texts: list[MarkedText]) -> list[float]:
+    def score(self, texts: list[MarkedText]) -> list[float]:
         """The last label's logit. What is too long loses its start."""
         distinct = list(dict.fromkeys(texts))
-        scores = self._score([self.tokens.encode_tail(text, self.window) for text in distinct])
+        scores = self._score_in_batches([self.tokens.encode_tail(text, self.window) for text in distinct])
         return [scores[distinct.index(text)] for text in texts]
 
     def warm_up(self, length: int, candidates: int) -> None:
         """Runs the largest batch once, so that its GPU memory is reserved before vLLM starts."""
-        self._score([[0] * min(length, self.window)] * candidates)
+        length = min(length, self.window)
+        self._score([[0] * length] * min(candidates, math.ceil(REWARD_BATCH_TOKENS / length)))
+
+    def _score_in_batches(self, rows: list[list[int]]) -> list[float]:
+        size = max(1, REWARD_BATCH_TOKENS // max(map(len, rows)))
+        return [score for start in range(0, len(rows), size) for score in self._score(rows[start : start + size])]
 
     @torch.inference_mode()
     def _score(self, rows: list[list[int]]) -> list[float]:

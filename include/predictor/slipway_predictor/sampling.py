@@ -14,9 +14,8 @@ def penalize(logits: Tensor, prompt: Tensor, replies: Tensor, params: Generation
         logits = logits.scatter(1, seen, torch.where(values > 0, values / penalty, values * penalty))
     if params.presence_penalty or params.frequency_penalty:
         # Unlike repetition, these two count the reply only.
-        uses = (replies[:, :, None] == replies[:, None, :]).sum(2)  # [B, T]
-        values = logits.gather(1, replies) - params.frequency_penalty * uses - params.presence_penalty
-        logits = logits.scatter(1, replies, values)
+        uses = torch.zeros_like(logits).scatter_add_(1, replies, logits.new_ones(replies.shape))  # [B, V]
+        logits = logits - params.frequency_penalty * uses - params.presence_penalty * (uses > 0)
     return logits
 
 
@@ -38,7 +37,7 @@ def distribution(logits: Tensor, params: GenerationParams) -> tuple[Tensor, Tens
 
 
 def sample(
-    logits: Tensor, prompt: Tensor, replies: Tensor, params: GenerationParams, generator: torch.Generator | None = None
+    logits: Tensor, prompt: Tensor, replies: Tensor, params: GenerationParams, generator: torch.Generator | None
 ) -> Tensor:
     """The next token of each reply: [B]."""
     tokens, probabilities = distribution(penalize(logits, prompt, replies, params), params)

@@ -23,12 +23,15 @@ from slipway.storage.builds import fetch_build
 from slipway.storage.store import Store
 from slipway.storage.uris import open_store
 from slipway_predictor.blame import platform_fault
+from slipway_predictor.engine import Call, Engine
 from slipway_predictor.server import app_for, run_server
 
 if TYPE_CHECKING:
     from slipway_predictor.predictor import Predictor
 
 log = logging.getLogger(__name__)
+
+_WARM_UP_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,6 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
     with ThreadPoolExecutor() as pool:
         downloads = [pool.submit(_download, store, folder) for store, folder in wanted]
         # These take seconds to import, which the downloads hide.
-        from slipway_predictor.engine import Engine
         from slipway_predictor.loading import choose_device
         from slipway_predictor.predictor import Predictor
         from slipway_predictor.reward import RewardModel
@@ -85,7 +87,7 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
     device, params = choose_device(options.device), spec.generation_params
     with _blamed_on("reward_repo"):
         # The reward model takes its memory first, since vLLM claims its share for good.
-        ranker = RewardModel(reward, device, spec.reward_formatter) if spec.reward_uri else None
+        ranker = RewardModel(reward, device, spec.reward_formatter or spec.formatter) if spec.reward_uri else None
         if ranker:  # On a CPU this only shows that it runs, so that a crash is put down to the right model.
             ranker.warm_up(*((params.window, params.candidates) if device.type == "cuda" else (2, 1)))
     with _blamed_on("model_repo"):
@@ -96,9 +98,10 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
         if options.engine == "vllm":
             engine = VllmEngine(model, tokens, params, device, gpus=options.gpus, at_once=options.concurrency)
         else:
-            engine = TorchEngine(model, tokens, params, device)
+            engine = TorchEngine(model, params, device)
         predictor = Predictor(spec, tokens, stack.enter_context(closing(engine)), ranker)
-        predictor.predict(EXAMPLE)
+        short = params.model_copy(update={"max_output_tokens": min(params.max_output_tokens, _WARM_UP_TOKENS)})
+        predictor.predict(EXAMPLE, Call(short))
     return predictor
 
 

@@ -1,8 +1,9 @@
 """A build's tokenizer, as the predictor uses it."""
 
 import json
-from collections.abc import Container, Iterable, Sequence
-from functools import cached_property
+import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,9 @@ from slipway.checkpoint.dimensions import text_config
 from slipway.checkpoint.vocabulary import TEKKEN
 from slipway.core.formatter import Formatter
 from slipway.prompts.pieces import MarkedText
-from slipway_predictor.control_tokens import ControlTokens, any_of
+from slipway_predictor.control_tokens import ControlTokens
 
-_CONTEXT_TOKENS = 5
-
-
-def beginnings(texts: Iterable[str]) -> set[str]:
-    return {text[:length] for text in texts for length in range(1, len(text))}
+_BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 
 
 def _load(folder: Path) -> Any:
@@ -57,23 +54,26 @@ class Tokens:
         configs = [json.loads(path.read_bytes()) for path in paths if path.exists()]
         ends = [loaded.eos_token_id, *(config.get("eos_token_id") for config in (*configs, text_config(configs[0])))]
         listed = (end for given in ends for end in (given if isinstance(given, list) else [given]))
-        self._ends = {end for end in listed if isinstance(end, int)}
-        self._rows: int = text_config(configs[0]).get("vocab_size") or len(loaded)
+        self.rows: int = text_config(configs[0]).get("vocab_size") or len(loaded)
+        """How many tokens the model has an embedding for."""
+        self.end_ids = {end for end in listed if isinstance(end, int)}
         sample = self._tokenizer.encode("a")
         # What the tokenizer puts before a text. It is usually a BOS, which tokenizer_config.json may fail to name.
         self._opening: list[int] = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
         self._bos: int | None = self._opening[0] if self._opening else loaded.bos_token_id
+        self._word: list[int] = self._tokenizer.encode("a", add_special_tokens=False).ids
+        self._word_chars = len(self._tokenizer.decode(self._word, False))
         added = self._tokenizer.get_added_tokens_decoder()
-        self._special = {token.content: index for index, token in added.items() if token.special}
-        self._special_pattern = any_of(self._special)
+        self.special_by_id: dict[int, str] = {index: token.content for index, token in added.items() if token.special}
+        self.special = {text: index for index, text in self.special_by_id.items()}
         templates = [self.chat_template or "", *(formatter.templates().values() if formatter else ())]
-        self._control = ControlTokens(self._tokenizer, "".join(templates))
+        self._control = ControlTokens(self._tokenizer, "".join(templates), self.rows)
         self.control = list(self._control.by_id.values())
         self.reserved = len(self._opening)
         """How many tokens `encode` puts before those that `starts` counts."""
 
     def starts(self, text: MarkedText | str) -> list[int]:
-        """The position of each token's first character, for `fit_prompt`."""
+        """The position of each token's first character, for `fit_draft`."""
         encoding = self._tokenize(text)
         return [start for start, _ in encoding.offsets[self._opening_in(encoding.ids) :]]
 
@@ -87,7 +87,7 @@ class Tokens:
             ids[: self._opening_in(ids)] = self._opening
         while ids[:2] == [self._bos, self._bos]:
             del ids[0]
-        return ids or [self._bos if self._bos is not None else min(self._ends, default=0)]
+        return ids or [self._bos if self._bos is not None else min(self.end_ids, default=0)]
 
     def encode_tail(self, text: MarkedText | str, window: int) -> list[int]:
         """For a classifier: the end of the text, inside the special tokens that the tokenizer puts around it."""
@@ -96,37 +96,25 @@ class Tokens:
         encoding.truncate(min(room, len(encoding) - self._opening_in(encoding.ids)), direction="left")
         return self._with_rows(self._tokenizer.post_process(encoding)) or [self._bos or 0]
 
-    def continuations(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> list[str]:
-        """Decoded after the prompt's end, since SentencePiece drops the space that begins a text."""
-        context = list(prompt[-_CONTEXT_TOKENS:])
-        before, *texts = self._tokenizer.decode_batch(
-            [context, *(context + list(reply) for reply in replies)], skip_special_tokens=False
-        )
-        return [
-            text[len(before) :] if text.startswith(before) else self._tokenizer.decode(reply, False)
-            for text, reply in zip(texts, replies, strict=True)
-        ]
+    def decode(self, ids: list[int], *, continuing: bool) -> str:
+        """SentencePiece drops the space that begins a text, so one that is `continuing` is decoded after a word."""
+        if not continuing:
+            return str(self._tokenizer.decode(ids, False))
+        return str(self._tokenizer.decode(self._word + ids, False)[self._word_chars :])
 
-    def replies(self, prompt: Sequence[int], rows: Sequence[Sequence[int]], stop_ids: Container[int]) -> list[str]:
-        """The text of each row of generated tokens, without the token that stopped it."""
-        return self.continuations(prompt, [row[:-1] if row and row[-1] in stop_ids else row for row in rows])
+    def continues_bytes(self, token: int) -> bool:
+        """A run of byte tokens is decoded as one, so a wrong byte at its end spoils characters that were whole."""
+        text = self._tokenizer.id_to_token(token)
+        return text is None or bool(_BYTE_TOKEN.fullmatch(text))  # Decoding skips an id that has no token.
+
+    def count_control(self, text: MarkedText) -> Counter[str]:
+        by_id = self._control.by_id
+        return Counter(by_id[index] for index in self._tokenize(text).ids if index in by_id)
 
     def stop_ids(self, stop_words: Sequence[str]) -> set[int]:
         """Only those that the model can emit: vLLM fails a request with an id past the vocabulary."""
-        wanted = self._ends | {self._special[word] for word in stop_words if word in self._special}
-        return {index for index in wanted if 0 <= index < self._rows}
-
-    def finish(self, reply: str, stop_words: Sequence[str]) -> str:
-        """Cut at the first stop word, and leave out special tokens."""
-        end = min((place for word in stop_words if (place := reply.find(word)) >= 0), default=len(reply))
-        return self._special_pattern.sub("", reply[:end])
-
-    def special_in(self, text: str) -> tuple[str, ...]:
-        return tuple(self._special_pattern.findall(text))
-
-    @cached_property
-    def special_beginnings(self) -> set[str]:
-        return beginnings(self._special)
+        wanted = self.end_ids | {self.special[word] for word in stop_words if word in self.special}
+        return {index for index in wanted if 0 <= index < self.rows}
 
     def _opening_in(self, ids: list[int]) -> int:
         """How many of the first tokens are the tokenizer's own opening, written out by a template."""
@@ -137,4 +125,4 @@ class Tokens:
         return self._control.tokenize(MarkedText.from_template(text) if isinstance(text, str) else text)
 
     def _with_rows(self, encoding: Any) -> list[int]:
-        return [index for index in encoding.ids if index < self._rows]
+        return [index for index in encoding.ids if index < self.rows]

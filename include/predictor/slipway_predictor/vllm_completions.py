@@ -12,7 +12,8 @@ import httpx
 from slipway.core.events import event_data
 from slipway.core.generation import GenerationParams
 from slipway.core.protocol import FinishReason
-from slipway_predictor.engine import Job, Outcome, Sample
+from slipway_predictor.engine import Job, Sample
+from slipway_predictor.replies import Reply
 from slipway_predictor.tokens import Tokens
 
 MODEL = "model"
@@ -21,7 +22,7 @@ _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "freq
 
 @dataclass
 class _Candidate:
-    ids: list[int] = field(default_factory=list)
+    reply: Reply
     logprobs: list[float] = field(default_factory=list)
     finish_reason: FinishReason | None = None
 
@@ -30,51 +31,41 @@ class Completions:
     def __init__(self, http: httpx.Client, tokens: Tokens) -> None:
         self._http, self._tokens = http, tokens
 
-    def run(self, job: Job) -> list[Outcome]:
-        """vLLM would stop inside reasoning too. Where it has, the job runs again and the stop words are found here."""
-        return self._generate(job, job.params.stopping_words) or self._generate(job, ())
+    def run(self, job: Job) -> list[Sample]:
+        """vLLM would stop inside reasoning too, so it is given stop words only to end one candidate among several.
+
+        If one of them stops a candidate's reasoning, the job runs again without them.
+        """
+        stop = job.params.stopping_words if job.params.candidates > 1 else ()
+        return self._generate(job, stop) or self._generate(job, ())
 
     def logprobs(self, tokens: list[int]) -> list[float]:
-        request = self._request(tokens, GenerationParams(temperature=0, max_output_tokens=1, stopping_words=()))
+        request = self._request(tokens, GenerationParams(temperature=0, max_output_tokens=1), ())
         [choice] = _checked(self._http.post("/v1/completions", json=request | {"prompt_logprobs": 0})).json()["choices"]
         places = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
         return [found[str(token)]["logprob"] for token, found in places]
 
-    def _generate(self, job: Job, stop: Sequence[str]) -> list[Outcome]:
+    def _generate(self, job: Job, stop: Sequence[str]) -> list[Sample]:
         """Empty if a stop word ended a candidate before its reply."""
-        request = self._request(job.prompt, job.params) | {"stop": stop, "seed": job.seed, "stream": True}
-        candidates, stop_ids = (
-            [_Candidate() for _ in range(job.params.candidates)],
-            self._tokens.stop_ids(job.params.stopping_words),
-        )
-
-        def text(candidate: _Candidate) -> str:
-            return self._tokens.replies(job.prompt, [candidate.ids], stop_ids)[0]
-
+        request = self._request(job.prompt, job.params, stop) | {"seed": job.seed, "stream": True}
+        candidates = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)]
         with closing(self._choices(request)) as choices:  # Closing the connection makes vLLM drop the request.
             for choice in choices:
                 job.on_step()
                 if (candidate := candidates[choice["index"]]).finish_reason:
                     continue
-                candidate.ids += choice["token_ids"] or ()
+                reply = candidate.reply
+                for token in choice["token_ids"] or ():
+                    if not reply.is_stopped:
+                        reply.add(token)
                 candidate.logprobs += choice["logprobs"]["token_logprobs"] if choice["logprobs"] else ()
-                if isinstance(choice.get("stop_reason"), str) and not job.is_stopped(text(candidate)):
+                if choice.get("stop_reason") is not None and not reply.is_stopped:
                     return []
-                if choice["finish_reason"] == "stop" or (
-                    not stop and job.params.stopping_words and job.is_stopped(text(candidate))
-                ):
-                    candidate.finish_reason = "stop"
-                elif choice["finish_reason"] == "length":
-                    candidate.finish_reason = "length"
-                if job.on_written:
-                    job.on_written(text(candidate))
+                if reply.is_stopped or choice["finish_reason"] in ("stop", "length"):
+                    candidate.finish_reason = "stop" if reply.is_stopped else choice["finish_reason"]
                 if all(each.finish_reason for each in candidates):
                     return [
-                        Outcome(
-                            Sample(text(each), statistics.fmean(each.logprobs or [0])),
-                            len(each.ids),
-                            each.finish_reason,
-                        )
+                        Sample(each.reply, statistics.fmean(each.logprobs or [0]), each.finish_reason)
                         for each in candidates
                         if each.finish_reason
                     ]
@@ -89,15 +80,15 @@ class Completions:
                     raise RuntimeError(f"vLLM failed: {data[:500]}")
                 yield from event["choices"]
 
-    def _request(self, prompt: list[int], params: GenerationParams) -> dict[str, Any]:
+    def _request(self, prompt: list[int], params: GenerationParams, stop: Sequence[str]) -> dict[str, Any]:
         # All are sent, since one that is left out takes the model's own default.
         return params.model_dump(include=_SAMPLING) | {
             "model": MODEL,
             "prompt": prompt,
             "n": params.candidates,
             "max_tokens": params.max_output_tokens,
-            "stop": params.stopping_words,
-            "stop_token_ids": sorted(self._tokens.stop_ids(params.stopping_words)),
+            "stop": stop,
+            "stop_token_ids": sorted(self._tokens.stop_ids(stop)),
             # Otherwise a stop word that holds a special token among other text would never match.
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,

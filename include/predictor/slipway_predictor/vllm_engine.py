@@ -19,7 +19,8 @@ import torch
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.generation import MAX_STOP_WORDS, GenerationParams
 from slipway_predictor.blame import platform_fault
-from slipway_predictor.engine import Job, Outcome, Sample, plain_samples
+from slipway_predictor.engine import Job, Sample
+from slipway_predictor.reply_marks import MAX_CLOSINGS
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.vllm_completions import MODEL, Completions
 
@@ -38,7 +39,6 @@ class VllmEngine:
         self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device, *, gpus: int, at_once: int
     ) -> None:
         self.at_once = max(at_once, _MIN_AT_ONCE)
-        self._params = params
         port, key = _free_port(), secrets.token_urlsafe()
         self._process = _launch(folder, params, device, gpus, self.at_once, port, key)
         self._last_lines: deque[str] = deque(maxlen=8)
@@ -61,11 +61,8 @@ class VllmEngine:
             self.close()
             raise
 
-    def run(self, job: Job) -> list[Outcome]:
+    def run(self, job: Job) -> list[Sample]:
         return self._completions.run(job)
-
-    def generate(self, prompt: list[int]) -> list[Sample]:
-        return plain_samples(self, prompt, self._params)
 
     def logprobs(self, tokens: list[int]) -> list[float]:
         return self._completions.logprobs(tokens)
@@ -135,7 +132,7 @@ def _launch(
         "VLLM_API_KEY": key,
         "VLLM_ENGINE_READY_TIMEOUT_S": str(_ENGINE_START_S),
         "VLLM_HOST_IP": "127.0.0.1",
-        "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + 1),  # The submission's, the request's and the template's.
+        "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + MAX_CLOSINGS),  # The submission's, request's and template's.
         "VLLM_NO_USAGE_STATS": "1",
         "HF_HUB_OFFLINE": "1",
     }

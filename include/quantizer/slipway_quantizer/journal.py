@@ -54,7 +54,7 @@ def _job(layout: Layout, shards: list[Shard]) -> str:
 
 class Journal:
     def __init__(
-        self, store: Store, layout: Layout, shards: list[Shard], other_plan: Callable[[], list[Shard]] = list
+        self, store: Store, layout: Layout, shards: list[Shard], other_plan: Callable[[], list[Shard]]
     ) -> None:
         """`other_plan` gives the same build's shards with measuring the other way. A try at those is discarded."""
         self._store, self._job = store, _job(layout, shards)

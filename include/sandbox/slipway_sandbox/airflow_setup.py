@@ -22,6 +22,7 @@ _SANDBOX_SETTINGS = CPU_SETTINGS | {
     "SLIPWAY_QUANTIZER_S3_SECRET": "slipway-quantizer-s3",
     "SLIPWAY_PREDICTOR_S3_SECRET": "slipway-predictor-s3",
     "SLIPWAY_ENDPOINT_TYPE": "LoadBalancer",  # The node gives each a port on loopback.
+    "SLIPWAY_ADMINS": '["admin"]',
     "SLIPWAY_POLL_S": "1",
     "SLIPWAY_DEFER_AFTER_S": "10",
     "SLIPWAY_RETRY_DELAY_S": "3",

@@ -35,7 +35,7 @@ def _owner(pod: Object) -> str | None:
     return next((owner["uid"] for owner in owners if owner["kind"] == "InferenceService"), None)
 
 
-def predictor_pod(service: Object, port: int, replica: int = 0) -> Object:
+def predictor_pod(service: Object, port: int, replica: int) -> Object:
     """All pods share this machine's loopback, so each gets a port of its own, in PORT as Knative would."""
     pod, metadata = copy.deepcopy(pod_of(service)), service["metadata"]
     owner = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService", "controller": True}

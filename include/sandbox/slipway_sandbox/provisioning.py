@@ -28,7 +28,7 @@ def kubectl(home: Home, *arguments: str, stdin: str | None = None) -> str:
     return run([program("kubectl"), *arguments, *options], stdin=stdin)
 
 
-def create_databases(home: Home, policy: Policy | None = None) -> None:
+def create_databases(home: Home, policy: Policy) -> None:
     with psycopg.connect(home.database_url("postgres"), autocommit=True) as server:
         for name in ("airflow", "slipway"):
             if not server.execute("SELECT 1 FROM pg_database WHERE datname = %s", [name]).fetchone():

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from slipway.builds.ignore import ignore_list
 from slipway.builds.recipe import Recipe
-from slipway.builds.texts import CALIBRATION_DIGEST
+from slipway.builds.texts import calibration_digest
 from slipway.checkpoint.architectures import Role
+from slipway.checkpoint.chat_template import read_chat_template
 from slipway.checkpoint.description import Checkpoint
 from slipway.checkpoint.merging import Update
 from slipway.checkpoint.names import without_wrappers
@@ -90,7 +92,7 @@ class Layout:
     """For each source file, its tensors in file order."""
     calibrated: bool = False
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe:
         checkpoint = self.checkpoint
         return Recipe(
@@ -98,7 +100,7 @@ class Layout:
             profile=self.profile,
             base_commit=checkpoint.repo.commit if checkpoint.adapter else None,
             repairs=tuple(sorted({repair.code for repair in checkpoint.repairs})),
-            calibration=CALIBRATION_DIGEST if self.calibrated else None,
+            calibration=calibration_digest(read_chat_template(checkpoint)) if self.calibrated else None,
         )
 
     def config(self) -> dict[str, Any]:

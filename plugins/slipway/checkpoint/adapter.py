@@ -63,7 +63,8 @@ class Adapter:
 
 
 def is_adapter(repo: Repo) -> bool:
-    return _CONFIG in repo.files and not has_weights(repo)
+    """Even beside a whole model's weights, since transformers applies it there too."""
+    return _CONFIG in repo.files and (not has_weights(repo) or any(name in repo.files for name in _WEIGHTS))
 
 
 def read_adapter(repo: Repo) -> Adapter:
@@ -84,18 +85,18 @@ def open_base(repo: Repo, open_repo: OpenRepo, name: str | None, revision: str |
         yield None
         return
     config = _read_config(repo)
+    if name is None and isinstance(repo, FolderRepo) and has_weights(repo):
+        name = repo.name  # As transformers does for a folder. For a repo on the Hub it loads the base that is named.
     if name is None:
         name, own_revision = _own_base(repo, config.get("base_model_name_or_path")), config.get("revision")
         revision = revision or (own_revision if isinstance(own_revision, str) else None)
     try:
-        base = open_repo(name, revision or "main")
+        base = open_repo(name, revision or (repo.commit if name == repo.name else "main"))
     except SlipwayError as error:
         if error.code is not Code.REPO_NOT_FOUND:
             raise
         message = f"{repo.name} is a LoRA adapter for {name}. {error.message}"
-        raise SlipwayError(
-            error.code, message, f"Name its base in base_repo. {error.remedy}", field="base_repo"
-        ) from None
+        raise SlipwayError(error.code, message, f"{_name_a_base(repo)} {error.remedy}", field="base_repo") from None
     with closing(base):
         yield base
 
@@ -108,7 +109,16 @@ def _own_base(repo: Repo, named: object) -> str:
         return read_repo_name(named if isinstance(named, str) else "")[0]
     except ValueError:
         message = f"{repo.name} is a LoRA adapter for {quote(named)}, which is not a repo on the Hub."
-        raise SlipwayError(Code.INCOMPLETE_REPO, message, "Name its base in base_repo.", field="base_repo") from None
+        raise SlipwayError(Code.INCOMPLETE_REPO, message, _name_a_base(repo), field="base_repo") from None
+
+
+def _name_a_base(repo: Repo) -> str:
+    if not has_weights(repo):
+        return "Name its base in base_repo."
+    return (
+        "Name its base in base_repo. That is this repo itself if the weights beside the adapter are its base. "
+        f"If they have it merged in already, name the original, or delete {_CONFIG}."
+    )
 
 
 def _read_config(repo: Repo) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -10,6 +11,7 @@ from typing import Any
 
 from slipway.checkpoint import quantized
 from slipway.checkpoint.adapter import MERGE_IT, Adapter, is_adapter, read_adapter
+from slipway.checkpoint.adapter_files import AdapterFiles
 from slipway.checkpoint.architectures import Architecture
 from slipway.checkpoint.attention_cache import CacheSize, cache_size
 from slipway.checkpoint.classes import CLASSIFIER, chat_family, class_of, reward_family
@@ -21,9 +23,8 @@ from slipway.checkpoint.names import Names, without_wrappers
 from slipway.checkpoint.repairs import Repair, Repairs
 from slipway.checkpoint.slots import Slot, check_slots, fill_slots, is_old_buffer, place_tensors
 from slipway.checkpoint.tensors import Tensor
-from slipway.checkpoint.vocabulary import has_tokenizer
-from slipway.checkpoint.weights import WeightFile, find_weights, read_weights
-from slipway.core.errors import Code, SlipwayError
+from slipway.checkpoint.weights import WeightFile, find_weights, has_weights, read_weights
+from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.core.plan import Kind
 from slipway.core.text import list_first, quote
 from slipway.hub.repo import Repo
@@ -57,9 +58,10 @@ class Checkpoint:
     def submitted(self) -> Repo:
         return self.adapter.repo if self.adapter else self.repo
 
-    @property
-    def tokenizer_repo(self) -> Repo:
-        return self.submitted if has_tokenizer(self.submitted) else self.repo
+    @cached_property
+    def small_files(self) -> Repo:
+        """Where the tokenizer, the chat template and the generation config are read from."""
+        return AdapterFiles(self.adapter.repo, self.repo) if self.adapter else self.repo
 
     def repo_with(self, file: WeightFile) -> Repo:
         return self.adapter.repo if self.adapter and file is self.adapter.file else self.repo
@@ -98,36 +100,61 @@ class Checkpoint:
             return CacheSize()
         return cache_size(self.config, self.slots.values(), self.architecture, self.dimensions)
 
-    @property
-    def cache_bytes_per_token(self) -> int:
-        return self.cache.per_token + self.cache.sliding_per_token
-
 
 def read_checkpoint(repo: Repo, kind: Kind | None = None, base: Repo | None = None) -> Checkpoint:
     """Without a `kind`, the config decides between a chat and a reward model. An adapter needs its `base`."""
-    adapter = read_adapter(repo) if base else None
-    if base and is_adapter(base):
+    if base is None:
+        if kind == "reward" and is_adapter(repo):
+            message = f"{repo.name} holds a LoRA adapter, and a reward model must be a whole model."
+            raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, MERGE_IT)
+        return _read(repo, kind, None)
+    adapter = read_adapter(repo)
+    if is_adapter(base) and not has_weights(base):
         message = f"{base.name}, the base of {repo.name}, is an adapter too."
         raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Name a whole model in base_repo.", field="base_repo")
-    repo = base or repo
-    names = find_weights(repo)
-    if "config.json" not in repo.files:
-        message = f"{repo.name} has weights but no config.json."
-        raise SlipwayError(Code.INCOMPLETE_REPO, message, "Upload the config.json that was saved with them.")
-    config = repo.read_json("config.json")
-    is_reward = kind == "reward" or (kind is None and not adapter and class_of(config).endswith(CLASSIFIER))
-    architecture = (reward_family if is_reward else chat_family)(repo.name, config)
-    files, repairs = read_weights(repo, names), Repairs(config)
-    _check_tensors(repo.name, files, repairs)
+    return _read(base, kind, adapter)
+
+
+def _read(repo: Repo, kind: Kind | None, adapter: Adapter | None) -> Checkpoint:
+    with _as_base_of(adapter, repo):
+        names = find_weights(repo)
+        if "config.json" not in repo.files:
+            message = f"{repo.name} has weights but no config.json."
+            raise SlipwayError(Code.INCOMPLETE_REPO, message, "Upload the config.json that was saved with them.")
+        config = repo.read_json("config.json")
+        is_reward = kind == "reward" or (kind is None and not adapter and class_of(config).endswith(CLASSIFIER))
+        architecture = (reward_family if is_reward else chat_family)(repo.name, config)
+        files, repairs = read_weights(repo, names), Repairs(config)
+        _check_tensors(repo.name, files, repairs)
+        if adapter and quantized.quantization_of(repairs.config):
+            raise SlipwayError(
+                Code.UNSUPPORTED_WEIGHTS, f"{repo.name} is quantized, so nothing can be merged into it.", ""
+            )
     if architecture:
         repairs.fix_number_types(architecture)
     if is_reward or not architecture:
         checkpoint = _reward_model(repo, files, architecture, repairs)
     else:
         checkpoint = _chat_model(repo, files, architecture, repairs, adapter)
-    repairs.drop_foreign_token_ids(repo, checkpoint.embeddings)
-    repairs.drop_empty_special_tokens(checkpoint.tokenizer_repo)
+    if isinstance(small_files := checkpoint.small_files, AdapterFiles) and small_files.loose:
+        repairs.note("adapter_files", f"Took {list_first(small_files.loose)} from the adapter, and not from its base.")
+    repairs.drop_foreign_token_ids(small_files, checkpoint.embeddings)
+    repairs.drop_empty_special_tokens(small_files)
     return replace(checkpoint, repairs=tuple(repairs.made), repaired_files=MappingProxyType(repairs.files))
+
+
+@contextmanager
+def _as_base_of(adapter: Adapter | None, base: Repo) -> Iterator[None]:
+    """The submitter may never have named the base, so a fault in it says where it came from, and how to change it."""
+    try:
+        yield
+    except SlipwayError as error:
+        if adapter is None or error.code.owner is Owner.PLATFORM:
+            raise
+        message = f"{adapter.repo.name} is a LoRA adapter for {base.name}. {error.message}"
+        remedy = "In base_repo, name a repo with the base's original, unquantized weights."
+        remedy += f" {error.remedy}" if error.code is Code.REPO_GATED else ""
+        raise SlipwayError(error.code, message, remedy, field="base_repo") from None
 
 
 def _tensors(files: Sequence[WeightFile]) -> list[Tensor]:
@@ -144,7 +171,7 @@ def _check_tensors(repo: str, files: Sequence[WeightFile], repairs: Repairs) -> 
     ]:
         message = f"{repo} was saved with a LoRA adapter inside it, unmerged ({list_first(unmerged, 1)})."
         raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, f"{MERGE_IT} Or submit the adapter by itself.")
-    if quantized.has_quantized_tensors(tensors):
+    if quantized.has_quantized_tensors(tensors, repairs.config):
         quantized.refuse_unknown_method(repo, repairs.config)
     else:
         repairs.drop_quantization()
@@ -188,9 +215,12 @@ def _chat_model(
     )
     updates: Mapping[str, Sequence[Update]] = {}
     if adapter:
-        _refuse_quantized_base(repo, adapter, compressed=compressed)
         check_slots(repo.name, slots.values(), architecture, dimensions)
         merge = MergePlan(adapter, slots, architecture, tied=dimensions.tied)
+        if merge.skips_towers:
+            repairs.note("adapter_towers", "Left out the adapter's part for images or sound. Only text is served.")
+        if has_weights(adapter.repo):
+            repairs.note("adapter_beside", f"The repo has an adapter beside whole weights. Merged it into {repo.name}.")
         slots, updates, files = merge.slots, merge.updates, [*files, adapter.file]
         rows = next(slot.shape[0] for slot in slots.values() if slot.name == f"{architecture.embedding}.weight")
         repairs.text |= {"vocab_size": rows} if rows != dimensions.vocabulary else {}
@@ -221,9 +251,3 @@ def _note_renames(renames: Sequence[tuple[str, str]], repairs: Repairs) -> None:
         repairs.note(
             "tensor_names", f"Renamed {len(renames)} of the tensors, such as {quote(found)} to {quote(stored)}."
         )
-
-
-def _refuse_quantized_base(base: Repo, adapter: Adapter, *, compressed: bool) -> None:
-    if compressed:
-        message = f"{base.name}, the base of {adapter.repo.name}, is quantized, so nothing can be merged into it."
-        raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Name its original in base_repo.", field="base_repo")

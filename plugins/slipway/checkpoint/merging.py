@@ -1,4 +1,4 @@
-"""Plans the merge of an adapter into its base, from their headers. The result equals peft's `merge_and_unload`."""
+"""Plans the merge of an adapter into its base, from their headers. The result computes what peft's model does."""
 
 import re
 from collections import defaultdict
@@ -16,6 +16,7 @@ _PART = re.compile(
     r"(?P<part>lora_(?:embedding_)?[AB]|lora_magnitude_vector|trainable_tokens_delta)(?:\.default)?(?:\.weight)?"
 )
 _PEFT_PREFIX = "base_model.model."
+_NEW_ROWS = "trainable_tokens_delta"
 
 
 @dataclass(frozen=True)
@@ -54,23 +55,29 @@ class MergePlan:
         self._names = Names(architecture, [slot.name for slot in base.values()])
         self._embedding, self._head = f"{architecture.embedding}.weight", f"{architecture.head}.weight"
         self._by_name = {slot.name: (key, slot) for key, slot in base.items()}
+        self._shared = tied and self._head not in self._by_name
+        """Whether peft's model holds one tensor for the embedding and the head."""
+        self.skips_towers = any(architecture.in_tower(tensor.name) for tensor in adapter.file.tensors)
+        """Only text is served, so what the adapter changes in a tower for images or sound is left out."""
         saved, parts = self._sort_tensors()
-        if tied and self._head not in self._by_name:
-            self._share_or_untie(saved)
+        if self._shared:
+            self._share_or_untie(saved, parts)
         for name, tensor in saved.items():
             self._replace(name, tensor)
         self.slots = dict(self._by_name.values())
         self.updates: dict[str, list[Update]] = defaultdict(list)
-        for module, its_parts in parts.items():
-            name = self._stored(f"{module}.weight")
-            name = self._embedding if name == self._head and name not in self._by_name else name
-            self.updates[name].append(self._update(module, its_parts, self._slot(name)))
+        # New rows come first, since peft adds a LoRA's product to what they give.
+        for module, its_parts in sorted(parts.items(), key=lambda item: _NEW_ROWS not in item[1]):
+            for name in self._changed_by(module, its_parts):
+                self.updates[name].append(self._update(module, its_parts, self._slot(name)))
 
     def _sort_tensors(self) -> tuple[dict[str, Tensor], dict[str, dict[str, Tensor]]]:
         """Those that replace one of the base's, by its name. And the parts of each update, by its module."""
         saved, parts = {}, defaultdict[str, dict[str, Tensor]](dict)
         for tensor in self._adapter.file.tensors:
             name = tensor.name.removeprefix(_PEFT_PREFIX)
+            if self._architecture.in_tower(name):
+                continue
             if tensor.dtype not in FLOATS:
                 raise self._unsupported(f"{tensor.name}, which is {tensor.dtype}")
             if found := _PART.fullmatch(name):
@@ -79,23 +86,39 @@ class MergePlan:
                 raise self._unsupported(tensor.name)
             elif ".original_module." not in name:
                 saved[self._stored(re.sub(r"\.(modules_to_save(\.default)?|token_adapter)(?=\.)", "", name))] = tensor
-        if not saved and not parts:
+        if not self._adapter.file.tensors:
             raise self._adapter.repo.damaged(self._adapter.file.name, "holds no tensors")
         return saved, parts
 
-    def _share_or_untie(self, saved: dict[str, Tensor]) -> None:
-        """Embedding and head are one tensor, unless peft trained a copy of one of them."""
-        config = self._adapter.config
-        copied = any(
-            module.endswith(tuple(config.modules_to_save or ()))
-            for module in (self._architecture.embedding, self._architecture.head)
-        )
-        if not copied or config.ensure_weight_tying:
+    def _share_or_untie(self, saved: dict[str, Tensor], parts: dict[str, dict[str, Tensor]]) -> None:
+        """The base's embedding and head are one tensor. Training a copy or a LoRA of either makes them two."""
+        config, ends = self._adapter.config, (self._architecture.embedding, self._architecture.head)
+        copied = any(module.endswith(tuple(config.modules_to_save or ())) for module in ends)
+        self._shared = not copied or bool(config.ensure_weight_tying)
+        with_lora = {self._stored(f"{module}.weight") for module, its_parts in parts.items() if "lora_A" in its_parts}
+        if self._shared and with_lora.isdisjoint((self._embedding, self._head)):
             if head := saved.pop(self._head, None):
                 saved.setdefault(self._embedding, head)
             return
         key, shared = self._by_name[self._embedding]
+        copies = [saved[name] for name in (self._embedding, self._head) if name in saved]
+        # The base's tensor can stand for only one of the two, and only if no tokens were added.
+        if not copies or (len(copies) == 1 and copies[0].shape != shared.shape):
+            message = (
+                f"The adapter {self._adapter.repo.name} trains its base's embedding or head, which are tied. "
+                "They must become two tensors, and it lacks a copy for that."
+            )
+            save_again = "Save it again with peft's `save_pretrained(..., save_embedding_layers=True)`."
+            remedy = "With added tokens, train both the embedding and the head." if copies else save_again
+            raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, remedy)
         self._by_name[self._head] = key, Slot(self._head, Role.UNQUANTIZED, shared.shape, pattern=self._head)
+
+    def _changed_by(self, module: str, parts: dict[str, Tensor]) -> list[str]:
+        """A LoRA changes only its own module. peft gives new rows to all that share a tensor."""
+        name = self._stored(f"{module}.weight")
+        if self._shared and _NEW_ROWS in parts and name in (self._embedding, self._head):
+            return [each for each in (self._embedding, self._head) if each in self._by_name]
+        return [name]
 
     def _replace(self, name: str, tensor: Tensor) -> None:
         slot = self._slot(name)
@@ -110,7 +133,7 @@ class MergePlan:
     def _update(self, module: str, parts: dict[str, Tensor], slot: Slot) -> Update:
         if len(slot.shape) != 2:
             raise self._unsupported(f"an update of {module}, which is not a matrix")
-        if values := parts.get("trainable_tokens_delta"):
+        if values := parts.get(_NEW_ROWS):
             return self._new_rows(module, values, slot)
         config = self._adapter.config
         if missing := {"lora_A", "lora_B", *(["lora_magnitude_vector"] if config.use_dora else [])} - parts.keys():

@@ -74,13 +74,12 @@ class _RangedFile(io.RawIOBase):
         return data
 
 
-def read_pickled(repo: Repo, name: str, budget: HeaderBudget | None = None) -> list[Tensor]:
+def read_pickled(repo: Repo, name: str, budget: HeaderBudget) -> list[Tensor]:
     first = repo.read(name, 0, 64)
     repo.refuse_pointer(name, first)
     try:
         data = _from_zip(repo, name) if first.startswith(b"PK") else _from_legacy(repo, name)
-        if budget:
-            budget.spend(len(data))
+        budget.spend(len(data))
         unpickler = _TensorsOnly(data)
         state = unpickler.load()
         if not isinstance(state, dict):

@@ -37,16 +37,34 @@ def is_companion(name: str) -> bool:
     return name.endswith(_COMPANIONS)
 
 
-def has_quantized_tensors(tensors: Iterable[Tensor]) -> bool:
+def has_quantized_tensors(tensors: Iterable[Tensor], config: Mapping[str, Any]) -> bool:
+    """A method that is not known here may give its tensors any name, so with one, any matrix of integers counts."""
+    is_unknown = bool(quantization_of(config)) and (method_of(config) not in METHODS or bool(_sparse_format(config)))
     return any(
         tensor.name.endswith(_PACKED)
         or is_companion(tensor.name)
-        or (tensor.name.endswith(".weight") and tensor.dtype not in FLOATS)
+        or (tensor.dtype not in FLOATS and (tensor.name.endswith(".weight") or (is_unknown and _is_packed(tensor))))
         for tensor in tensors
     )
 
 
+def _is_packed(tensor: Tensor) -> bool:
+    return len(tensor.shape) > 1 and not tensor.name.endswith((".bias", "position_ids"))  # Those are old buffers.
+
+
+def _sparse_format(config: Mapping[str, Any]) -> object:
+    """None unless the zeros were left out of the files."""
+    sparsity = found.get("sparsity_config") if isinstance(found := quantization_of(config), dict) else None
+    return sparsity.get("format") if isinstance(sparsity, dict) and sparsity.get("format") != "dense" else None
+
+
 def refuse_unknown_method(repo: str, config: Mapping[str, Any]) -> None:
+    if sparse_format := _sparse_format(config):
+        message = f"{repo} is stored in the sparse format {quote(sparse_format)}, which cannot be served."
+        remedy = (
+            "Save it again with llm-compressor's `disable_sparse_compression=True`, or submit the original weights."
+        )
+        raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, remedy)
     if quantization_of(config) and (method := method_of(config)) not in METHODS:
         raise SlipwayError(
             Code.UNSUPPORTED_WEIGHTS,

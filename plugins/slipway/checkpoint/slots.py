@@ -62,11 +62,10 @@ def place_tensors(
         layer = numbers.get("layer", -1)
         if not name or is_old_buffer(name) or 0 <= layer - dimensions.layers < dimensions.extra_layers:
             continue
+        if module in architecture.modules and tensor.dtype not in FLOATS and pattern not in architecture.parameters:
+            message = f"{key} in {repo} is {tensor.dtype}, as in a model that is quantized already."
+            raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights, in bf16, fp16 or fp32.")
         if module in architecture.modules and suffix in ("weight", "bias"):
-            if tensor.dtype not in FLOATS:
-                message = f"{key} in {repo} is {tensor.dtype}, as in a model that is quantized already."
-                remedy = "Submit the original weights, in bf16, fp16 or fp32."
-                raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, remedy)
             role = architecture.modules[module][0] if suffix == "weight" else Role.KEPT
         elif pattern in architecture.parameters or not knows_all:
             role = Role.UNQUANTIZED if suffix == "weight" and len(tensor.shape) == 2 else Role.KEPT

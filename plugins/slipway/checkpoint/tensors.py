@@ -51,7 +51,7 @@ class _Entry(TypedDict):
 _ENTRIES = TypeAdapter(dict[str, _Entry])
 
 
-def read_header(repo: Repo, name: str, budget: HeaderBudget | None = None) -> list[Tensor]:
+def read_header(repo: Repo, name: str, budget: HeaderBudget) -> list[Tensor]:
     """A safetensors file's tensors in the order of their bytes, which run without a gap to the file's end."""
     length = repo.files[name].size
     first = repo.read(name, 0, _FIRST_READ_BYTES)
@@ -61,8 +61,7 @@ def read_header(repo: Repo, name: str, budget: HeaderBudget | None = None) -> li
         raise repo.damaged(
             name, f"is cut off or not safetensors: it has {format_size(length)}, and no header that fits"
         )
-    if budget:
-        budget.spend(end)
+    budget.spend(end)
     try:
         header = json.loads(first[8:end] + repo.read(name, len(first), end - len(first)))
         entries = _ENTRIES.validate_python({key: value for key, value in header.items() if key != "__metadata__"})

@@ -46,6 +46,8 @@ class ChatSession:
     def say(self, text: str, *, stream: bool = False) -> None:
         asked = _with_turn(self._so_far, self._so_far.user_name, printable(text))
         prediction = self._stream(asked) if stream and not (self._candidates or self._as_json) else self._whole(asked)
+        for warning in prediction.warnings:
+            err.print(f"warning: {warning}")
         sender = "bot" if asked.user_name != "bot" else asked.bot_name
         self._so_far = _with_turn(asked, sender, prediction.model_output.strip())
 

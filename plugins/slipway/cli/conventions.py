@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.problems import ProblemKind
 from slipway.core.text import printable
 from slipway.intake.limits import MAX_BYTES
 
@@ -36,12 +37,18 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             cause = error
         else:
             return
-        print(printable(f"{cause.code}: {cause}"), file=sys.stderr)
+        print(printable(f"{_label(cause)}: {cause}"), file=sys.stderr)
         if arguments["as_json"]:
             print_json({"ok": False, "failure": cause.at(command.__name__.rstrip("_"))})
         raise typer.Exit(cause.code.owner.exit_code)
 
     return run
+
+
+def _label(error: SlipwayError) -> str:
+    from slipway.client import ApiError
+
+    return ProblemKind.NOT_ALLOWED if isinstance(error, ApiError) and error.is_about_access else error.code
 
 
 def print_json(value: BaseModel | dict[str, Any] | list[Any]) -> None:

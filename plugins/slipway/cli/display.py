@@ -43,6 +43,9 @@ def show_stress(stress: Stress) -> None:
     measured = f"{stress.percentile}th percentile {stress.percentiles[str(stress.percentile)]:.2f} s"
     counts = f"{stress.requests} requests, {stress.failed} failed"
     line("latency", f"{measured} against a limit of {stress.limit_s:g} s; mean {stress.mean_s:.2f} s; {counts}")
+    if stress.workload:
+        proof = f"; one prompt of the full window took {stress.full_window_s:.1f} s" if stress.full_window_s else ""
+        line("workload", f"{stress.workload}{proof}")
     if stress.requests_per_s:
         line("capacity", f"{stress.requests_per_s:.3g} requests a second on one replica, {stress.concurrency} at once")
     if stress.bits_per_byte is not None:
@@ -63,6 +66,12 @@ def show_report(report: Report) -> None:
     if health := report.health:
         state = "Ready" if health.ready else f"Not ready: {health.reason}"
         line("health", f"{state} (seen {health.at:%Y-%m-%d %H:%M %Z})", "dim" if health.ready else "bold red")
+    if report.service and report.submission and (formatter := report.submission.formatter):
+        params, template = (
+            report.submission.generation_params,
+            "its own chat template" if formatter.native else "five templates",
+        )
+        line("prompts", f"{template}; up to {params.max_input_tokens:,} tokens in and {params.max_output_tokens:,} out")
     if report.endpoints:
         line("endpoint", ", ".join(report.endpoints))
     if report.replicas and report.replicas.max > 1:

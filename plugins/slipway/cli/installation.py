@@ -55,5 +55,5 @@ def migrate(as_json: AsJson = False) -> None:
     with redirect_stdout(sys.stderr):
         from slipway.provider.hooks import PlatformHook
 
-        PlatformHook().ledger.migrate()
+        PlatformHook().ledger.migrate(Settings.load())
     emit({"ok": True}, as_json, lambda _: out.print("The ledger is up to date."))

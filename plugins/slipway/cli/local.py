@@ -11,6 +11,7 @@ from slipway.cli.environment import adopt, adopt_sandbox
 from slipway.cli.remote import read_submission
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
+from slipway.core.workload import STANDARD_INPUT_TOKENS, STANDARD_OUTPUT_TOKENS, Workload
 from slipway.intake.validate import Validation, validate_file
 from slipway.settings import Settings
 
@@ -79,7 +80,8 @@ def try_(file: File, as_json: AsJson = False) -> None:
 def stress(
     url: Annotated[str, typer.Argument(help="A predictor's address, or its whole `:predict` URL.")],
     max_latency_s: Annotated[float | None, typer.Option(min=0, help="The limit. Default: the platform's.")] = None,
-    input_tokens: Annotated[int, typer.Option(min=1, max=65_536, help="The window to fill.")] = 1024,
+    input_tokens: Annotated[int, typer.Option(min=1, max=65_536, help="The window to fill.")] = STANDARD_INPUT_TOKENS,
+    output_tokens: Annotated[int, typer.Option(min=1, help="The longest reply to ask for.")] = STANDARD_OUTPUT_TOKENS,
     as_json: AsJson = False,
 ) -> None:
     """Run the stress gate against any KServe V1 predictor. The gate's settings apply.
@@ -93,7 +95,8 @@ def stress(
         raise typer.BadParameter("It must begin with http:// or https://.", param_hint="URL")
     adopt_sandbox()
     settings = Settings.load()
-    measured, fault = run_gate(find_predict_url(url), input_tokens, max_latency_s or settings.max_latency_s, settings)
+    workload = Workload(input_tokens=input_tokens, output_tokens=output_tokens)
+    measured, fault = run_gate(find_predict_url(url), workload, max_latency_s or settings.max_latency_s, settings, None)
     failure = fault.at("stress_check") if fault else None
     if as_json:
         print_json({"ok": fault is None, "stress": measured, "failure": failure})

@@ -11,7 +11,7 @@ import typer
 from slipway.cli.chatting import ChatSession
 from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow
 from slipway.cli.conventions import AsJson, File, emit, print_json, read_file
-from slipway.cli.display import err, out, show_report
+from slipway.cli.display import out, show_report
 from slipway.cli.tables import show_page, show_runs
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
@@ -50,9 +50,7 @@ def _by_id_or_run(name: str, by_id: Callable[[str], _Found], by_run: Callable[[s
 
 
 def read_submission(file: Path) -> dict[str, Any]:
-    record, warnings = parse_file(read_file(file))
-    for warning in warnings:  # Only the command sees the file's bytes, so the report cannot have these.
-        err.print(f"warning: {warning}")
+    record = parse_file(read_file(file))
     if not isinstance(record, dict):
         raise refusal(validate(record, Policy()).errors)
     return record
@@ -157,8 +155,8 @@ def chat(
     text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
     bot_name: str = "Bot",
     user_name: str = "User",
-    memory: Annotated[str, typer.Option(help="The bot's persona.")] = "A friendly, curious companion.",
-    prompt: Annotated[str, typer.Option(help="The scene.")] = "They are having a chat.",
+    memory: Annotated[str | None, typer.Option(help="The system message, or the bot's persona.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="The scene.")] = None,
     candidates: Annotated[bool, typer.Option("--candidates", help="Show every candidate with its score.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -168,8 +166,19 @@ def chat(
 
     Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
     """
-    persona = Conversation.model_construct(memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
     with connect() as client:
+        submission = client.report(submission_id).submission
+        # Five templates have places for these. A model's own template brings its own system message, if any.
+        is_native = submission and submission.formatter and submission.formatter.native
+        usual_memory, usual_prompt = (
+            ("", "") if is_native else ("A friendly, curious companion.", "They are having a chat.")
+        )
+        persona = Conversation.model_construct(
+            memory=usual_memory if memory is None else memory,
+            prompt=usual_prompt if prompt is None else prompt,
+            bot_name=bot_name,
+            user_name=user_name,
+        )
         session = ChatSession(client, submission_id, persona, candidates=candidates, as_json=as_json)
         if text is None:
             session.interact()
@@ -186,6 +195,8 @@ def resubmit(
     as_json: AsJson = False,
 ) -> None:
     """Submit a new version of a submission, with changed fields if given.
+
+    It is promoted only with `--set endpoint=NAME`.
 
     Example: `slipway resubmit smollm2_v1 --set best_of=2 --set profile=fp8 --wait`
     """

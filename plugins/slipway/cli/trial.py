@@ -18,7 +18,8 @@ from slipway.cluster import programs
 from slipway.cluster.sizing import size_service
 from slipway.core import naming
 from slipway.core.accuracy import accuracy_warnings, build_figures
-from slipway.core.errors import Failure, Owner, SlipwayError, default_reward_error
+from slipway.core.default_reward import blame_default_reward
+from slipway.core.errors import Failure, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.plan import BuildPlan, Plan
 from slipway.core.report import Build, Report, Stage, Status
@@ -75,8 +76,7 @@ def _inspect_builds(plan: Plan, asked: Submission) -> None:
                 _run_to_end("inspector", options, [build.repo], Path(scratch))
         except SlipwayError as error:
             error.field = error.field or f"{build.kind}_repo"
-            is_ours = build.kind == "reward" and not asked.reward_repo and error.code.owner is Owner.SUBMITTER
-            raise default_reward_error(error) if is_ours else error from None
+            raise blame_default_reward(error, asked) from None
 
 
 def _run_to_end(role: str, options: list[str], paths: list[str], scratch: Path) -> None:
@@ -92,7 +92,7 @@ def _preflight(submission: Submission, settings: Settings) -> Preflight:
             return FolderRepo(name)
         return HubRepo(name, revision, endpoint=settings.hub_endpoint, token=get_token())
 
-    return run_preflight(submission.with_defaults(settings), settings, open_repo)
+    return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
 
 
 class Trial:
@@ -133,7 +133,7 @@ class Trial:
             with self._timed("stress_check"):
                 try:
                     self._report["stress"], fault = check_service(
-                        url, _SERVICE, submission, self._settings, manifests["model"]
+                        url, _SERVICE, asked, submission, self._settings, manifests["model"]
                     )
                 finally:
                     predictor.raise_if_failed()  # A crash explains more than a failed request does.

@@ -91,8 +91,9 @@ class Client:
                 raise SlipwayError(Code.INVALID_SUBMISSION, error.message, "Correct that and submit again.") from error
             if error.status != 409:
                 raise
-            if self.session.call("GET", _run_path(run))["conf"] != conf:
-                message = f"The run {run.run_id} exists, with another submission."
+            found = self.session.call("GET", _run_path(run))
+            if found["conf"] != conf or self.session.username not in (None, found["triggering_user_name"]):
+                message = f"The run {run.run_id} exists, with another submission or from another user."
                 raise SlipwayError(Code.DUPLICATE_SUBMISSION, message, "Use a new run id.") from error
         return run
 

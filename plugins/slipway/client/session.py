@@ -14,7 +14,6 @@ from slipway.core.text import shorten
 
 _WAITS_S = (0.25, 0.5, 1, 2)
 _TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
-_CHECK_LOGIN = "Check the user's password and rights."
 
 
 class ApiError(SlipwayError):
@@ -22,15 +21,19 @@ class ApiError(SlipwayError):
 
     def __init__(self, answer: httpx.Response) -> None:
         self.status, self.kind = answer.status_code, ProblemKind.of(answer.status_code)
-        is_access = self.status in (401, 403)
         try:
             problem = answer.json()
             code, message, remedy = Code(problem["code"]), problem["message"], problem["remedy"]
-        except (ValueError, KeyError, TypeError):
-            code = Code.INTERNAL_ERROR
+        except (ValueError, KeyError, TypeError):  # It came from Airflow itself.
             message = f"Airflow answered {self.status} to {answer.request.url.path}: {shorten(answer.text, 300)}."
-            remedy = _CHECK_LOGIN if is_access else "Check that Slipway's DAGs and plugin are installed there."
-        super().__init__(Code.INTERNAL_ERROR if is_access else code, message, remedy, permanent=is_access)
+            code, remedy = Code.INTERNAL_ERROR, "Check that Slipway's DAGs and plugin are installed there."
+            if self.is_about_access:
+                code, remedy = Code.INVALID_SUBMISSION, "Check the user's password and rights."
+        super().__init__(code, message, remedy)
+
+    @property
+    def is_about_access(self) -> bool:
+        return self.kind in (ProblemKind.LOGIN_EXPIRED, ProblemKind.NOT_ALLOWED)
 
 
 class Session:
@@ -38,6 +41,7 @@ class Session:
         self._http = httpx.Client(base_url=url, timeout=httpx.Timeout(150, connect=10))
         self._login = {"username": username, "password": password} if username and password else None
         self._token = token
+        self.username = username if self._login else None
 
     def close(self) -> None:
         self._http.close()

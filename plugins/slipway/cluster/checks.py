@@ -1,17 +1,14 @@
 """Is the cluster ready for a submission? Asked before any pod starts."""
 
-from collections.abc import Iterable
-
 from slipway.cluster.api import Cluster, ClusterError, Kind, Network, Object, Resource
 from slipway.core.errors import Code, SlipwayError
 
-_RIGHTS = (
+_RIGHTS: tuple[tuple[str, Kind, str], ...] = (
     *((verb, resource, "") for resource in Resource for verb in ("create", "get", "list", "delete")),
+    *((verb, Network.SERVICE, "") for verb in ("create", "get", "patch", "delete")),
     ("get", Resource.POD, "log"),
+    ("patch", Resource.SERVICE, ""),
 )
-# Only submissions that use these need them, so an older Role goes on working for the others.
-ENDPOINT_RIGHTS = tuple((verb, Network.SERVICE, "") for verb in ("create", "get", "patch", "delete"))
-SCALING_RIGHTS = (("patch", Resource.SERVICE, ""),)
 
 
 def _not_ready(message: str, remedy: str) -> SlipwayError:
@@ -30,10 +27,10 @@ def check_kind(cluster: Cluster) -> None:
         raise _not_ready("The cluster has no InferenceService kind (serving.kserve.io/v1beta1).", "Install KServe.")
 
 
-def check_rights(cluster: Cluster, further: Iterable[tuple[str, Kind, str]] = ()) -> None:
+def check_rights(cluster: Cluster) -> None:
     lacking = [
         f"{verb} {resource.value[1]}/{part}".rstrip("/")
-        for verb, resource, part in (*_RIGHTS, *further)
+        for verb, resource, part in _RIGHTS
         if not cluster.may(verb, resource, part)
     ]
     if lacking:

@@ -64,10 +64,8 @@ def _pod_that_reads_the_hub(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, role, ticket, settings), "spec": spec}
 
 
-def inference_service(
-    name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings, replicas: Replicas | None = None
-) -> Object:
-    replicas = replicas or settings.default_replicas
+def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings) -> Object:
+    """With one replica, so that a submission that fails the gate wastes no further GPUs."""
     size = size_service(plan, settings)
     args = predictor_arguments(spec_uri, size, _device(size), _SCRATCH, settings)
     container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
@@ -83,7 +81,7 @@ def inference_service(
     predictor: Object = _pod_spec("predictor", container, size, settings) | {
         "labels": dict(metadata["labels"]),
         "annotations": dict(metadata["annotations"]),
-        **scaling_fields(str(ticket.submission_id), replicas, None, settings),
+        **scaling_fields(str(ticket.submission_id), Replicas(), None, settings),
     }
     # vLLM's ranks talk through shared memory.
     predictor["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}})

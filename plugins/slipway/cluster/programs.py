@@ -75,15 +75,15 @@ def explain_predictor_exit(log: str, exit_code: int, *, out_of_memory: bool = Fa
 
 
 class NotReadyError(SlipwayError):
-    """The predictor runs, and its deadline has passed."""
+    """The predictor runs, and its deadline has passed. Nothing crashed, so nothing points at the model."""
 
     def __init__(self, running_s: int) -> None:
         message = f"The predictor was not ready {running_s} s after it started."
-        super().__init__(Code.MODEL_CRASHED, message, "Reproduce it with `slipway try`, or choose a smaller model.")
+        super().__init__(Code.CLUSTER_NOT_READY, message, "Check the node's load and the pod's log, then retry.")
 
 
 def explain_late_start(log: str, running_s: int) -> SlipwayError:
-    """It is the model's fault only if the download left it at least half of the time."""
+    """It is S3's fault if the download took more than half of the time."""
     downloaded = re.search(DOWNLOADED.replace("%.0f", r"(\d+)"), log)
     if downloaded and 2 * int(downloaded[1]) <= running_s:
         return NotReadyError(running_s)

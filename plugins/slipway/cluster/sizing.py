@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.plan import BuildPlan, Plan, Size
+from slipway.core.plan import REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
 from slipway.core.submission import Profile
 from slipway.core.text import format_size
 from slipway.settings import Settings
@@ -22,6 +22,8 @@ _MEASURING, _CALIBRATING = 6_000, 60_000
 _CPU_FLOPS, _GPU_FLOPS = 1e10, 2e12
 """The slowest rates that deadlines allow for."""
 _MIN_LAYER_GIB = 8
+_ENGINE_BYTES = 2 * GIB
+"""For an engine's activations and CUDA graphs."""
 
 
 def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) -> None:
@@ -99,7 +101,7 @@ def size_service(plan: Plan, settings: Settings) -> Size:
         memory += 2 * _cache_bytes(plan)
     else:
         # Weights pass through host memory a shard at a time; each rank has a process of its own.
-        memory = (8 + 4 * gpus) * GIB + 2 * sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
+        memory = (8 + 4 * gpus) * GIB + 2 * _reward_bytes(plan)
     # Each further rank spins on a core of its own, and keeps its own compiled kernels on disk.
     further_ranks = max(0, gpus - 1)
     return Size(
@@ -112,13 +114,10 @@ def size_service(plan: Plan, settings: Settings) -> Size:
 
 
 def fewest_gpus(plan: Plan, settings: Settings) -> int:
-    model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
-    reward = sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
+    model, cache, reward = plan.build("model"), _cache_bytes(plan) * settings.concurrency, _reward_bytes(plan)
     most = min(settings.gpus_per_pod, model.max_parallel)
     for gpus in (1 << power for power in range(most.bit_length())):
-        # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
-        share = model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + reward
-        if share * _SPARE <= settings.gpu_memory_gib * GIB:
+        if _bytes_per_gpu(plan, gpus, settings) <= settings.gpu_memory_gib * GIB:
             return gpus
     split = "" if most == settings.gpus_per_pod else ", since its layers split no further"
     raise SlipwayError(
@@ -129,6 +128,34 @@ def fewest_gpus(plan: Plan, settings: Settings) -> int:
         "Choose a smaller model or profile (w4a16 is the smallest), or lower best_of or max_input_tokens.",
         field="model_repo",
     )
+
+
+def has_room_to_spare(plan: Plan, gpus: int, settings: Settings) -> bool:
+    """For a window that nobody asked for. It must never be what makes a service fail, so this is the stricter test."""
+    params = plan.submission.generation_params
+    batch = min(params.window * params.candidates, max(params.window, REWARD_BATCH_TOKENS))
+    # A layer's activations for one token take about twice the square root of a model's parameters, in bytes.
+    working = sum(2 * math.sqrt(build.parameters) * batch for build in plan.builds if build.kind == "reward")
+    if settings.predictor_device == "cuda":
+        working += _ENGINE_BYTES
+    elif 2 * plan.build("model").parameters * params.max_input_tokens > _cpu_operations(settings):
+        return False
+    return _bytes_per_gpu(plan, gpus, settings) + working <= settings.gpu_memory_gib * GIB
+
+
+def _cpu_operations(settings: Settings) -> float:
+    """What a service on CPUs can compute while the gate waits for one request."""
+    return settings.predictor_cpus * _CPU_FLOPS * settings.stress_max_s
+
+
+def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings) -> float:
+    model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
+    # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
+    return _SPARE * (model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + _reward_bytes(plan))
+
+
+def _reward_bytes(plan: Plan) -> int:
+    return sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
 
 
 def _cache_bytes(plan: Plan) -> int:

@@ -28,7 +28,7 @@ Meter = Callable[[list[PodLifetime], datetime], None]
 
 
 class Workloads:
-    def __init__(self, cluster: Cluster, ticket: Ticket, settings: Settings, meter: Meter | None = None) -> None:
+    def __init__(self, cluster: Cluster, ticket: Ticket, settings: Settings, meter: Meter) -> None:
         if not ticket.submission_id:
             raise ValueError("A ticket without a submission would select every submission's workloads.")
         self._cluster, self._ticket, self._settings = cluster, ticket, settings
@@ -37,8 +37,7 @@ class Workloads:
     def record_usage(self) -> list[Object]:
         """Lists the submission's pods, and tells the meter of them."""
         listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, self._selector)
-        if self._meter:
-            self._meter(lifetimes(pods, self._settings), listed_at)
+        self._meter(lifetimes(pods, self._settings), listed_at)
         return pods
 
     def ready_replicas(self, name: str) -> int:

@@ -10,6 +10,8 @@ from slipway.core.frozen import Frozen
 from slipway.core.text import printable, shorten
 
 REPRODUCE_REMEDY = "Reproduce it with `slipway try`, and fix the repo."
+MARKED_FAILED = "marked failed"
+"""In the message of each failure that a person may have caused in Airflow. A report then adds who did."""
 
 
 class Owner(StrEnum):
@@ -132,10 +134,3 @@ class SlipwayError(Exception):
             shorten(f"Unexpected {type(cause).__name__}: {cause}", 600),
             "Retry. If it happens again, give the platform team the log.",
         )
-
-
-def default_reward_error(error: SlipwayError) -> SlipwayError:
-    """The same fault in a reward model that the platform chose, and the submitter did not."""
-    message = f"The platform's default reward model is broken ({error.code}): {error.message}"
-    remedy = "Fix SLIPWAY_DEFAULT_REWARD_REPO or its model, then resubmit."
-    return SlipwayError(Code.INTERNAL_ERROR, message, remedy, permanent=True)

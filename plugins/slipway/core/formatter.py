@@ -26,7 +26,7 @@ class Formatter(Frozen):
     user_template: str = Field(max_length=MAX_TEMPLATE_CHARS, description="One turn of the user's.")
     response_template: str = Field(max_length=MAX_TEMPLATE_CHARS, description="The cue that the model continues.")
     truncate_by_message: bool = Field(False, description="Fit a long history by dropping whole messages.")
-    # Released clients need the five templates in a report, so a native formatter still has the default ones.
+    # A native formatter keeps the default templates, for a reward model that has no template of its own.
     native: bool = Field(False, exclude_if=operator.not_, description="What `formatter: native` is stored as.")
 
     @field_validator(*PLACEHOLDERS)

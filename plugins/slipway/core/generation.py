@@ -1,6 +1,6 @@
 """Generation parameters, with vLLM's meanings."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -22,6 +22,8 @@ StopWord = Annotated[str, Field(min_length=1, max_length=MAX_STOP_WORD_CHARS)]
 
 
 class GenerationParams(Frozen):
+    """These defaults are for five templates, and suit role-play. Under `native`, preflight takes the model's own."""
+
     temperature: Number = Field(1.0, ge=0, le=2, description="Higher is more varied; 0 is greedy, with one candidate.")
     top_p: Number = Field(1.0, gt=0, le=1, description="Keep the likeliest tokens that add up to this probability.")
     min_p: Number = Field(0.0, ge=0, le=1, description="Drop tokens less likely than this share of the likeliest.")
@@ -32,9 +34,14 @@ class GenerationParams(Frozen):
     stopping_words: tuple[StopWord, ...] = Field(
         ("\n",), max_length=MAX_STOP_WORDS, description="A reply ends before the first of these."
     )
-    max_input_tokens: Integer = Field(1024, ge=1, description="The prompt is cut to this many tokens.")
+    max_input_tokens: Integer = Field(1024, ge=1, description="The longest prompt, in tokens.")
     max_output_tokens: Integer = Field(64, ge=1, description="The longest reply, in tokens.")
     best_of: Integer = Field(8, ge=1, description="Candidates sampled for each reply; the best is returned.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Without those that were left to a default."""
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     @property
     def greedy(self) -> bool:

@@ -31,6 +31,8 @@ def service_names(submission_id: str, namespace: str) -> Iterator[str]:
     name = re.sub(r"[^a-z0-9]+", "-", submission_id.lower()).strip("-")
     # KServe appends these words to a name, and later finds its components by them.
     name = name.replace("-predictor", "-pred").replace("-default", "-dflt")
+    # Under Knative the name is also that of a Kubernetes Service, which must not be an endpoint's.
+    name = name.replace("-endpoint", "-endpt")
     if not name[:1].isalpha():
         name = f"m-{name}".rstrip("-")
     if len(name) <= room:

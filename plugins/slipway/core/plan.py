@@ -8,6 +8,9 @@ from slipway.core.submission import Profile, Submission
 
 Kind = Literal["model", "reward"]
 
+REWARD_BATCH_TOKENS = 16_384
+"""The most that a reward model reads at once, unless one text is longer."""
+
 
 @dataclass(frozen=True)
 class Size:

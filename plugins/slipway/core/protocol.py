@@ -61,12 +61,19 @@ class Prediction(Frozen):
     model_input: str
     reward_input: str | None
     candidates: tuple[Candidate, ...]
-    # None from a predictor of an older version.
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    finish_reason: FinishReason | None = None
+    input_tokens: int
+    output_tokens: int
+    finish_reason: FinishReason
     reasoning: str | None = None
     """What a thinking model wrote before its reply."""
+    shortened: bool = False
+    """The conversation did not fit, so the model saw only a part of it."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if not self.shortened:
+            return ()
+        return (f"The conversation was shortened to {self.input_tokens:,} tokens, to fit max_input_tokens.",)
 
 
 class PredictResponse(Frozen):
@@ -79,6 +86,8 @@ class StreamEvent(Frozen):
 
     text: str | None = None
     prediction: Prediction | None = None
+    warnings: tuple[str, ...] = ()
+    """They come with the prediction."""
     error: str | None = None
 
     def as_event(self) -> str:

@@ -1,12 +1,16 @@
 """Tells a thinking model's reasoning from its reply."""
 
-# How each family opens its reasoning, and closes it.
+import re
+
+_HARMONY_REPLY = r"(<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
+# How each family opens its reasoning, and the pattern that closes it.
 _MARKS = {
     "<think>": "</think>",
-    "[THINK]": "[/THINK]",
+    "[THINK]": r"\[/THINK\]",
     "<seed:think>": "</seed:think>",
-    "<|channel>thought": "<channel|>",
-    "<|channel|>": "<|channel|>final<|message|>",
+    "<|channel>thought": r"<channel\|>",
+    "<|channel|>analysis<|message|>": _HARMONY_REPLY,
+    "<|channel|>": _HARMONY_REPLY,
 }
 
 
@@ -19,10 +23,20 @@ def may_yet_open(text: str) -> bool:
     return any(opening.startswith(text.lstrip()) for opening in _MARKS)
 
 
-def split_reasoning(text: str) -> tuple[str | None, str]:
-    """The reasoning, if the text begins with any, and the reply. Reasoning that is never closed leaves no reply."""
+def find_reasoning(text: str) -> tuple[slice | None, int]:
+    """Where the reasoning is, if the text begins with any, and where the reply starts.
+
+    Reasoning that is never closed leaves no reply.
+    """
+    start = len(text) - len(text.lstrip())
     for opening, closing in _MARKS.items():
-        if text.lstrip().startswith(opening):
-            reasoning, _, reply = text.lstrip().partition(closing)
-            return reasoning.removeprefix(opening).strip(), reply.lstrip()
-    return None, text
+        if text.startswith(opening, start):
+            closed = re.compile(rf"{closing}\s*").search(text, start)
+            end, reply_start = closed.span() if closed else (len(text), len(text))
+            return slice(start + len(opening), end), reply_start
+    return None, 0
+
+
+def is_only_reasoning(text: str) -> bool:
+    reasoning, reply_start = find_reasoning(text)
+    return reasoning is not None and reply_start == len(text)

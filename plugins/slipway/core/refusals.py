@@ -16,7 +16,12 @@ class WrongStateError(SlipwayError):
 
 
 class NotAllowedError(SlipwayError):
-    def __init__(self, what: str, submitter: str | None, field: str | None = None) -> None:
-        whose = f"{what} belongs to {submitter}" if submitter else f"{what} has no known submitter"
-        remedy = "Ask its submitter, or one of Slipway's admins."
-        super().__init__(Code.INVALID_SUBMISSION, f"{whose}, so you may not change it.", remedy, field=field)
+    def __init__(self, message: str, remedy: str, field: str | None = None) -> None:
+        super().__init__(Code.INVALID_SUBMISSION, message, remedy, field=field)
+
+
+def not_yours(what: str, submitter: str | None, field: str | None = None) -> NotAllowedError:
+    whose = f"{what} belongs to {submitter}" if submitter else f"{what} has no known submitter"
+    return NotAllowedError(
+        f"{whose}, so you may not change it.", "Ask its submitter, or one of Slipway's admins.", field
+    )

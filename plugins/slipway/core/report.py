@@ -12,6 +12,7 @@ from slipway.core.plan import Kind
 from slipway.core.replicas import Replicas
 from slipway.core.submission import Profile, Submission
 from slipway.core.usage import GpuSeconds
+from slipway.core.workload import Workload
 
 
 class Status(StrEnum):
@@ -86,6 +87,10 @@ class Stress(Frozen):
     """The most that one replica served within the latency limit."""
     concurrency: int | None = None
     """How many requests were open at once for that."""
+    workload: Workload | None = None
+    """The size of the requests. None in a report from ledger 0004, where they had the submission's limits."""
+    full_window_s: float | None = None
+    """How long one prompt of `max_input_tokens` took. None where that needed no proof."""
 
 
 class Health(Frozen):

@@ -14,7 +14,6 @@ from slipway.core.template_kwargs import DEFAULT_KWARGS, TemplateKwargs
 
 BUILD_FORMAT = 1
 SPEC_FORMAT = 2
-"""A spec has this version only if it uses a native formatter, which an older predictor would silently ignore."""
 MANIFEST_NAME = "manifest.json"
 SPEC_NAME = "spec.json"
 
@@ -84,7 +83,7 @@ class Spec(_Versioned):
 
     newest = SPEC_FORMAT
 
-    format_version: int = 1
+    format_version: int = SPEC_FORMAT
     service: str
     aliases: tuple[str, ...] = ()
     model_uri: str
@@ -99,8 +98,8 @@ class Spec(_Versioned):
 
     @classmethod
     def of(cls, submission: Submission, service: str, uris: dict[str, str], aliases: tuple[str, ...] = ()) -> Self:
+        assert submission.formatter, "preflight has chosen one"
         return cls(
-            format_version=SPEC_FORMAT if submission.uses_native else 1,
             chat_template_kwargs=submission.chat_template_kwargs,
             service=service,
             aliases=aliases,

@@ -1,1 +1,1 @@
-"""Turns what a submitter sent into a Submission: parse, check limits, normalize, validate, warn."""
+"""Turns what a submitter sent into a Submission: parse, check limits, normalize, repair, validate."""

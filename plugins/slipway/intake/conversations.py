@@ -20,7 +20,7 @@ _REMEDY = (
 def read_conversations(data: bytes) -> list[Conversation]:
     if len(data) > MAX_BYTES:
         raise _refused(f"A file of conversations may have {MAX_BYTES // 1024} KiB.", "Use fewer, or shorter ones.")
-    text, decoder, end = decode(data).text.lstrip("\ufeff").strip(), json.JSONDecoder(), 0
+    text, decoder, end = decode(data).lstrip("\ufeff").strip(), json.JSONDecoder(), 0
     values: list[object] = []
     try:
         while end < len(text) and len(values) <= MAX_CONVERSATIONS:

@@ -9,16 +9,19 @@ from pydantic import TypeAdapter, ValidationError
 from slipway.core.findings import Finding
 from slipway.core.formatter import Formatter
 from slipway.core.frozen import Frozen
-from slipway.core.generation import GenerationParams
+from slipway.core.generation import MAX_STOP_WORD_CHARS, GenerationParams
 from slipway.core.placeholders import PLACEHOLDERS
 from slipway.core.submission import AUTO, PROFILE_CHOICES, Submission
 from slipway.core.text import did_you_mean, printable, quote, shorten
 from slipway.intake.limits import OLD_RECORD_KEYS, check_limits
 from slipway.intake.parse import read_literal
+from slipway.intake.repairs import STOP_WORDS, repair_stop_words, repair_template, split_joined
 from slipway.intake.repo_names import read_repo_name
-from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS, preset
+from slipway.intake.warnings import SPECIAL_TOKEN
+from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS, PRESETS, preset
 
 _TOP_LEVEL_KEYS = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields]
+_IN_ANY_FORMAT = {"<s>", "</s>", "<bos>", "<eos>", "<|begin_of_text|>", "<|endoftext|>"}
 _NUMBERS = ("max_latency_s", "min_replicas", "max_replicas")
 
 
@@ -36,6 +39,9 @@ class Normalizer:
     def __init__(self, conf: Mapping[Any, Any], is_folder: Callable[[str], bool]) -> None:
         self.errors: list[Finding] = []
         self.warnings: list[Finding] = []
+        if conf.keys() & OLD_RECORD_KEYS - {"status", "timestamp"}:  # Every record has those two.
+            message = f"Ignored what the old platform had added: {', '.join(sorted(conf.keys() & OLD_RECORD_KEYS))}."
+            self.warnings.append(Finding(code="ignored_fields", field=None, message=message))
         self._top = self._known({k: v for k, v in conf.items() if k not in OLD_RECORD_KEYS}, _TOP_LEVEL_KEYS, "")
         self.fields: dict[str, Any] = {
             name: str(value).strip() if type(value) in (str, int) and name not in _NUMBERS else value
@@ -43,12 +49,14 @@ class Normalizer:
             if name in Submission.model_fields
         }
         self.fields["generation_params"] = self._generation_params()
-        if self._top.keys() & {"formatter", *Formatter.model_fields}:  # Otherwise the platform's default applies.
-            self.fields["formatter"] = self._formatter("formatter")
+        self.fields.pop("formatter", None)
+        if formatter := self._formatter("formatter"):
+            self.fields.pop("truncate_by_message", None)
+            self.fields |= {"formatter": formatter} if formatter.keys() >= PLACEHOLDERS.keys() else formatter
         if kwargs := self.fields.get(field := "chat_template_kwargs"):
             self.fields[field] = self._unwrapped(field, kwargs) or {}
         if self.fields.pop("reward_formatter", None):
-            self.fields["reward_formatter"] = self._formatter("reward_formatter")
+            self.fields["reward_formatter"] = preset().model_dump() | self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):
             self.fields["profile"] = self._one_of("profile", profile, "profile", PROFILE_CHOICES) or AUTO
         for kind in ("model", "base", "reward"):
@@ -92,17 +100,29 @@ class Normalizer:
         return read
 
     def _stop_words(self, value: object) -> object:
-        field = "generation_params.stopping_words"
+        field = STOP_WORDS
         value = self._unwrapped(field, value)
         if isinstance(value, str):
-            if value.lstrip().startswith(('["', "['")):
-                self._refuse(field, f'{quote(value)} is not a whole list. Write it as JSON: ["\\n", "User:"].')
-            return [value] if value else None
+            return self._stop_words_in_text(value) if value else None
         if isinstance(value, list) and any(word in ("", None) for word in value):
             message = "An empty stop word would end every reply at once, so it is left out."
             self.warnings.append(Finding(code="empty_stop_word", field=field, message=message))
-            return [word for word in value if word not in ("", None)] or None
+            value = [word for word in value if word not in ("", None)] or None
+        if isinstance(value, list) and all(
+            isinstance(word, str) and len(word) <= MAX_STOP_WORD_CHARS for word in value
+        ):
+            return repair_stop_words(value, self.warnings.append)
         return value
+
+    def _stop_words_in_text(self, text: str) -> object:
+        if text.lstrip().startswith(('["', "['")):
+            self._refuse(STOP_WORDS, f'{quote(text)} is not a whole list. Write it as JSON: ["\\n", "User:"].')
+            return [text]
+        words = self._stop_words([text])
+        if words == [text] and len(split_joined(text)) > 1:
+            message = f'{quote(text)} may be one stop word or several. Write a JSON list: ["a, b"] or ["a", "b"].'
+            self._refuse(STOP_WORDS, message)
+        return words
 
     def _object(self, field: str, value: object, model: type[Frozen]) -> dict[str, Any]:
         if value is None or isinstance(value, dict):
@@ -126,15 +146,32 @@ class Normalizer:
         return self._with_top_level(field, nested, GenerationParams)
 
     def _formatter(self, field: str) -> dict[str, Any]:
-        value, name = self._unwrapped(field, self._top.get(field)), DEFAULT_PRESET
+        """With all five templates if a preset or any template was given. Otherwise only what was given."""
+        value, name = self._unwrapped(field, self._top.get(field)), None
         if isinstance(value, str):
-            name, value = self._one_of(field, value, "preset", FORMATTERS, ", or templates") or name, None
-        nested = self._object(field, value, Formatter)
-        given = self._with_top_level(field, nested, Formatter) if field == "formatter" else nested
-        if nested.keys() & PLACEHOLDERS.keys() and (missing := [key for key in PLACEHOLDERS if key not in given]):
-            message = f'{", ".join(missing)}: not given, so taken from {name}. Write "" for an empty template.'
+            name, value = self._one_of(field, value, "preset", FORMATTERS, ", or templates") or DEFAULT_PRESET, None
+        given = self._object(field, value, Formatter)
+        given = self._with_top_level(field, given, Formatter) if field == "formatter" else given
+        templates = {key: text for key, text in given.items() if key in PLACEHOLDERS and isinstance(text, str)}
+        templates = {
+            key: repair_template(f"{field}.{key}", text, self.warnings.append) for key, text in templates.items()
+        }
+        if not name and given.keys() <= {"truncate_by_message"}:
+            return given
+        return preset(name or self._preset_for(field, templates)).model_dump() | given | templates
+
+    def _preset_for(self, field: str, templates: dict[str, str]) -> str:
+        """The one that has the templates that were not given."""
+        name = next((each for each in PRESETS if templates.items() <= preset(each).templates().items()), None)
+        if not templates or not (missing := ", ".join(key for key in PLACEHOLDERS if key not in templates)):
+            return DEFAULT_PRESET
+        if not name and set(SPECIAL_TOKEN.findall(" ".join(templates.values()))) - _IN_ANY_FORMAT:
+            message = f"{missing}: not given, and the others belong to no preset. Give all five, or name a preset."
+            self._refuse(field, message)
+        else:
+            message = f'{missing}: not given, so taken from {name or DEFAULT_PRESET}. Write "" for an empty template.'
             self.warnings.append(Finding(code="missing_template", field=field, message=message))
-        return preset(name).model_dump() | given
+        return name or DEFAULT_PRESET
 
     def _name_repo(self, kind: str, is_folder: Callable[[str], bool]) -> None:
         field, revision_field = f"{kind}_repo", f"{kind}_revision"

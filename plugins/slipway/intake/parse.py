@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 from warnings import catch_warnings
 
 import json5
@@ -12,7 +12,6 @@ import yaml
 from yaml.composer import Composer
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.findings import Finding
 from slipway.intake.decode import decode
 from slipway.intake.limits import MAX_BYTES, MAX_VALUES, TOO_BIG, TOO_DEEP
 
@@ -24,25 +23,15 @@ _FENCED = re.compile(r"\s*```[a-z]*\n(.*\n)```\s*", re.DOTALL)
 _YAML_SPACING = re.compile(r"^[ \xa0]*+(?:\w++:[ \xa0]*|-[ \xa0]+)?", re.MULTILINE)
 
 
-class Parsed(NamedTuple):
-    record: object
-    warnings: tuple[Finding, ...]
-
-
-def read_record(data: bytes) -> object:
-    return parse_file(data).record
-
-
-def parse_file(data: bytes, *, max_json5_chars: int = MAX_BYTES) -> Parsed:
+def parse_file(data: bytes, *, max_json5_chars: int = MAX_BYTES) -> object:
     """JSON that is not plain takes seconds at the full size, so a server should set `max_json5_chars` lower."""
     if len(data) > MAX_BYTES:
         raise _unreadable(TOO_BIG, "")
-    text, warnings = decode(data)
-    text = re.sub(r"\r\r\n|\r\n?", "\n", text).strip("\ufeff\x1a")
+    text = re.sub(r"\r\r\n|\r\n?", "\n", decode(data)).strip("\ufeff\x1a")
     if not text.strip():
         raise _unreadable("The file is empty.", "A submission needs at least a model_repo.")
     try:
-        return Parsed(_parse(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text, max_json5_chars), warnings)
+        return _parse(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text, max_json5_chars)
     except yaml.YAMLError as error:
         if "nesting depth" in (getattr(error, "problem", None) or ""):
             raise _unreadable(TOO_DEEP, "") from None

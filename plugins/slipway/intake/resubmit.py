@@ -9,13 +9,18 @@ _GROUPS = ("generation_params", "formatter", "reward_formatter")
 
 
 def resubmission_conf(
-    submission: Submission, changes: Mapping[str, Any], policy: Policy | None = None
+    submission: Submission, changes: Mapping[str, Any], policy: Policy, *, keep_developer: bool
 ) -> dict[str, Any]:
-    """The submission without its id, with `changes` applied. They may be written in any way that a conf may."""
-    conf = submission.model_dump(mode="json", exclude={"submission_id"})
+    """The submission without its id, with `changes` applied. They may be written in any way that a conf may.
+
+    It loses its endpoint too, so that an experiment takes no traffic unless `changes` say so.
+    """
+    conf = submission.model_dump(mode="json", exclude={"submission_id", "endpoint"})
+    if not keep_developer:
+        del conf["developer_uid"]
     if submission.model_name == submission.submission_id:
         del conf["model_name"]
-    if policy and (submission.max_latency_s or 0) > policy.max_latency_s:
+    if (submission.max_latency_s or 0) > policy.max_latency_s:
         del conf["max_latency_s"]  # The platform has become stricter than was asked for, so its limit applies.
     if "profile" in changes:
         conf.pop("auto_profile", None)
@@ -26,10 +31,8 @@ def resubmission_conf(
         if f"{kind}_repo" in changes:
             del conf[f"{kind}_revision"]
     for group in _GROUPS:
-        if conf[group] and group != "reward_formatter":
+        if conf.get(group) and group != "reward_formatter":
             conf[group] = {name: value for name, value in conf[group].items() if name not in changes}
         change = changes.get(group, {})
-        conf[group] = (conf[group] or {}) | change if isinstance(change, dict) else change
-    if not (submission.has_formatter or "formatter" in changes):
-        del conf["formatter"]  # Today's default applies.
+        conf[group] = (conf.get(group) or {}) | change if isinstance(change, dict) else change
     return conf | {name: value for name, value in changes.items() if name not in _GROUPS}

@@ -9,14 +9,14 @@ from pydantic import ValidationError, computed_field
 from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding, refusal
 from slipway.core.frozen import Frozen
-from slipway.core.generation import GenerationParams
+from slipway.core.placeholders import placeholders
 from slipway.core.submission import Policy, Profile, Submission
 from slipway.core.template_kwargs import DEFAULT_KWARGS
 from slipway.core.text import printable, quote, shorten
 from slipway.intake.limits import MAX_BYTES, check_limits
 from slipway.intake.normalize import Normalizer
 from slipway.intake.parse import parse_file
-from slipway.intake.warnings import find_warnings
+from slipway.intake.warnings import UNUSED_KWARGS
 
 _MAX_ERRORS = 50
 _NAMES = ("model_repo", "model_name", "developer_uid")
@@ -64,11 +64,10 @@ def validate_file(
     data: bytes, policy: Policy, *, is_folder: Callable[[str], bool] = _no_folders, max_json5_chars: int = MAX_BYTES
 ) -> Validation:
     try:
-        record, warnings = parse_file(data, max_json5_chars=max_json5_chars)
+        record = parse_file(data, max_json5_chars=max_json5_chars)
     except SlipwayError as error:
         return Validation(errors=(Finding.of(error),))
-    found = validate(record, policy, is_folder=is_folder)
-    return found.model_copy(update={"warnings": warnings + found.warnings})
+    return validate(record, policy, is_folder=is_folder)
 
 
 def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool] = _no_folders) -> Validation:
@@ -81,7 +80,7 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
         return Validation(errors=(Finding.invalid(None, message),))
     normalized = Normalizer(conf, is_folder)
     errors = [*normalized.errors, *_over_the_limits(normalized.fields, policy)]
-    warnings = [*normalized.warnings, *find_warnings(normalized.fields)]
+    warnings = normalized.warnings
     submission = None
     try:
         submission = Submission.model_validate(normalized.fields)
@@ -91,19 +90,22 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
     if submission and submission.reward_formatter and not (submission.reward_repo or policy.default_reward_repo):
         message = "There is no reward_repo, so this is not used. Name one, or remove this."
         warnings.append(Finding(code="unused_field", field="reward_formatter", message=message))
-    if (
-        submission
-        and submission.chat_template_kwargs != DEFAULT_KWARGS
-        and not submission.with_defaults(policy).uses_native
-    ):
-        message = "Only the formatter native reads these. Choose that, or remove them."
-        warnings.append(Finding(code="unused_field", field="chat_template_kwargs", message=message))
+    if submission and submission.chat_template_kwargs != DEFAULT_KWARGS:
+        filled = submission.with_defaults(policy)
+        warnings += [UNUSED_KWARGS] if filled.formatter and not filled.uses_native else []
     return Validation(
         submission=None if errors else submission, errors=tuple(errors[:_MAX_ERRORS]), warnings=tuple(warnings)
     )
 
 
 def _conflicts(submission: Submission) -> Iterator[Finding]:
+    for field, template in submission.templates().items():
+        # A reward model may be shown the reply alone, by empty templates.
+        is_turn = field.endswith((".bot_template", ".user_template")) and (template or field.startswith("formatter"))
+        if is_turn and "message" not in placeholders(template):
+            yield Finding.invalid(
+                field, "The template has no {message}, so the model would not see what was said. Add it."
+            )
     if submission.max_replicas and submission.max_replicas < (submission.min_replicas or 1):
         yield Finding.invalid("max_replicas", f"This is under min_replicas, {submission.min_replicas}. Raise it.")
     if submission.auto_profile and submission.profile is not Submission.model_fields["profile"].default:
@@ -114,11 +116,11 @@ def _conflicts(submission: Submission) -> Iterator[Finding]:
 
 
 def _over_the_limits(fields: Mapping[str, Any], policy: Policy) -> Iterator[Finding]:
-    params = GenerationParams().model_dump() | fields["generation_params"]
     for field, value, limit in (
-        ("generation_params.max_input_tokens", params["max_input_tokens"], policy.max_input_tokens),
-        ("generation_params.max_output_tokens", params["max_output_tokens"], policy.max_output_tokens),
-        ("generation_params.best_of", params["best_of"], policy.max_best_of),
+        *(
+            (f"generation_params.{name}", fields["generation_params"].get(name), most)
+            for name, most in policy.ceilings.items()
+        ),
         ("max_latency_s", fields.get("max_latency_s"), policy.max_latency_s),
         ("min_replicas", fields.get("min_replicas"), policy.replica_limit),
         ("max_replicas", fields.get("max_replicas"), policy.replica_limit),

@@ -1,7 +1,9 @@
 """Admits a run. Its id, service name and quota are settled in one transaction."""
 
+from contextlib import suppress
 from itertools import count
 
+from pydantic import ValidationError
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
@@ -11,6 +13,8 @@ from slipway.core.findings import Finding
 from slipway.core.report import LIVE
 from slipway.core.submission import Policy, Submission
 from slipway.core.ticket import Ticket
+from slipway.intake.limits import check_limits
+from slipway.intake.validate import Validation, unwrap_conf, validate
 from slipway.ledger import lifecycle
 from slipway.ledger.database import Ledger
 from slipway.ledger.endpoints import require_may_move
@@ -18,8 +22,9 @@ from slipway.ledger.ownership import find, find_owned, taken_over_error, ticket_
 from slipway.ledger.quotas import check_live_quota
 from slipway.ledger.reports import build_report
 from slipway.ledger.requests import require_last, require_not_cancelled
-from slipway.ledger.rights import require_may_manage
+from slipway.ledger.rights import developer_to_charge, require_may_manage
 from slipway.ledger.tables import RunRow, StageRow, SubmissionRow, now
+from slipway.prompts.presets import preset
 from slipway.settings import Settings
 
 
@@ -49,21 +54,27 @@ def admit(
 
 
 def _redeploy(db: Session, run: RunRow, row: SubmissionRow, settings: Settings) -> None:
-    require_last(db, run, row.id)
+    require_last(db, run, row.id, settings)
     check_live_quota(db, row.developer_uid, settings, besides=row.id)
     db.get_one(RunRow, row.deploy_run).last_report = build_report(db, row)
     row.stress = None
     lifecycle.reopen(db, row, run)
 
 
-def policy_for(ledger: Ledger, submission_id: object, settings: Settings) -> Policy:
-    """The policy to validate a conf by. One that redeploys a submission keeps the latency limit that was pinned."""
-    if not isinstance(submission_id, str | int) or not str(submission_id).isprintable():
-        return settings
+def validate_conf(ledger: Ledger, record: object, settings: Settings) -> Validation:
+    """A conf that redeploys a submission keeps what was pinned, even where today's rules would refuse or repair it."""
+    conf = unwrap_conf(record)
+    if not isinstance(conf, dict) or check_limits(record):
+        return validate(record, settings)
     with ledger.reading() as db:
-        row = find(db, str(submission_id).strip())
-    pinned_s = (row and row.content.max_latency_s) or 0
-    return settings.model_copy(update={"max_latency_s": max(settings.max_latency_s, pinned_s)})
+        row = find(db, str(conf.get("submission_id") or "").strip())
+    if row is None:
+        return validate(record, settings)
+    with suppress(ValidationError):
+        if conf.keys() <= Submission.model_fields.keys() and _is_same(given := Submission(**conf), row, settings):
+            return Validation(submission=given)
+    latency_s = max(settings.max_latency_s, row.content.max_latency_s or 0)
+    return validate(record, settings.model_copy(update={"max_latency_s": latency_s}))
 
 
 def readmit(ledger: Ledger, ticket: Ticket, settings: Settings) -> Ticket:
@@ -96,7 +107,8 @@ def _restart_stages(db: Session, run: RunRow) -> None:
 def _create(
     db: Session, run: RunRow, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
 ) -> None:
-    check_live_quota(db, submission.developer_uid, settings)
+    developer = developer_to_charge(run.user_name, submission.developer_uid, settings)
+    check_live_quota(db, developer, settings)
     if submission.endpoint:
         require_may_move(db, submission.endpoint, run.user_name, settings)
     slug = naming.repo_slug(submission.model_repo)
@@ -105,9 +117,9 @@ def _create(
         newest = db.scalar(select(func.max(SubmissionRow.version)).filter_by(repo_slug=slug)) or 0
         ids = (naming.submission_id(submission.model_repo, version) for version in count(newest + 1))
         submission_id = next(each for each in ids if not find(db, each))
-    require_last(db, run, submission_id)
+    require_last(db, run, submission_id, settings)
     names = naming.service_names(submission_id, settings.namespace)
-    content = submission.with_defaults(settings).named(submission_id)
+    content = submission.with_defaults(settings).named(submission_id).model_copy(update={"developer_uid": developer})
     row = SubmissionRow(
         id=submission_id,
         service_name=next(
@@ -144,6 +156,11 @@ def _is_same(submission: Submission, row: SubmissionRow, settings: Settings) -> 
             default_reward_formatter=row.content.reward_formatter,
         )
         readings.append(submission.with_defaults(pinned))
-    # A released client drops `calibrate` from a report.
-    stored = (row.asked.named(row.id), row.content, row.served, row.served.model_copy(update={"calibrate": None}))
-    return any(reading.named(row.id) in stored for reading in readings)
+    if submission.formatter is None:  # Up to ledger 0004 that meant pygmalion, which is then what the row holds.
+        readings += [reading.with_formatter(reading.formatter or preset(), settings) for reading in readings]
+    # Dumps are compared, since only they tell a value that was left open from one that equals its default.
+    stored = [each.named(row.id).model_dump() for each in (row.asked, row.content, row.served)]
+    charged = {"developer_uid": submission.developer_uid or row.developer_uid}
+    return any(
+        dump in stored or dump | charged in stored for dump in (each.named(row.id).model_dump() for each in readings)
+    )

@@ -57,9 +57,7 @@ def take_lease(ledger: Ledger, ticket: Ticket, kind: Kind) -> bool:
         return True
 
 
-def complete_build(
-    ledger: Ledger, ticket: Ticket, kind: Kind, manifest: Manifest, etags: dict[str, str] | None = None
-) -> None:
+def complete_build(ledger: Ledger, ticket: Ticket, kind: Kind, manifest: Manifest, etags: dict[str, str]) -> None:
     """Any submission that claims the build may record it as complete, even one that has just failed."""
     with ledger.writing() as db:
         _, build = _claimed(db, require_owned(db, ticket).id, kind)

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Owner, SlipwayError
-from slipway.core.refusals import NotAllowedError, NotFoundError
+from slipway.core.refusals import NotFoundError, not_yours
 from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import lifecycle
@@ -24,23 +24,15 @@ from slipway.settings import Settings
 
 
 def withdraw(
-    ledger: Ledger,
-    ticket: Ticket,
-    submission_id: str,
-    *,
-    keep_builds: bool,
-    force: bool = False,
-    settings: Settings | None = None,
+    ledger: Ledger, ticket: Ticket, submission_id: str, settings: Settings, *, keep_builds: bool, force: bool
 ) -> Ticket:
     """Starts a requested teardown or deactivation. A run that is still working on the submission is cancelled."""
-    settings = settings or Settings.load()
     with ledger.writing() as db:
         run = db.get_one(RunRow, ticket.run)
         if row := find(db, submission_id):
             return _withdraw(db, run, row, settings, keep_builds=keep_builds, force=force)
         # The request is stored all the same, and cancels an older deploy run of that id that has yet to start.
-        if may_manage(run.user_name, None, settings):
-            require_last(db, run, submission_id)
+        require_last(db, run, submission_id, settings)
     raise NotFoundError(submission_id, "Check it with `slipway list`.")
 
 
@@ -54,7 +46,7 @@ def cancel(ledger: Ledger, ticket: Ticket, run_id: str, settings: Settings) -> T
             keep_builds = row.was_inactive or row.status is Status.INACTIVE
             return _withdraw(db, run, row, settings, keep_builds=keep_builds, force=row.status is Status.PENDING)
         if cancelled and not may_manage(run.user_name, cancelled.user_name, settings):
-            raise NotAllowedError(f"The run {run_id}", cancelled.user_name)
+            raise not_yours(f"The run {run_id}", cancelled.user_name)
         run.cancels, run.cleaned_up, run.failure = run_id, True, None
         return ticket_of(run)
 
@@ -70,20 +62,20 @@ def _withdraw(
     db: Session, run: RunRow, row: SubmissionRow, settings: Settings, *, keep_builds: bool, force: bool
 ) -> Ticket:
     # A teardown that is cleared keeps its place in the order, so it cannot end what was redeployed since.
-    require_last(db, run, row.id)
+    require_last(db, run, row.id, settings)
     check_request(db, row, run.user_name, settings, force=force)
     cause = SlipwayError(Code.CANCELLED, f"The run {run.run_id} ended it on request.", "Redeploy it if it is wanted.")
     lifecycle.begin_cleanup(db, row, run, Event.DEACTIVATE if keep_builds else Event.TEARDOWN, cause)
     return ticket_of(run)
 
 
-def interruption(ledger: Ledger, ticket: Ticket) -> SlipwayError | None:
+def interruption(ledger: Ledger, ticket: Ticket, settings: Settings) -> SlipwayError | None:
     """The error for a teardown run whose submission a later request took over before the cleanup had finished."""
     with ledger.reading() as db:
         run = db.get_one(RunRow, ticket.run)
         if run.submission_id is None or run.cleaned_up or find_owned(db, ticket):
             return None
-        return overtaken_error(db, run, run.submission_id)
+        return overtaken_error(db, run, run.submission_id, settings)
 
 
 def made_nothing(ledger: Ledger, ticket: Ticket) -> bool:

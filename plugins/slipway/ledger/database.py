@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.submission import Policy
-from slipway.settings import SubmissionSettings
 
 _LOCK = int.from_bytes(b"slipway")
 _UNDEFINED = ("42P01", "42703")  # A table, a column.
@@ -53,15 +52,14 @@ class Ledger:
         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name))))
         return connection
 
-    def migrate(self, policy: Policy | None = None) -> None:
-        """`policy` has the platform's defaults, which a migration may need. Left out, they come from the settings."""
+    def migrate(self, policy: Policy) -> None:
+        """`policy` has the platform's defaults, which a migration may need."""
         from alembic import command
         from alembic.config import Config
 
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        defaults = policy or SubmissionSettings.load()
-        config.attributes["defaults"] = defaults.model_dump(mode="json", include=set(Policy.model_fields))
+        config.attributes["defaults"] = policy.model_dump(mode="json", include=set(Policy.model_fields))
         with self.writing() as session:
             config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")

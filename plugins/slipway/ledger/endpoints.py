@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 from slipway.core.endpoints import EndpointAction
 from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding
-from slipway.core.refusals import NotAllowedError, NotFoundError, WrongStateError
+from slipway.core.refusals import NotFoundError, WrongStateError, not_yours
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.endpoint_queries import pointing_to
@@ -41,7 +41,7 @@ def require_may_move(db: Session, name: str, user: str | None, settings: Setting
     if (endpoint := db.get(EndpointRow, name)) and endpoint.submission_id:
         submitter = require_found(db, endpoint.submission_id).submitted_by
         if not may_manage(user, submitter, settings):
-            raise NotAllowedError(f"The endpoint {name}", submitter, field="endpoint")
+            raise not_yours(f"The endpoint {name}", submitter, field="endpoint")
 
 
 def choose_target(

@@ -23,6 +23,13 @@ def owned_submission(ledger: Ledger, ticket: Ticket) -> SubmissionRow | None:
         return find_owned(db, ticket)
 
 
+def pinned_plan(ledger: Ledger, ticket: Ticket) -> Plan:
+    with ledger.reading() as db:
+        plan = require_owned(db, ticket).plan
+    assert plan
+    return plan
+
+
 def pin_plan(ledger: Ledger, ticket: Ticket, plan: Plan | None, warnings: tuple[Finding, ...]) -> Plan | None:
     """Stores the plan unless there is one already, and returns the one that is stored."""
     with ledger.writing() as db:
@@ -64,12 +71,12 @@ def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
         row.warnings = tuple(dict.fromkeys((*row.warnings, warning)))
 
 
-def publish(ledger: Ledger, ticket: Ticket, settings: Settings | None = None) -> None:
+def publish(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
     with ledger.writing() as db:
         row = require_live(db, ticket)
         if not (row.service_url and row.stress and row.stress.passed):
             message = f"{row.id} has not passed the gate in this run."
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Clear stress_check.", permanent=True)
         if row.status is Status.PENDING:
-            endpoints.follow_deployment(db, row, settings or Settings.load())
+            endpoints.follow_deployment(db, row, settings)
             lifecycle.publish(db, row)

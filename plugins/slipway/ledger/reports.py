@@ -52,7 +52,7 @@ def layer_errors(ledger: Ledger, submission_id: str) -> dict[str, float]:
     return manifests[0].layer_errors if manifests and manifests[0] else {}
 
 
-def recent_refusals(ledger: Ledger, limit: int, developer: str | None = None) -> list[RunRow]:
+def recent_refusals(ledger: Ledger, limit: int, developer: str | None) -> list[RunRow]:
     """Runs that were refused before they had an id."""
     refused = select(RunRow).filter_by(dag_id=DEPLOY_DAG, submission_id=None).where(RunRow.failure.is_not(None))
     refused = refused.filter_by(developer_uid=developer) if developer else refused

@@ -4,16 +4,22 @@ from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
 from slipway.core.errors import Code, SlipwayError
+from slipway.ledger.ownership import find
 from slipway.ledger.rights import may_manage
 from slipway.ledger.tables import RunRow
 from slipway.settings import Settings
 
 
-def overtaken_error(db: Session, run: RunRow, submission_id: str) -> SlipwayError | None:
-    """The error for a run whose request a later one has overtaken. None if it is still the last."""
+def overtaken_error(db: Session, run: RunRow, submission_id: str, settings: Settings) -> SlipwayError | None:
+    """The error for a run whose request a later one has overtaken. None if it is still the last.
+
+    Anyone may ask to end an id that does not exist yet. That counts only against their own submission.
+    """
+    owner = row.submitted_by if (row := find(db, submission_id)) else run.user_name
     is_later = tuple_(RunRow.requested_at, RunRow.id) > (run.requested_at, run.id)
     query = select(RunRow).filter_by(request_for=submission_id).where(is_later).order_by(RunRow.requested_at.desc())
-    return overtaken_by(later, submission_id) if (later := db.scalar(query.limit(1))) else None
+    later = next((each for each in db.scalars(query) if may_manage(each.user_name, owner, settings)), None)
+    return overtaken_by(later, submission_id) if later else None
 
 
 def overtaken_by(later: RunRow, subject: str) -> SlipwayError:
@@ -21,9 +27,9 @@ def overtaken_by(later: RunRow, subject: str) -> SlipwayError:
     return SlipwayError(Code.CANCELLED, message, "Follow that run, or make this request again if it is still wanted.")
 
 
-def require_last(db: Session, run: RunRow, submission_id: str) -> None:
+def require_last(db: Session, run: RunRow, submission_id: str, settings: Settings) -> None:
     """Records the run's request. Raises `cancelled` if a later one has been seen already."""
-    if error := overtaken_error(db, run, submission_id):
+    if error := overtaken_error(db, run, submission_id, settings):
         raise error
     run.request_for = submission_id
 

@@ -1,6 +1,7 @@
-"""Who may end, change or promote a submission. Without `SLIPWAY_OWNERS_ONLY`, Airflow's rights alone decide."""
+"""Who may end, change or promote a submission, and whose quota and bill it goes to."""
 
-from slipway.core.refusals import NotAllowedError
+from slipway.core.refusals import NotAllowedError, not_yours
+from slipway.core.text import printable, quote, shorten
 from slipway.ledger.tables import SubmissionRow
 from slipway.settings import Settings
 
@@ -11,4 +12,22 @@ def may_manage(user: str | None, submitter: str | None, settings: Settings) -> b
 
 def require_may_manage(user: str | None, row: SubmissionRow, settings: Settings) -> None:
     if not may_manage(user, row.submitted_by, settings):
-        raise NotAllowedError(row.id, row.submitted_by)
+        raise not_yours(row.id, row.submitted_by)
+
+
+def may_charge_others(user: str | None, settings: Settings) -> bool:
+    return user in (*settings.admins, *settings.portals)
+
+
+def developer_to_charge(user: str | None, named: str | None, settings: Settings) -> str | None:
+    own = user and printable(shorten(user, 200))
+    if named in (None, own) or may_charge_others(user, settings):
+        return named or own
+    message = f"developer_uid is {quote(named)}, and {own or 'a run without a user'} may not charge another developer."
+    remedy = "Remove it, or ask to be added to SLIPWAY_PORTALS."
+    raise NotAllowedError(message, remedy, field="developer_uid")
+
+
+def keeps_developer(user: str | None, row: SubmissionRow, settings: Settings) -> bool:
+    """Whether a resubmit is charged as the original was. Only a portal's or an admin's own submissions are."""
+    return may_charge_others(user, settings) and row.submitted_by in (user, None)

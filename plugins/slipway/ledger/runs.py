@@ -19,12 +19,7 @@ from slipway.ledger.tables import RunRow, StageRow, now
 
 
 def open_run(
-    ledger: Ledger,
-    dag_id: str,
-    run_id: str,
-    fingerprint: str,
-    requested_at: datetime | None = None,
-    user_name: str | None = None,
+    ledger: Ledger, dag_id: str, run_id: str, fingerprint: str, requested_at: datetime, user_name: str | None
 ) -> Ticket:
     """Finds or creates the run's row. Any task may be the first, since `admit` may have failed before it got here."""
     key = {"dag_id": dag_id, "run_id": run_id, "fingerprint": fingerprint}
@@ -34,7 +29,7 @@ def open_run(
     with ledger.writing() as db:
         if not (run := db.scalar(select(RunRow).filter_by(**key))):
             status = Status.PENDING if dag_id == DEPLOY_DAG else None
-            db.add(run := RunRow(**key, requested_at=requested_at or now(), user_name=user_name, status=status))
+            db.add(run := RunRow(**key, requested_at=requested_at, user_name=user_name, status=status))
             db.flush()
         return ticket_of(run)
 
@@ -54,12 +49,10 @@ def end_stage(ledger: Ledger, ticket: Ticket, name: str, map_index: int) -> floa
     return (now() - started).total_seconds() if started else None
 
 
-def record_warnings(
-    ledger: Ledger, ticket: Ticket, warnings: tuple[Finding, ...], names: Mapping[str, str] | None = None
-) -> None:
+def record_warnings(ledger: Ledger, ticket: Ticket, warnings: tuple[Finding, ...], names: Mapping[str, str]) -> None:
     """Stores warnings on the run, so that a refused run shows them too, and the `names` that it can be found by."""
     with ledger.writing() as db:
-        db.execute(update(RunRow).filter_by(id=ticket.run).values(warnings=warnings, **names or {}))
+        db.execute(update(RunRow).filter_by(id=ticket.run).values(warnings=warnings, **names))
 
 
 def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrite: bool = True) -> None:

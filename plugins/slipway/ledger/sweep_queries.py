@@ -1,7 +1,7 @@
 """What the sweeper reads from the ledger, and writes to it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sqlalchemy import ARRAY, ColumnElement, Text, any_, bindparam, or_, select, update
 from sqlalchemy.orm import InstrumentedAttribute, defer
@@ -28,7 +28,7 @@ class Snapshot:
     """Every submission that may have something running or expiring, with the run that owns it."""
     builds: list[BuildRow]
     """The builds that are being built or deleted, and those whose URIs were given."""
-    endpoints: list[EndpointRow] = field(default_factory=list)
+    endpoints: list[EndpointRow]
 
 
 def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:

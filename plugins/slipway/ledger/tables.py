@@ -170,7 +170,7 @@ class SubmissionRow(Base):
     asked_is_inferred: Mapped[bool] = mapped_column(default=False)
     """True for a row from ledger 0001, which stored only `content`."""
     content: Mapped[Submission]
-    """With its id and the platform's defaults, pinned at admission. A retry or a redeploy reuses this."""
+    """With its id and the platform's defaults, pinned at admission. What depends on the repo is only in `plan`."""
     plan: Mapped[Plan | None]
     """Its commits and pod sizes, pinned at preflight."""
     warnings: Mapped[tuple[Finding, ...]] = mapped_column(default=())

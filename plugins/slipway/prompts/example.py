@@ -16,6 +16,6 @@ EXAMPLE = Conversation(
 )
 
 
-def preview_prompt(formatter: Formatter) -> str | None:
-    """None for a native template, which is a stranger's program and never runs in Airflow."""
-    return None if formatter.native else str(render_prompt(EXAMPLE, formatter))
+def preview_prompt(formatter: Formatter | None) -> str | None:
+    """None where it is or may be a native template, which is a stranger's program and never runs in Airflow."""
+    return None if formatter is None or formatter.native else str(render_prompt(EXAMPLE, formatter))

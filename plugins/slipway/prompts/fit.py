@@ -4,11 +4,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate, takewhile
 
-from slipway.core.formatter import Formatter
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.protocol import Conversation
 from slipway.prompts.draft import Draft, Format
 from slipway.prompts.pieces import MarkedText
-from slipway.prompts.rendering import FiveTemplates
 
 # Tokenizes a text, and returns the position of each token's first character.
 TokenStarts = Callable[[MarkedText], Sequence[int]]
@@ -17,11 +16,21 @@ TokenStarts = Callable[[MarkedText], Sequence[int]]
 _MAX_CHARS_PER_TOKEN = 64
 
 
-def fit_prompt(instance: Conversation | str, formatter: Formatter, starts: TokenStarts, window: int) -> MarkedText:
-    """For five templates."""
+class PromptTooLongError(SlipwayError):
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(Code.INVALID_SUBMISSION, message, remedy, field="generation_params.max_input_tokens")
+
+
+def render_whole(instance: Conversation | str, form: Format, window: int) -> MarkedText | None:
+    """The prompt with nothing left out. None if it is plainly longer than the window."""
+    max_chars = window * _MAX_CHARS_PER_TOKEN
     if isinstance(instance, str):
-        return fit_finished_prompt(instance, starts, window)
-    return (templates := FiveTemplates(formatter)).render(fit_draft(instance, templates, starts, window))
+        text = MarkedText.from_template(instance)
+    elif len(instance.chat_history) > window:
+        return None
+    else:
+        text = form.render(Draft.of(instance), max_chars)
+    return text if len(text) <= max_chars else None
 
 
 def fit_finished_prompt(text: str, starts: TokenStarts, window: int) -> MarkedText:

@@ -1,39 +1,30 @@
-"""Renders a conversation with a model's own chat template. What runs the template is given, and lives in the pods."""
+"""Renders a conversation with a model's own chat template."""
 
-import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 
 from slipway.prompts.draft import Draft, Message
+from slipway.prompts.masking import CountControl, MaskingTemplate
 from slipway.prompts.pieces import MarkedText
-
-Messages = list[dict[str, str]]
-RunTemplate = Callable[[Messages, bool], str]
-"""Takes the messages, and whether to add the generation prompt."""
-
-# Halves of surrogate pairs, which no valid text holds.
-_FIRST_MASK, _MASKS = 0xDC00, re.compile("([\udc00-\udfff])")
-_SAMPLE = "A text to look for"
-
-
-class TemplateRefusedError(Exception):
-    """The template raised, as many do for a system turn or for roles that do not alternate."""
+from slipway.prompts.running import (
+    SAMPLE,
+    Messages,
+    RunTemplate,
+    TemplateRefusedError,
+    render_sample,
+    taking_plain_text,
+)
 
 
 class NativeTemplate:
-    """A template is a program, and may do anything with a text. So it is not given the characters that control tokens
-    begin with: they pass through it masked, and come out marked as the user's.
-    """
-
-    def __init__(self, run: RunTemplate, control_tokens: Iterable[str], *, by_message: bool = True) -> None:
-        self.by_message, self._run = by_message, run
-        self._masked = sorted({token.strip()[0] for token in control_tokens})
-        self._masks = {ord(character): _FIRST_MASK + place for place, character in enumerate(self._masked)}
-        self._shows_system = False
-        with suppress(TemplateRefusedError):  # Others leave it out without a word.
-            self._shows_system = _SAMPLE in run([_message("system", _SAMPLE), _message("user", "Hello")], True)
+    def __init__(
+        self, run: RunTemplate, control_tokens: Iterable[str], count_control: CountControl, *, by_message: bool
+    ) -> None:
+        self.by_message, self._run = by_message, taking_plain_text(run)
+        self._run_masked = MaskingTemplate(self._run, control_tokens, count_control)
+        self._shows_system = SAMPLE in render_sample(self._run, "system")  # Some leave it out without a word.
 
     def render(self, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
         return self._render(draft, add_generation_prompt=True)
@@ -46,11 +37,10 @@ class NativeTemplate:
             draft._replace(messages=[*draft.messages, Message("assistant", reply)]), add_generation_prompt=False
         )
 
-    def end_of_turn(self) -> str:
-        """What the template writes after a reply."""
-        with suppress(TemplateRefusedError):
-            return self._run([_message("user", "Hello"), _message("assistant", _SAMPLE)], False).partition(_SAMPLE)[2]
-        return ""
+    def around_reply(self) -> tuple[str, str]:
+        """What the template writes before a reply, and after it."""
+        before, found, after = render_sample(self._run, "assistant").partition(SAMPLE)
+        return (before, after) if found else ("", "")
 
     def _render(self, draft: Draft, *, add_generation_prompt: bool) -> MarkedText:
         system = _joined([draft.memory or "", *(text for role, text in draft.messages if role == "scene")])
@@ -63,15 +53,6 @@ class NativeTemplate:
                     if messages:
                         return self._run_masked(messages, add_generation_prompt)
         return self._run_masked(_alternating([_message("user", system), *turns]), add_generation_prompt)
-
-    def _run_masked(self, messages: Messages, add_generation_prompt: bool) -> MarkedText:
-        masked = [each | {"content": each["content"].translate(self._masks)} for each in messages]
-        parts = _MASKS.split(self._run(masked, add_generation_prompt))
-        unmask = {mask: character for character, mask in self._masks.items()}
-        return MarkedText.join(
-            MarkedText.from_user(part.translate(unmask)) if place % 2 else MarkedText.from_template(part)
-            for place, part in enumerate(parts)
-        )
 
 
 def _message(role: str, content: str) -> dict[str, str]:

@@ -43,6 +43,12 @@ class MarkedText:
         """Whether any of it is."""
         return _USER in self._marks
 
+    @property
+    def users_text(self) -> str:
+        if _TEMPLATE not in self._marks:
+            return self.text
+        return "".join(piece.text for piece in self.pieces if piece.from_user)
+
     def __str__(self) -> str:
         return self.text
 

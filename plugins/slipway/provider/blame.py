@@ -1,23 +1,16 @@
 """Second looks at errors that seem to be the submitter's. They stay so only if the evidence points at their input."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 
 from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
 
 from slipway.checkpoint.adapter import is_adapter
-from slipway.core.errors import Code, Owner, SlipwayError, default_reward_error
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.plan import BuildPlan
-from slipway.core.submission import Submission
-from slipway.ledger.tables import BuildRow
 from slipway.provider.hooks import PlatformHook
 
 _NO_ACCESS = (Code.REPO_NOT_FOUND, Code.REPO_GATED)
-
-
-def blame_default_reward(error: SlipwayError, asked: Submission) -> SlipwayError:
-    is_ours = error.field == "reward_repo" and asked.reward_repo is None
-    return default_reward_error(error) if is_ours and error.code.owner is Owner.SUBMITTER else error
 
 
 def check_secrets_backends(hook: PlatformHook, errors: Iterable[SlipwayError]) -> None:
@@ -40,14 +33,12 @@ def check_secrets_backends(hook: PlatformHook, errors: Iterable[SlipwayError]) -
         raise SlipwayError(Code.INTERNAL_ERROR, message, "Retry when the secrets backend is back.")
 
 
-def blame_pod_token(
-    error: SlipwayError, hook: PlatformHook, build: BuildRow, planned: Callable[[], BuildPlan] | None = None
-) -> SlipwayError:
+def blame_pod_token(error: SlipwayError, hook: PlatformHook, plan: BuildPlan) -> SlipwayError:
     """A repo that a pod cannot read, and Airflow can, shows that the pod's own token is wrong."""
     if error.code not in _NO_ACCESS:
         return error
-    commits = {build.repo: build.commit}
-    if planned and (plan := planned()).base_repo and plan.base_commit:
+    commits = {plan.repo: plan.commit}
+    if plan.base_repo and plan.base_commit:
         commits[plan.base_repo] = plan.base_commit
     try:
         for name, commit in commits.items():

@@ -36,6 +36,7 @@ class Check(Frozen):
 def run_checks(image_timeout_s: float) -> Iterator[Check]:
     hook = PlatformHook()
     examinations: dict[str, Callable[[PlatformHook], str]] = {
+        "admins": _admins,
         "ledger": _ledger,
         "buckets": _buckets,
         "kserve": _kserve,
@@ -60,10 +61,21 @@ def find_risks(settings: Settings) -> Iterator[Finding]:
             code="services_exposed",
             field=None,
             message="Services are not cluster-local: KServe puts them on its ingress, and they have no login. "
-            "Set SLIPWAY_CLUSTER_LOCAL=true, or require a login on the ingress.",
+            "Unset SLIPWAY_CLUSTER_LOCAL, or require a login on the ingress.",
         )
+    if not settings.owners_only:
+        message = "Whoever may trigger the DAGs may end or change anyone's submission. Unset SLIPWAY_OWNERS_ONLY."
+        yield Finding(code="no_owners", field=None, message=message)
     if settings.max_replicas > settings.min_replicas and scales_on_cpu(settings):
         yield SCALES_ON_CPU
+
+
+def _admins(hook: PlatformHook) -> str:
+    if not hook.settings.admins:
+        message = "Slipway has no admin, so nobody can end or change a submission whose submitter is away."
+        remedy = 'Set SLIPWAY_ADMINS to a JSON list of Airflow users, such as ["ada"], with on-call among them.'
+        raise SlipwayError(Code.INTERNAL_ERROR, message, remedy)
+    return f"{', '.join(hook.settings.admins)} may change any submission."
 
 
 def _ledger(hook: PlatformHook) -> str:
@@ -88,7 +100,7 @@ def _kserve(hook: PlatformHook) -> str:
 
 
 def _permissions(hook: PlatformHook) -> str:
-    checks.check_rights(hook.cluster, (*checks.ENDPOINT_RIGHTS, *checks.SCALING_RIGHTS))
+    checks.check_rights(hook.cluster)
     return f"Airflow has its rights in the namespace {hook.settings.namespace}."
 
 

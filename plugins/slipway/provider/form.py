@@ -14,8 +14,8 @@ from slipway.core.formatter import Formatter
 from slipway.core.generation import GenerationParams
 from slipway.core.placeholders import PLACEHOLDERS
 from slipway.core.submission import PROFILE_CHOICES
-from slipway.intake.fields import as_typed, form_fields, help_for, title_of
-from slipway.prompts.presets import DEFAULT_PRESET, FORMATTERS
+from slipway.intake.fields import as_typed, default_of, form_fields, help_for, title_of
+from slipway.prompts.presets import FORMATTERS
 
 # The form draws the first type that is not null.
 _ANYTHING = ["null", "string", "number", "boolean", "array", "object"]
@@ -59,7 +59,7 @@ def _section(name: str) -> str | None:
 
 
 def _param(name: str, field: FieldInfo) -> Param:
-    default = DEFAULT_PRESET if name == "formatter" else None if field.is_required() else field.get_default()
+    default = default_of(name, field)
     typed = [] if default is None else [as_typed(default)]
     advice = [_ADVICE[name]] if name in _ADVICE else []
     options: dict[str, Any] = {"section": section} if (section := _section(name)) else {}

@@ -10,19 +10,15 @@ from slipway.cluster.manifests import (
     quantizer_pod_name,
 )
 from slipway.core.plan import Plan
-from slipway.core.replicas import Replicas
 from slipway.core.stored import SPEC_NAME
 from slipway.core.ticket import Ticket
 from slipway.provider.hooks import PlatformHook
 from slipway.storage.keys import builds_uri, spec_uri
 
 
-def check_platform(
-    hook: PlatformHook, plan: Plan, service_name: str, ticket: Ticket, replicas: Replicas | None = None
-) -> None:
+def check_platform(hook: PlatformHook, plan: Plan, service_name: str, ticket: Ticket) -> None:
     checks.check_kind(hook.cluster)
-    scaling = checks.SCALING_RIGHTS if replicas and replicas.max > 1 else ()
-    checks.check_rights(hook.cluster, (*scaling, *(checks.ENDPOINT_RIGHTS if plan.submission.endpoint else ())))
+    checks.check_rights(hook.cluster)
     check_manifests(hook, plan, service_name, ticket)
     missing_buckets(hook)
 

@@ -14,12 +14,13 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
 from slipway.cluster.workloads import Workloads
+from slipway.core.default_reward import blame_default_reward
 from slipway.core.errors import Code, Failure, Owner, SlipwayError
+from slipway.core.plan import Plan
 from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import cleanup, progress, runs
 from slipway.ledger.tables import SubmissionRow
-from slipway.provider.blame import blame_default_reward
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.skipping import skip_tasks
 
@@ -55,6 +56,10 @@ class Run(PlatformHook):
     def submission(self) -> SubmissionRow:
         """The submission's row. Raises `cancelled` as `check_not_cancelled` does."""
         return progress.live_submission(self.ledger, self.ticket)
+
+    def plan(self) -> Plan:
+        """What preflight pinned. It can be read after the submission has failed too."""
+        return progress.pinned_plan(self.ledger, self.ticket)
 
     def check_not_cancelled(self) -> None:
         """Raises `cancelled` if another run has taken the submission over, or it has already failed or ended."""
@@ -134,7 +139,7 @@ def _record(run: Run, failure: Failure, place: tuple[str, int]) -> None:
         runs.record_failure(run.ledger, run.ticket, failure)
         if failure.owner is Owner.SUBMITTER and cleanup.made_nothing(run.ledger, run.ticket):
             # record_teardown still runs, to record the final status and announce it.
-            skip_tasks(run.context, _CLEANUP_TASKS)
+            skip_tasks(_CLEANUP_TASKS)
     except SlipwayError as error:
         # `settle` finds it here when the ledger is back.
         run.ti.xcom_push("failure", failure.model_dump(mode="json"))

@@ -1,21 +1,19 @@
 """Skips tasks that would have nothing to do. Each costs a process and a worker's slot, which adds up in a burst."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from airflow.sdk import Context
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import SkipDownstreamTasks
 
 log = logging.getLogger(__name__)
 
 
-def skip_tasks(context: Context, task_ids: Iterable[str]) -> None:
+def skip_tasks(tasks: Sequence[str]) -> None:
     """Clearing this task with its downstream tasks undoes it.
 
     This sends what Airflow's own `SkipMixin.skip` does. That method would also end the calling task as a success.
     """
-    tasks = [task_id for task_id in task_ids if context["dag"].has_task(task_id)]
     try:
         task_runner.SUPERVISOR_COMMS.send(SkipDownstreamTasks(tasks=list(tasks)))
     except Exception:

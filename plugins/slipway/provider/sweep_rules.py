@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from slipway.cluster.api import Object, Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, attempt_of, created_at, label
+from slipway.core.errors import MARKED_FAILED
 from slipway.core.report import Status
 from slipway.ledger.lifecycle import cleanup_after
 from slipway.ledger.sweep_queries import Snapshot
@@ -14,7 +15,7 @@ from slipway.ledger.transitions import Actor, Event, events_for
 from slipway.settings import Settings
 
 _REASONS = {
-    Event.RUN_DIED: "its run died, was marked failed, or was deleted",
+    Event.RUN_DIED: f"its run died, was {MARKED_FAILED}, or was deleted",
     Event.CLEANUP_STALLED: "its teardown was left unfinished",
     Event.GRACE_ENDED: "the grace period of its builds is over",
     Event.LIFETIME_ENDED: "it is past its lifetime",
@@ -40,7 +41,7 @@ class SweepPlan:
     to_empty: list[str]
     to_abort: list[str]
     vanished: list[SubmissionRow]
-    drifted: Sequence[str] = ()
+    drifted: Sequence[str]
     """Endpoints whose Service is not as the ledger says."""
 
     def describe(self) -> list[str]:
@@ -54,7 +55,9 @@ class SweepPlan:
         ]
 
 
-def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settings: Settings) -> SweepPlan:
+def decide(
+    seen: Inventory, ledger: Snapshot, live_runs: Collection[int], drifted: Sequence[str], settings: Settings
+) -> SweepPlan:
     cutoff = seen.at - timedelta(seconds=settings.sweep_min_age_s)
     rows = {row.id: row for row, _ in ledger.open}
     settled = [row for row in rows.values() if row.updated_at < cutoff]
@@ -76,6 +79,7 @@ def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settin
         ],
         to_abort=sorted({uri for uri, began in seen.uploads if began < cutoff and uri not in building}),
         vanished=[row for row in settled if row.should_serve and row.id not in services],
+        drifted=drifted,
     )
 
 

@@ -29,11 +29,6 @@ def deliver_waiting(ledger: Ledger, settings: Settings, about: Report | None = N
             return
 
 
-def send_webhook(report: Report, settings: Settings) -> None:
-    """Sends one report at once, outside the outbox. A receiver that is down raises nothing."""
-    _send(webhooks.message_id(report), report.model_dump_json(), settings)
-
-
 def _send(message_id: str, body: str, settings: Settings) -> bool:
     """False if it should be sent again. Without a URL there is nobody to tell."""
     if not (settings.webhook_url and settings.webhook_secret):

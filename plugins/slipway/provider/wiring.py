@@ -80,7 +80,7 @@ def teardown_tasks(trigger_rule: TriggerRule) -> tuple[BaseOperator, BaseOperato
 def verdict_task(dag: DAG, step: Callable[[Run], Any]) -> BaseOperator:
     """Adds the DAG's last task, whose state becomes the run's, and gives every task its priority.
 
-    As an Airflow teardown it always runs. Call this last. DAG files that users have copied get both from here.
+    As an Airflow teardown it always runs. Call this last.
     """
     verdict = StepOperator(step=step, timed=False, recorded=False, on_failure_callback=page_on_call)
     verdict.as_teardown()

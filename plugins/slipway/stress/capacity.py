@@ -10,8 +10,10 @@ import httpx
 
 from slipway.core.protocol import Conversation
 from slipway.core.report import Stress
+from slipway.core.workload import Workload
 from slipway.settings import GateSettings
 from slipway.stress.conversations import conversations
+from slipway.stress.load import request_body
 from slipway.stress.statistics import percentile
 
 log = logging.getLogger(__name__)
@@ -21,14 +23,14 @@ _MAX_CALLERS = 256
 _MIN_GAIN = 1.05
 
 
-def measure_capacity(url: str, input_tokens: int, stress: Stress, settings: GateSettings) -> Stress:
+def measure_capacity(url: str, workload: Workload, stress: Stress, settings: GateSettings) -> Stress:
     """Doubles the callers until it is too slow, refuses one, gains nothing more, or the budget is spent."""
     deadline = time.monotonic() + settings.capacity_budget_s
     callers = settings.concurrency
     # Each caller always has one request open, so the rate is callers over mean latency (Little's law).
     best = callers / max(statistics.fmean(stress.latencies_s), 0.001)
     while 2 * callers <= _MAX_CALLERS and time.monotonic() < deadline:
-        latencies = _load(url, input_tokens, 2 * callers, deadline)
+        latencies = _load(url, workload, 2 * callers, deadline)
         if latencies is None or percentile(latencies, stress.percentile) > stress.limit_s:
             break
         if (rate := 2 * callers / statistics.fmean(latencies)) < _MIN_GAIN * best:
@@ -38,14 +40,14 @@ def measure_capacity(url: str, input_tokens: int, stress: Stress, settings: Gate
     return stress.model_copy(update={"requests_per_s": round(best, 3), "concurrency": callers})
 
 
-def _load(url: str, input_tokens: int, callers: int, deadline: float) -> list[float] | None:
+def _load(url: str, workload: Workload, callers: int, deadline: float) -> list[float] | None:
     """The latencies. None if a request failed, or the budget ran out."""
-    pending = conversations(input_tokens, seed=random.getrandbits(32))
+    pending = conversations(workload.input_tokens, seed=random.getrandbits(32))
     scripts = [[next(pending) for _ in range(_REQUESTS_PER_CALLER)] for _ in range(callers)]
     with httpx.Client(limits=httpx.Limits(max_connections=None)) as http, ThreadPoolExecutor(callers) as pool:
 
         def send(conversation: Conversation) -> float:
-            started, body = time.monotonic(), {"instances": [conversation.model_dump()]}
+            started, body = time.monotonic(), request_body(conversation, workload.parameters)
             http.post(url, json=body, timeout=max(deadline - started, 0.001)).raise_for_status()
             return time.monotonic() - started
 

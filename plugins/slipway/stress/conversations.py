@@ -3,10 +3,11 @@
 import random
 from collections.abc import Iterator
 
-from slipway.core.protocol import Conversation, Turn
+from slipway.core.protocol import MAX_REQUEST_BYTES, Conversation, Turn
 
 # English has about four characters a token. More is sent, so that the window is full after the predictor's cut.
 _CHARS_PER_TOKEN = 6
+_MAX_CHARS = MAX_REQUEST_BYTES * 2 // 3  # The rest is JSON's own.
 
 _BOTS = {
     "Mara": "keeps a lighthouse on a northern island, and answers with dry humour",
@@ -54,7 +55,7 @@ def conversations(input_tokens: int, seed: int) -> Iterator[Conversation]:
         # Built from its end, so that the user always has the last word.
         turns = [Turn(sender=user, message=f"{rng.choice(_REMARKS)} {rng.choice(_QUESTIONS)}")]
         length = 0
-        while length < input_tokens * _CHARS_PER_TOKEN:
+        while length < min(input_tokens * _CHARS_PER_TOKEN, _MAX_CHARS):
             message = " ".join(rng.sample(_REMARKS, rng.randint(1, 3)))
             turns.append(Turn(sender=bot if len(turns) % 2 else user, message=message))
             length += len(message)

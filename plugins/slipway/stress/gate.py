@@ -6,20 +6,24 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
 from typing import NamedTuple
 
 import httpx
 
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
 from slipway.core.protocol import predict_url
+from slipway.core.reasoning import is_only_reasoning
 from slipway.core.report import Stress
 from slipway.core.stored import Manifest
 from slipway.core.submission import Submission
 from slipway.core.text import printable, shorten
+from slipway.core.workload import Workload
 from slipway.settings import GateSettings, Settings
 from slipway.stress.capacity import measure_capacity
 from slipway.stress.conversations import conversations
 from slipway.stress.fidelity import Fidelity, check_fidelity
+from slipway.stress.full_window import prove_full_window
 from slipway.stress.load import Outcome, send
 from slipway.stress.replies import find_fault
 from slipway.stress.statistics import PERCENTILES, is_decided, percentile
@@ -27,6 +31,7 @@ from slipway.stress.statistics import PERCENTILES, is_decided, percentile
 log = logging.getLogger(__name__)
 
 _SAMPLE_REPLIES = 5
+_WHOLE_REPLIES, _SHORT_TOKENS = 3, 16
 _MIN_TIMEOUT_S = 20
 
 
@@ -36,38 +41,51 @@ class Verdict(NamedTuple):
 
 
 def check_service(
-    base_url: str, service: str, submission: Submission, settings: Settings, build: Manifest | None = None
+    base_url: str, service: str, asked: Submission, served: Submission, settings: Settings, build: Manifest | None
 ) -> Verdict:
     """The stress check of a run, and of `slipway try`."""
-    limit_s, input_tokens = (
-        submission.max_latency_s or settings.max_latency_s,
-        submission.generation_params.max_input_tokens,
-    )
-    stress, fault = run_gate(url := predict_url(base_url, service), input_tokens, limit_s, settings, build)
-    return Verdict(stress if fault else measure_capacity(url, input_tokens, stress, settings), fault)
+    url, params = predict_url(base_url, service), served.generation_params
+    workload = Workload.of(asked.generation_params, params)
+    stress, fault = run_gate(url, workload, served.max_latency_s or settings.max_latency_s, settings, build)
+    if fault:
+        return Verdict(stress, fault)
+    # vLLM reserves the memory for its whole window when it starts.
+    if settings.predictor_engine == "torch" and params.max_input_tokens > workload.input_tokens:
+        stress = prove_full_window(url, params.max_input_tokens, workload, stress, settings)
+    return Verdict(measure_capacity(url, workload, stress, settings), None)
 
 
-def run_gate(
-    url: str, input_tokens: int, limit_s: float, settings: GateSettings, build: Manifest | None = None
-) -> Verdict:
+def run_gate(url: str, workload: Workload, limit_s: float, settings: GateSettings, build: Manifest | None) -> Verdict:
     """Raises if the service cannot be reached, which says nothing about the model.
 
     Without the `build` that it serves, it may be any V1 predictor, and is not asked for log-probabilities.
     """
-    pending = conversations(input_tokens, seed=random.getrandbits(32))
+    pending = conversations(workload.input_tokens, seed=random.getrandbits(32))
     timeout_s = max(min(max(3 * limit_s, _MIN_TIMEOUT_S), settings.stress_max_s), 1.1 * limit_s)
     with httpx.Client() as http, ThreadPoolExecutor(settings.concurrency) as pool:
 
         def start() -> Future[Outcome]:
-            return pool.submit(send, http, url, next(pending), timeout_s)
+            return pool.submit(send, http, url, next(pending), workload.parameters, timeout_s)
 
         warm_up = [future.result() for future in [start() for _ in range(settings.concurrency)]]
         failed = [outcome for outcome in warm_up if outcome.error]
         fidelity = check_fidelity(http, url, build, settings) if build and not failed else None
         outcomes = failed or (warm_up if fidelity and fidelity.fault else _measure(start, limit_s, settings))
-    verdict = judge(outcomes, limit_s, settings, fidelity)
-    _log(verdict.stress)
-    return verdict
+        replies = [outcome.reply for outcome in outcomes if outcome.reply is not None]
+        if "max_output_tokens" not in workload.from_submission and 2 * sum(map(is_only_reasoning, replies)) > len(
+            replies
+        ):
+            replies = _whole_replies(http, url, settings) or replies
+    stress, fault = judge(outcomes, replies, limit_s, settings, fidelity or Fidelity())
+    _log(stress := stress.model_copy(update={"workload": workload}))
+    return Verdict(stress, fault)
+
+
+def _whole_replies(http: httpx.Client, url: str, settings: GateSettings) -> list[str]:
+    """For a model that thinks for longer than the workload lets it. These may run to the service's own limit."""
+    short = islice(conversations(_SHORT_TOKENS, seed=random.getrandbits(32)), _WHOLE_REPLIES)
+    outcomes = (send(http, url, each, {}, settings.stress_max_s / _WHOLE_REPLIES) for each in short)
+    return [outcome.reply for outcome in outcomes if outcome.reply is not None]
 
 
 def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: GateSettings) -> list[Outcome]:
@@ -86,10 +104,10 @@ def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: Gat
         outcomes += [future.result() for future in done]
 
 
-def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings, fidelity: Fidelity | None = None) -> Verdict:
-    fidelity = fidelity or Fidelity()
+def judge(
+    outcomes: list[Outcome], replies: list[str], limit_s: float, settings: GateSettings, fidelity: Fidelity
+) -> Verdict:
     latencies = [outcome.seconds for outcome in outcomes]
-    replies = [outcome.reply for outcome in outcomes if outcome.reply is not None]
     rank = settings.stress_percentile
     fault: SlipwayError | None
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
@@ -110,7 +128,7 @@ def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings, fidel
         fault = fidelity.unanswered
     stress = Stress(
         requests=len(outcomes),
-        failed=len(outcomes) - len(replies),
+        failed=sum(outcome.reply is None for outcome in outcomes),
         percentiles={str(each): round(percentile(latencies, each), 3) for each in sorted({*PERCENTILES, rank})},
         mean_s=round(statistics.fmean(latencies), 3),
         limit_s=limit_s,
@@ -125,7 +143,7 @@ def judge(outcomes: list[Outcome], limit_s: float, settings: GateSettings, fidel
 
 
 def _log(stress: Stress) -> None:
-    log.info("%d requests, %d failed", stress.requests, stress.failed)
+    log.info("%d requests of %s; %d failed", stress.requests, stress.workload, stress.failed)
     for rank, seconds in stress.percentiles.items():
         log.info("%sth percentile: %.3f s", rank, seconds)
     log.info("mean: %.3f s; the limit on the %dth percentile is %g s", stress.mean_s, stress.percentile, stress.limit_s)

@@ -1,6 +1,7 @@
 """Sends one request, and decides whose fault a failure is."""
 
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import httpx
@@ -42,9 +43,15 @@ def find_predict_url(url: str) -> str:
         ) from error
 
 
-def send(http: httpx.Client, url: str, conversation: Conversation, timeout_s: float) -> Outcome:
+def request_body(conversation: Conversation, parameters: Mapping[str, int]) -> dict[str, object]:
+    return {"instances": [conversation.model_dump()], "parameters": parameters}
+
+
+def send(
+    http: httpx.Client, url: str, conversation: Conversation, parameters: Mapping[str, int], timeout_s: float
+) -> Outcome:
     """Raises if the request never reaches the model, which is the platform's fault."""
-    seconds, answer = post(http, url, {"instances": [conversation.model_dump()]}, timeout_s)
+    seconds, answer = post(http, url, request_body(conversation, parameters), timeout_s)
     if answer is None:
         return Outcome(seconds)
     return _read(answer, seconds) if answer.is_success else Outcome(seconds, error=describe(answer))

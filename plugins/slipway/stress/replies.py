@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from slipway.core.reasoning import split_reasoning
+from slipway.core.reasoning import is_only_reasoning
 
 
 def is_degenerate(reply: str) -> bool:
@@ -20,7 +20,7 @@ def find_fault(replies: Sequence[str]) -> tuple[str, str] | None:
     """What is wrong with most of these replies, and the remedy."""
     empty = sum(not reply.strip() for reply in replies)
     degenerate = sum(map(is_degenerate, replies))
-    thinking = sum(reasoning is not None and not reply for reasoning, reply in map(split_reasoning, replies))
+    thinking = sum(map(is_only_reasoning, replies))
     if 2 * (empty + degenerate + thinking) <= len(replies):
         return None
     if thinking >= max(empty, degenerate):

@@ -5,18 +5,17 @@ from typing import Any
 
 from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.findings import refusal
-from slipway.core.refusals import NotAllowedError
+from slipway.core.refusals import not_yours
 from slipway.core.report import Action, Report, Started, Status
-from slipway.core.submission import Policy
 from slipway.intake.limits import check_limits
 from slipway.intake.resubmit import resubmission_conf
 from slipway.intake.validate import validate
 from slipway.ledger import cleanup, lifecycle
-from slipway.ledger.rights import may_manage
+from slipway.ledger.rights import developer_to_charge, keeps_developer, may_manage
 from slipway.ledger.tables import SubmissionRow
 from slipway.ledger.transitions import TRANSITIONS, Event
 from slipway.provider.hooks import PlatformHook
-from slipway.web.access import dag_of
+from slipway.settings import Settings
 from slipway.web.airflow_api import AirflowApi
 from slipway.web.problems import RefusedError, not_found
 
@@ -48,46 +47,55 @@ def retry(airflow: AirflowApi, row: SubmissionRow, report: Report) -> Started:
     return Started(dag_id=DEPLOY_DAG, run_id=run_id)
 
 
-def start(
-    airflow: AirflowApi, row: SubmissionRow, action: Action, key: str, changes: dict[str, Any], policy: Policy
+def resubmission(
+    airflow: AirflowApi, row: SubmissionRow, changes: dict[str, Any], settings: Settings
+) -> dict[str, Any]:
+    keep_developer = keeps_developer(airflow.user_name, row, settings)
+    return resubmission_conf(row.asked, changes, settings, keep_developer=keep_developer)
+
+
+def submit(airflow: AirflowApi, name: str, key: str | None, conf: dict[str, Any], settings: Settings) -> Started:
+    submission = validate(conf, settings).accepted()
+    developer_to_charge(airflow.user_name, submission.developer_uid, settings)
+    return airflow.start_once(DEPLOY_DAG, name, key, conf)
+
+
+def resubmit(
+    airflow: AirflowApi, row: SubmissionRow, key: str | None, changes: dict[str, Any], settings: Settings
 ) -> Started:
-    return airflow.start_once(dag_of(action), f"{action}__{row.id}__{key}", lambda: _conf(row, action, changes, policy))
+    if problem := check_limits(changes):
+        raise refusal([problem])
+    return submit(airflow, f"resubmit__{row.id}", key, resubmission(airflow, row, changes, settings), settings)
+
+
+def redeploy(airflow: AirflowApi, row: SubmissionRow, key: str | None) -> Started:
+    def check() -> None:
+        if not lifecycle.may_redeploy(row):
+            raise RefusedError(409, f"{row.id} is {row.status} already.", "Deactivate it first, or resubmit it.")
+
+    return airflow.start_once(DEPLOY_DAG, f"redeploy__{row.id}", key, row.content.model_dump(mode="json"), check)
 
 
 def end(
-    airflow: AirflowApi, platform: PlatformHook, row: SubmissionRow, action: Action, key: str, *, force: bool
+    airflow: AirflowApi, platform: PlatformHook, row: SubmissionRow, action: Action, key: str | None, *, force: bool
 ) -> Started:
-    def conf() -> dict[str, Any]:
+    def check() -> None:
         with platform.ledger.reading() as db:
             cleanup.check_request(db, row, airflow.user_name, platform.settings, force=force)
-        return _conf(row, action, {}, platform.settings) | ({"force": True} if force else {})
 
-    return airflow.start_once(TEARDOWN_DAG, f"{action}__{row.id}__{key}", conf)
+    conf = {"submission_id": row.id, "keep_builds": action is Action.DEACTIVATE} | ({"force": True} if force else {})
+    return airflow.start_once(TEARDOWN_DAG, f"{action}__{row.id}", key, conf, check)
 
 
-def cancel(airflow: AirflowApi, platform: PlatformHook, run_id: str, key: str) -> Started:
-    def conf() -> dict[str, Any]:
+def cancel(airflow: AirflowApi, platform: PlatformHook, run_id: str, key: str | None) -> Started:
+    def check() -> None:
         if not (run := run_id.isprintable() and airflow.run(DEPLOY_DAG, run_id)):
             raise not_found("run", run_id)
         if run["state"] not in ("queued", "running"):
             raise RefusedError(409, f"The run {run_id} has ended already.", "Tear down its submission, if it has one.")
         if not may_manage(airflow.user_name, run["triggering_user_name"], platform.settings):
-            raise NotAllowedError(f"The run {run_id}", run["triggering_user_name"])
-        return {"run_id": run_id}
+            raise not_yours(f"The run {run_id}", run["triggering_user_name"])
 
     # A run's id may be as long as this one may be.
-    return airflow.start_once(TEARDOWN_DAG, f"cancel__{zlib.crc32(ascii(run_id).encode()):08x}__{key}", conf)
-
-
-def _conf(row: SubmissionRow, action: Action, changes: dict[str, Any], policy: Policy) -> dict[str, Any]:
-    if action is Action.RESUBMIT:
-        if problem := check_limits(changes):
-            raise refusal([problem])
-        conf = resubmission_conf(row.asked, changes, policy)
-        validate(conf, policy).accepted()
-        return conf
-    if action is Action.REDEPLOY:
-        if action not in offered(row):
-            raise RefusedError(409, f"{row.id} is {row.status} already.", "Deactivate it first, or resubmit it.")
-        return row.content.model_dump(mode="json")
-    return {"submission_id": row.id, "keep_builds": action is Action.DEACTIVATE}
+    name = f"cancel__{zlib.crc32(ascii(run_id).encode()):08x}"
+    return airflow.start_once(TEARDOWN_DAG, name, key, {"run_id": run_id}, check)

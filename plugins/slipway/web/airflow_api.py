@@ -1,5 +1,7 @@
 """Airflow's own REST API, called inside this process as the caller. So its permissions and audit log apply."""
 
+import hashlib
+import uuid
 from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
@@ -18,13 +20,15 @@ from slipway.web.access import bearer_token, require_may_trigger
 from slipway.web.addresses import address
 from slipway.web.problems import RefusedError
 
+_MARKING_EVENTS = ("patch_dag_run", "patch_task_instance")
+
 
 class AirflowApi:
     """For routes that run `in_own_thread`. On one of Airflow's threads, forty callers would deadlock the server."""
 
-    def __init__(self, request: Request, user: BaseUser | None = None) -> None:
+    def __init__(self, request: Request, user: BaseUser) -> None:
         self.request, self._user = request, user
-        self.user_name = user.get_name() if user else None
+        self.user_name = user.get_name()
         self._token = bearer_token(request) or request.cookies.get(COOKIE_NAME_JWT_TOKEN)
 
     def may_trigger(self, dag_id: str) -> bool:
@@ -45,16 +49,31 @@ class AirflowApi:
     def read_run(self, dag_id: str, run_id: str, path: str, query: dict[str, Any]) -> Any:
         return self._call("GET", f"{dag_id}/dagRuns/{quote(run_id, safe='')}{path}?{urlencode(query)}", None).json()
 
-    def start_once(self, dag_id: str, run_id: str, make_conf: Callable[[], dict[str, Any]]) -> Started:
-        """A request that is repeated is not checked again, since its own run may have changed things."""
-        if self.run_state(dag_id, run_id) is None:
-            self.trigger(dag_id, run_id, make_conf())
+    def start_once(
+        self, dag_id: str, name: str, key: str | None, conf: dict[str, Any], check: Callable[[], object] = lambda: None
+    ) -> Started:
+        """A key belongs to one user and one body.
+
+        A request that is repeated is not checked again, since its own run may have changed things.
+        """
+        user = hashlib.sha256(self.user_name.encode()).hexdigest()[:12]
+        run_id = f"{name}__{key}__{user}" if key else f"{name}__{uuid.uuid4().hex[:12]}"
+        if not (found := self.run(dag_id, run_id)):
+            check()
+            body = {"dag_run_id": run_id, "logical_date": None, "conf": conf}
+            if not self._call("POST", f"{dag_id}/dagRuns", body, tolerated=409).is_success:
+                found = self.run(dag_id, run_id)  # Another request with that key has just got there first.
+        if found and (found["conf"], found["triggering_user_name"]) != (conf, self.user_name):
+            message = f"This Idempotency-Key was used for another request, which started the run {run_id}."
+            raise RefusedError(409, message, "Send a new key with each new request.")
         return Started(dag_id=dag_id, run_id=run_id)
 
-    def trigger(self, dag_id: str, run_id: str, conf: dict[str, Any]) -> None:
-        self._call(
-            "POST", f"{dag_id}/dagRuns", {"dag_run_id": run_id, "logical_date": None, "conf": conf}, tolerated=409
-        )
+    def who_marked_failed(self, dag_id: str, run_id: str) -> str | None:
+        """None if Airflow's audit log does not say, or the caller may not read it."""
+        query = {"dag_id": dag_id, "run_id": run_id, "included_events": _MARKING_EVENTS, "order_by": "-when"}
+        answer = from_thread.run(self._send, "GET", f"{address('/api/v2/eventLogs')}?{urlencode(query, True)}", None)
+        events = answer.json()["event_logs"] if answer.is_success else []
+        return next((each["owner"] for each in events if "failed" in (each["extra"] or "")), None)
 
     def clear(self, dag_id: str, run_id: str, task_id: str) -> None:
         # With only_failed, which is the default, the setups that succeeded would not run again.

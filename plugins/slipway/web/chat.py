@@ -20,7 +20,6 @@ from slipway.core.protocol import (
     PredictResponse,
     Ranking,
     RankRequest,
-    StreamEvent,
     predict_url,
     with_verb,
 )
@@ -50,8 +49,6 @@ async def ask(
 async def rank(row: SubmissionRow, conversation: Conversation, replies: list[str], max_chats: int) -> tuple[float, ...]:
     body = RankRequest(conversation=conversation, replies=tuple(replies)).model_dump_json().encode()
     answer = await _post(row, with_verb(_url(row), "rank"), body, max_chats)
-    if answer.status_code == 405:
-        raise RefusedError(409, f"The predictor of {row.id} is too old to judge.", "Deactivate it and redeploy it.")
     try:
         return Ranking.model_validate_json(answer.content).scores
     except ValidationError:
@@ -73,11 +70,7 @@ async def ask_streaming(row: SubmissionRow, conversation: Conversation, max_chat
             if (answer := await _send(stack, row, url, body, max_chats)).is_success:
                 return _Relay(answer, stack.pop_all())
             await answer.aread()
-    if answer.status_code != 405:
-        raise _refused(answer)
-    whole = await ask(row, conversation, max_chats)  # A predictor from before an upgrade cannot stream.
-    parts = (StreamEvent(text=whole.model_output), StreamEvent(prediction=whole))
-    return StreamingResponse([part.as_event() for part in parts], media_type=events.MEDIA_TYPE)
+    raise _refused(answer)
 
 
 class _Relay(StreamingResponse):

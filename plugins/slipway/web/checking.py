@@ -44,6 +44,8 @@ async def check_repos(checked: Previewed, platform: PlatformHook) -> Previewed:
 
 def _preflight(checked: Previewed, submission: Submission, platform: PlatformHook) -> Previewed:
     settings = platform.settings
-    plan, errors, warnings = run_preflight(submission.with_defaults(settings), settings, platform.open_repo)
+    plan, errors, warnings = run_preflight(
+        submission.with_defaults(settings), settings, platform.open_repo, asked=submission
+    )
     found = {"errors": tuple(map(Finding.of, errors)), "warnings": checked.warnings + warnings}
     return checked.model_copy(update={"submission": plan and plan.submission, **found})

@@ -26,7 +26,7 @@ from slipway.web import lookups
 from slipway.web.access import Platform, may_trigger
 from slipway.web.airflow_api import Airflow, AirflowApi
 from slipway.web.comparing import Contest
-from slipway.web.parameters import BlankIsNone, ByText, IdempotencyKey, key_or_new
+from slipway.web.parameters import BlankIsNone, ByText, IdempotencyKey
 from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
 
@@ -86,12 +86,12 @@ def _change(
     airflow: AirflowApi,
     key: str | None,
 ) -> Started:
-    def conf() -> dict[str, Any]:
+    def check() -> None:
         with platform.ledger.reading() as db:
             endpoints.check_request(db, action, name, submission_id, airflow.user_name, platform.settings)
-        return {"endpoint": name, "action": action, "submission_id": submission_id}
 
-    return airflow.start_once(ENDPOINT_DAG, f"{action}__{name}__{key_or_new(key)}", conf)
+    conf = {"endpoint": name, "action": action, "submission_id": submission_id}
+    return airflow.start_once(ENDPOINT_DAG, f"{action}__{name}", key, conf, check)
 
 
 @router.post("/submissions/{submission_id}/scale", status_code=202, dependencies=[may_trigger(SCALE_DAG)])
@@ -107,12 +107,11 @@ def scale(
     row, _ = lookups.submission(platform, submission_id)
     request = ScaleRequest(submission_id=row.id, min_replicas=min_replicas, max_replicas=max_replicas)
 
-    def conf() -> dict[str, Any]:
+    def check() -> None:
         with platform.ledger.reading() as db:
             scaling.check_request(db, row.id, request.replicas, airflow.user_name, platform.settings)
-        return request.model_dump()
 
-    return airflow.start_once(SCALE_DAG, f"scale__{row.id}__{key_or_new(idempotency_key)}", conf)
+    return airflow.start_once(SCALE_DAG, f"scale__{row.id}", idempotency_key, request.model_dump(), check)
 
 
 def days_of(since: date | None, until: date | None) -> tuple[date, date]:

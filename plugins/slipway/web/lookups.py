@@ -4,15 +4,16 @@ from typing import Any
 
 from slipway.core.dag_ids import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
 from slipway.core.endpoints import EndpointDetail
-from slipway.core.errors import Code, SlipwayError
+from slipway.core.errors import MARKED_FAILED, Code, Owner, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.report import Report, Status
+from slipway.core.text import printable
 from slipway.intake.limits import check_deliverable
 from slipway.ledger import endpoint_queries, reports
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
 from slipway.web.airflow_api import AirflowApi
-from slipway.web.problems import RefusedError, not_found
+from slipway.web.problems import not_found
 
 _FIRST_TASKS = {
     DEPLOY_DAG: "admit",
@@ -34,7 +35,7 @@ def run(platform: PlatformHook, airflow: AirflowApi, run_id: str) -> Report:
         raise not_found("run", run_id)
     report = reports.run_report(platform.ledger, run_id)
     if report and (report.submission_id or report.status is not Status.PENDING):
-        return report
+        return with_who_stopped_it(airflow, report)
     # Between its trigger and its first task, only Airflow knows of a run. And that task may never record anything.
     found = airflow_run(airflow, run_id)
     if not (found or report):
@@ -42,19 +43,28 @@ def run(platform: PlatformHook, airflow: AirflowApi, run_id: str) -> Report:
     report = report or Report(submission_id=None, run_id=run_id, status=Status.PENDING)
     if error := _why_it_cannot_start(found):
         stage = _FIRST_TASKS[found["dag_id"] if found else DEPLOY_DAG]
-        return report.model_copy(update={"status": Status.FAILED, "failure": error.at(stage)})
+        return with_who_stopped_it(
+            airflow, report.model_copy(update={"status": Status.FAILED, "failure": error.at(stage)})
+        )
     return report
+
+
+def with_who_stopped_it(airflow: AirflowApi, report: Report) -> Report:
+    """A task cannot read Airflow's audit log, so the name is added when the report is read."""
+    failure = report.failure
+    if not (failure and report.run_id and failure.owner is Owner.PLATFORM and MARKED_FAILED in failure.message):
+        return report
+    if not (user := airflow.who_marked_failed(DEPLOY_DAG, report.run_id)):
+        return report
+    message = f"{failure.message} Airflow's audit log says that {printable(user)} marked it failed."
+    return report.model_copy(update={"failure": failure.model_copy(update={"message": message})})
 
 
 def airflow_run(airflow: AirflowApi, run_id: str) -> dict[str, Any] | None:
     """Of whichever of Slipway's DAGs has that id."""
     for dag_id in _FIRST_TASKS if run_id.isprintable() and run_id.strip("./") else ():
-        try:
-            if found := airflow.run(dag_id, run_id):
-                return found
-        except RefusedError as error:
-            if error.status != 403:  # A role from before an upgrade may not know the newer DAGs.
-                raise
+        if found := airflow.run(dag_id, run_id):
+            return found
     return None
 
 
@@ -70,6 +80,6 @@ def _why_it_cannot_start(run: dict[str, Any] | None) -> SlipwayError | None:
     if problem := check_deliverable(run["conf"]):
         return refusal([problem])
     if run["state"] == "failed":
-        message = "The run ended without recording a cause: its tasks could not start, or it was marked failed."
+        message = f"The run ended without recording a cause: its tasks could not start, or it was {MARKED_FAILED}."
         return SlipwayError(Code.INTERNAL_ERROR, message, "Read its first task's log, then submit it again.")
     return None

@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from slipway.cluster.activity import activities
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Failure, Owner, SlipwayError
+from slipway.core.generation import GenerationParams
 from slipway.core.report import Logs, Outcome, Page, RunPage, Status
 from slipway.core.submission import PROFILE_CHOICES
-from slipway.intake.fields import form_fields, help_for, title_of
-from slipway.intake.resubmit import resubmission_conf
+from slipway.intake.fields import default_of, form_fields, help_for, title_of
 from slipway.ledger import endpoint_queries, reports
 from slipway.prompts.example import EXAMPLE, preview_prompt
 from slipway.prompts.presets import FORMATTERS, preset
@@ -21,7 +20,7 @@ from slipway.provider.hooks import PlatformHook
 from slipway.web import actions, lookups, routes
 from slipway.web.access import Platform
 from slipway.web.addresses import PREFIX, address
-from slipway.web.airflow_api import Airflow, AirflowApi
+from slipway.web.airflow_api import Airflow
 from slipway.web.form import Filled, fill_form
 from slipway.web.parameters import blank_to_none
 from slipway.web.rendering import page
@@ -59,13 +58,13 @@ def runs(request: Request, listed: Annotated[RunPage, Depends(routes.list_runs)]
 
 @router.get("/submissions/{submission_id}")
 @in_own_thread
-def submission(submission_id: str, request: Request, user: GetUserDep, platform: Platform) -> Response:
+def submission(submission_id: str, platform: Platform, airflow: Airflow) -> Response:
     row, report = lookups.submission(platform, submission_id)
     return page(
         "submission",
-        report=report,
+        report=lookups.with_who_stopped_it(airflow, report),
         row=row,
-        viewer=Viewer(platform, AirflowApi(request, user)),
+        viewer=Viewer(platform, airflow),
         offered=actions.offered(row),
         activities=_activities(platform, row.id) if row.status is Status.PENDING else [],
         endpoints=endpoint_queries.list_endpoints(platform.ledger) if report.service or report.endpoints else [],
@@ -120,7 +119,7 @@ def form(platform: Platform, airflow: Airflow, submission: str = "", run: str = 
     filled, failure, run_id = Filled({}, []), None, run
     if submission:
         row, report = lookups.submission(platform, submission)
-        filled, failure = fill_form(resubmission_conf(row.asked, {}, platform.settings)), report.failure
+        filled, failure = fill_form(actions.resubmission(airflow, row, {}, platform.settings)), report.failure
         run_id = str(report.run_id)
     elif run:
         failure = lookups.run(platform, airflow, run).failure
@@ -133,8 +132,12 @@ def form(platform: Platform, airflow: Airflow, submission: str = "", run: str = 
         filled=filled,
         failure=failure,
         failed_field=_field_of(platform, run_id, failure),
-        fields={name: (title_of(name), help_for(name, field), field) for name, field in form_fields().items()},
+        fields={
+            name: (title_of(name), help_for(name, field), default_of(name, field))
+            for name, field in form_fields().items()
+        },
         presets={name: preset(name).model_dump() for name in FORMATTERS},
+        preset_stop_words=GenerationParams().stopping_words,
         profiles=PROFILE_CHOICES,
         viewer=Viewer(platform, airflow),
     )

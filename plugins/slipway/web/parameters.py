@@ -1,6 +1,5 @@
 """Parameters that several routes take."""
 
-import uuid
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
@@ -24,10 +23,6 @@ Before = Annotated[AwareDatetime | None, BlankIsNone]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63)]
 Limit = Annotated[int, Query(ge=1, le=200)]
 IdempotencyKey = Annotated[str | None, Header(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
-
-
-def key_or_new(idempotency_key: str | None) -> str:
-    return idempotency_key or uuid.uuid4().hex[:12]
 
 
 async def _raw_body(request: Request) -> bytes:

@@ -10,11 +10,10 @@ from slipway.core.problems import Problem
 from slipway.core.protocol import Conversation, Prediction
 from slipway.core.report import Action, Logs, Page, Report, RunPage, Started
 from slipway.core.submission import Submission
-from slipway.intake.validate import validate as validate_conf
 from slipway.ledger import listing
 from slipway.ledger.rights import require_may_manage
 from slipway.web import actions, logs, lookups
-from slipway.web.access import Platform, dag_of, may_act, may_trigger
+from slipway.web.access import Platform, may_act, may_trigger
 from slipway.web.airflow_api import Airflow
 from slipway.web.chat import ask, ask_streaming
 from slipway.web.checking import Previewed, check_fields, check_repos
@@ -28,7 +27,6 @@ from slipway.web.parameters import (
     IdempotencyKey,
     Limit,
     RawBody,
-    key_or_new,
 )
 from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
@@ -85,14 +83,13 @@ def submit(
     idempotency_key: IdempotencyKey = None,
 ) -> Started:
     """Starts a deploy run, unless the submission's fields are wrong."""
-    validate_conf(conf, platform.settings).accepted()
-    return airflow.start_once(DEPLOY_DAG, f"submit__{key_or_new(idempotency_key)}", lambda: conf)
+    return actions.submit(airflow, "submit", idempotency_key, conf, platform.settings)
 
 
 @router.get("/submissions/{submission_id}")
 @in_own_thread
-def submission_report(submission_id: str, platform: Platform) -> Report:
-    return lookups.submission(platform, submission_id)[1]
+def submission_report(submission_id: str, platform: Platform, airflow: Airflow) -> Report:
+    return lookups.with_who_stopped_it(airflow, lookups.submission(platform, submission_id)[1])
 
 
 @router.get("/submissions/{submission_id}/logs")
@@ -122,7 +119,7 @@ def run_logs(run_id: str, platform: Platform, airflow: Airflow) -> Logs:
 @in_own_thread
 def cancel(run_id: str, platform: Platform, airflow: Airflow, idempotency_key: IdempotencyKey = None) -> Started:
     """Stops a deploy run, even one that has no submission id yet, and removes what it has made."""
-    return actions.cancel(airflow, platform, run_id, key_or_new(idempotency_key))
+    return actions.cancel(airflow, platform, run_id, idempotency_key)
 
 
 @router.get("/schema")
@@ -171,13 +168,14 @@ def act(
     force: Annotated[bool, Query(description="End it even if an endpoint points to it.")] = False,
 ) -> Started:
     """Starts the run that does it. A request that is repeated with its key starts no second run."""
-    (row, report), key = lookups.submission(platform, submission_id), key_or_new(idempotency_key)
-    if action is not Action.RESUBMIT:
-        require_may_manage(airflow.user_name, row, platform.settings)
-        if changes:
-            raise RefusedError(422, f"{action} takes no changes.", "Resubmit to change a submission.")
+    row, report = lookups.submission(platform, submission_id)
+    if action is Action.RESUBMIT:
+        return actions.resubmit(airflow, row, idempotency_key, changes or {}, platform.settings)
+    require_may_manage(airflow.user_name, row, platform.settings)
+    if changes:
+        raise RefusedError(422, f"{action} takes no changes.", "Resubmit to change a submission.")
     if action is Action.RETRY:
         return actions.retry(airflow, row, report)
-    if dag_of(action) == TEARDOWN_DAG:
-        return actions.end(airflow, platform, row, action, key, force=force)
-    return actions.start(airflow, row, action, key, changes or {}, platform.settings)
+    if action is Action.REDEPLOY:
+        return actions.redeploy(airflow, row, idempotency_key)
+    return actions.end(airflow, platform, row, action, idempotency_key, force=force)

@@ -35,6 +35,7 @@ class Requested(NamedTuple):
 class Viewer:
     def __init__(self, platform: PlatformHook, airflow: AirflowApi) -> None:
         self._platform, self._airflow = platform, airflow
+        self.name = airflow.user_name
         self._may_trigger: dict[str, bool] = {}
         self.requested = self._follow(airflow.request.query_params.get("after", ""))
 

@@ -27,7 +27,7 @@ def openai_routes(service: Service) -> APIRouter:
 
     async def answer(request: Request, asked: ChatRequest | CompletionRequest) -> Response:
         service.require(asked.model)
-        call, shape = asked.call(service.spec.generation_params), _Shape(asked)
+        call, shape = asked.call(service.spec.generation_params), _Shape(asked, is_native=service.spec.formatter.native)
         if asked.stream:
             parts = await service.stream(request, asked.instance, call)
             return StreamingResponse(shape.chunks(parts), media_type=events.MEDIA_TYPE)
@@ -62,25 +62,22 @@ def error_body(error: HTTPException) -> dict[str, Any]:
 
 
 class _Shape:
-    """One request's answer. A chat's reply loses the space that follows a cue such as "Bot:"."""
+    """One request's answer."""
 
-    def __init__(self, asked: ChatRequest | CompletionRequest) -> None:
+    def __init__(self, asked: ChatRequest | CompletionRequest, *, is_native: bool) -> None:
         self._is_chat, self._with_usage = isinstance(asked, ChatRequest), asked.stream_options.include_usage
+        self._strips = self._is_chat and not is_native  # The space that follows a cue such as "Bot:".
         kind = ("chat.completion.chunk" if asked.stream else "chat.completion") if self._is_chat else "text_completion"
         identity = f"{'chatcmpl' if self._is_chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._head = {"id": identity, "object": kind, "created": int(time.time()), "model": asked.model}
 
     def whole(self, prediction: Prediction) -> dict[str, Any]:
-        text = prediction.model_output
-        said = (
-            {"message": {"role": "assistant", "content": text.lstrip(), "refusal": None}}
-            if self._is_chat
-            else {"text": text}
-        )
+        text = prediction.model_output.lstrip() if self._strips else prediction.model_output
+        said = {"message": {"role": "assistant", "content": text, "refusal": None}} if self._is_chat else {"text": text}
         return self._with_choice(said, prediction.finish_reason) | {"usage": _usage(prediction)}
 
     async def chunks(self, parts: AsyncIterator[str | Prediction | RefusalError]) -> AsyncIterator[str]:
-        at_start = self._is_chat
+        at_start = self._strips
         if self._is_chat:
             yield _event(self._with_choice({"delta": {"role": "assistant", "content": ""}}))
         async for part in parts:
@@ -104,5 +101,5 @@ def _event(value: object) -> str:
 
 
 def _usage(prediction: Prediction) -> dict[str, int]:
-    prompt, reply = prediction.input_tokens or 0, prediction.output_tokens or 0
+    prompt, reply = prediction.input_tokens, prediction.output_tokens
     return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}

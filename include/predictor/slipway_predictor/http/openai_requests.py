@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from slipway.core.frozen import Frozen
 from slipway.core.generation import MAX_STOP_WORDS, GenerationParams, Integer, StopWord
@@ -32,6 +32,16 @@ def _as_list(given: object) -> object:
     return [given] if isinstance(given, str) else given
 
 
+def _one_prompt(given: object) -> str | list[int]:
+    if isinstance(given, list) and len(given) == 1 and isinstance(given[0], str | list):
+        given = given[0]
+    if isinstance(given, str):
+        return given
+    if isinstance(given, list) and given and all(type(token) is int and token >= 0 for token in given):
+        return given
+    raise ValueError("give one prompt, as text or as a list of token ids")
+
+
 def _as_text(content: object) -> object:
     if not isinstance(content, list):
         return content or ""
@@ -59,6 +69,7 @@ class _Request(Frozen):
     max_tokens: Integer | None = Field(None, ge=1)
     max_completion_tokens: Integer | None = Field(None, ge=1)
     seed: Integer | None = Seed
+    truncation: Literal["auto", "disabled"] = "disabled"
     # `call_with` checks these.
     temperature: Any = None
     top_p: Any = None
@@ -75,7 +86,8 @@ class _Request(Frozen):
         most = self.max_completion_tokens or self.max_tokens
         call, _ = call_with(submitted, given | {"max_output_tokens": most, "seed": self.seed}, path=())
         stop_words = tuple(dict.fromkeys(submitted.stopping_words + self.stop))
-        return call._replace(params=call.params.model_copy(update={"stopping_words": stop_words}))
+        params = call.params.model_copy(update={"stopping_words": stop_words})
+        return call._replace(params=params, may_shorten=self.truncation == "auto")
 
 
 class _Message(Frozen):
@@ -99,11 +111,11 @@ class ChatRequest(_Request):
 
 
 class CompletionRequest(_Request):
-    prompt: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(min_length=1, max_length=1, fail_fast=True)
+    prompt: Annotated[str | list[int], PlainValidator(_one_prompt)]
 
     @property
-    def instance(self) -> str:
-        return self.prompt[0]
+    def instance(self) -> str | list[int]:
+        return self.prompt
 
 
 _Kind = TypeVar("_Kind", bound=_Request)

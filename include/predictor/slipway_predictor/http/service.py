@@ -14,8 +14,9 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.protocol import DEFAULT_MODEL, Conversation, Prediction, Score
 from slipway.core.stored import Spec
 from slipway.core.text import shorten
-from slipway.prompts.native import TemplateRefusedError
-from slipway_predictor.engine import Call
+from slipway.prompts.fit import PromptTooLongError
+from slipway.prompts.running import TemplateRefusedError
+from slipway_predictor.engine import Call, Instance
 from slipway_predictor.http.bodies import RefusalError
 from slipway_predictor.http.metrics import Metrics
 
@@ -25,7 +26,7 @@ _Result = TypeVar("_Result")
 
 
 class Model(Protocol):
-    def predict(self, instance: Conversation | str, call: Call) -> Prediction: ...
+    def predict(self, instance: Instance, call: Call) -> Prediction: ...
 
     def score(self, text: str) -> Score: ...
 
@@ -57,17 +58,17 @@ class Service:
             raise RefusalError(400, "This service has no reward model. Ask one that has.")
         return await self._in_turn(request, lambda _: self._model.rank(conversation, replies))
 
-    async def predict(self, request: Request, instances: Sequence[Conversation | str], call: Call) -> list[Prediction]:
+    async def predict(self, request: Request, instances: Sequence[Instance], call: Call) -> list[Prediction]:
         def work(on_step: Callable[[], None]) -> list[Prediction]:
             return [self._model.predict(instance, call._replace(on_step=on_step)) for instance in instances]
 
         predictions = await self._in_turn(request, work)
-        self.metrics.input_tokens.inc(sum(each.input_tokens or 0 for each in predictions))
-        self.metrics.output_tokens.inc(sum(each.output_tokens or 0 for each in predictions))
+        self.metrics.input_tokens.inc(sum(each.input_tokens for each in predictions))
+        self.metrics.output_tokens.inc(sum(each.output_tokens for each in predictions))
         return predictions
 
     async def stream(
-        self, request: Request, instance: Conversation | str, call: Call
+        self, request: Request, instance: Instance, call: Call
     ) -> AsyncIterator[str | Prediction | RefusalError]:
         """Waits for the first text, so that an earlier refusal is raised and gets its own status."""
         loop, texts = asyncio.get_running_loop(), asyncio.Queue[str | None]()
@@ -138,7 +139,9 @@ def _explained(error: BaseException) -> RefusalError:
         return error
     if isinstance(error, TemplateRefusedError):
         return RefusalError(400, f"The model's chat template refuses this conversation. {error}")
-    if isinstance(error, SlipwayError) and error.code is Code.INVALID_SUBMISSION:
+    if isinstance(error, PromptTooLongError):
         return RefusalError(400, str(error), code="context_length_exceeded")
+    if isinstance(error, SlipwayError) and error.code is Code.INVALID_SUBMISSION:
+        return RefusalError(400, str(error))
     log.error("A prediction failed", exc_info=error)
     return RefusalError(500, shorten(f"The model failed: {type(error).__name__}: {error}", 600))

@@ -41,6 +41,8 @@ def v1_routes(service: Service) -> APIRouter:
         body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
         call, warnings = call_with(submitted, body.parameters or {})
         predictions = await service.predict(request, body.instances, call)
+        for place, prediction in enumerate(predictions):
+            warnings += [f"instances.{place}: {warning}" for warning in prediction.warnings]
         return _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
 
     @router.post("/{name}:stream")
@@ -49,8 +51,9 @@ def v1_routes(service: Service) -> APIRouter:
         body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
         if len(body.instances) > 1:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
-        parts = await service.stream(request, body.instances[0], call_with(submitted, body.parameters or {})[0])
-        return StreamingResponse(_as_events(parts), media_type=events.MEDIA_TYPE)
+        call, warnings = call_with(submitted, body.parameters or {})
+        parts = await service.stream(request, body.instances[0], call)
+        return StreamingResponse(_as_events(parts, warnings), media_type=events.MEDIA_TYPE)
 
     @router.post("/{name}:score")
     async def score(name: str, request: Request) -> Response:
@@ -71,9 +74,11 @@ def _json(answer: BaseModel) -> Response:
     return Response(answer.model_dump_json(), media_type="application/json")
 
 
-async def _as_events(parts: AsyncIterator[str | Prediction | RefusalError]) -> AsyncIterator[str]:
+async def _as_events(parts: AsyncIterator[str | Prediction | RefusalError], warnings: list[str]) -> AsyncIterator[str]:
     async for part in parts:
         if isinstance(part, RefusalError):
             yield StreamEvent(error=part.detail).as_event()
+        elif isinstance(part, str):
+            yield StreamEvent(text=part).as_event()
         else:
-            yield (StreamEvent(text=part) if isinstance(part, str) else StreamEvent(prediction=part)).as_event()
+            yield StreamEvent(prediction=part, warnings=(*warnings, *part.warnings)).as_event()

@@ -87,7 +87,7 @@ def _classifier_class(config: Any) -> Any:
 
 def _try_tokenizer(tokens: Tokens, embeddings: int) -> None:
     ids = tokens.encode(_SAMPLE)
-    if not tokens.starts(_SAMPLE) or not tokens.continuations(ids, [ids])[0].strip():
+    if not tokens.starts(_SAMPLE) or not tokens.decode(ids, continuing=True).strip():
         raise ValueError("it turns a text into nothing")
     if max(ids) >= embeddings:
         raise ValueError(f"it begins a text with the token {max(ids)}, which the model has no embedding for")
@@ -100,9 +100,9 @@ def _try_template(tokens: Tokens, template: TemplateCheck, *, is_reward: bool) -
         if is_reward:
             prompting.with_replies(conversation, window, ["Yes."])
         else:
-            prompting.prompt(conversation, window)
+            prompting.prompt(conversation, window, may_shorten=True)
     # With room to spare, so that only the template can have left it out.
-    if EXAMPLE.chat_history[-1].message not in prompting.prompt(EXAMPLE, 1 << 16)[0].text:
+    if EXAMPLE.chat_history[-1].message not in prompting.prompt(EXAMPLE, 1 << 16, may_shorten=True).text.text:
         raise ValueError("it leaves the user's message out")
 
 

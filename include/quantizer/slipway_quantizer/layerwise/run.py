@@ -13,7 +13,6 @@ from slipway.builds.layout import Conversion, Layout
 from slipway.builds.small_files import as_json, copied_files
 from slipway.builds.stages import CALIBRATION_TOKENS, HELD_OUT_TOKENS, plan_stages
 from slipway.builds.texts import PROBE, calibration_texts, held_out_texts
-from slipway.core.errors import SlipwayError
 from slipway.core.stored import Measurements
 from slipway.core.text import list_first
 from slipway.storage.store import Store
@@ -48,17 +47,8 @@ def build_by_layer(
     measure: bool,
 ) -> Measurements | None:
     transformers.logging.disable_progress_bar()
-    try:
-        with torch.no_grad(), closing(_Run(layout, shards, store, journal, choose(device))) as run:
-            return run.go(progress, measure=measure)
-    except SlipwayError:
-        raise
-    except Exception:
-        # It is the submitter's fault only if the inspector refuses the model too. A DAG file may lack that task.
-        from slipway_predictor.inspection.checks import inspect_build
-
-        inspect_build(layout)
-        raise
+    with torch.no_grad(), closing(_Run(layout, shards, store, journal, choose(device))) as run:
+        return run.go(progress, measure=measure)
 
 
 class _Run:

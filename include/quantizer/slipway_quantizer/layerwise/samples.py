@@ -9,7 +9,7 @@ from torch import Tensor
 
 from slipway.builds.texts import Texts
 from slipway.core.text import shorten
-from slipway.prompts.native import TemplateRefusedError
+from slipway.prompts.running import TemplateRefusedError, taking_plain_text
 from slipway_predictor.chat_template import ChatTemplate, TemplateOverLimitError
 from slipway_predictor.tokens import Tokens
 
@@ -37,8 +37,8 @@ def _rendered(chats: list[list[str]], tokens: Tokens) -> list[str]:
     if tokens.chat_template:
         # Some templates write today's date, which must not change a build.
         fixed_date = "{%- macro strftime_now(format) %}1 January 2025{% endmacro -%}"
-        run = ChatTemplate(fixed_date + tokens.chat_template, tokens.named)
         try:
+            run = taking_plain_text(ChatTemplate(fixed_date + tokens.chat_template, tokens.named))
             return [run(chat, False)[:_MAX_CHAT_CHARS] for chat in turns]
         except (TemplateRefusedError, TemplateOverLimitError) as error:
             log.warning("The chat template failed, so chats are plain text: %s", shorten(repr(error), 200))

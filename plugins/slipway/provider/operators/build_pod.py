@@ -56,9 +56,7 @@ class BuildPodOperator(KubernetesPodOperator):
         return False
 
     def planned(self, run: Run) -> BuildPlan:
-        row = run.submission()
-        assert row.plan
-        return row.plan.build(self.kind)
+        return run.plan().build(self.kind)
 
     def launch(self, run: Run, template: Object) -> Object | None:
         """None if a pod of that name exists."""
@@ -95,9 +93,9 @@ class BuildPodOperator(KubernetesPodOperator):
         copy_pod_log(run.cluster.log(name, QUANTIZER_CONTAINER, lines=POD_LOG_LINES))
         return state
 
-    def blamed(self, run: Run, build: BuildRow, error: SlipwayError) -> SlipwayError:
+    def blamed(self, run: Run, error: SlipwayError) -> SlipwayError:
         error.field = error.field or f"{self.kind}_repo"
-        return run.blame(blame_pod_token(error, run, build, lambda: self.planned(run)))
+        return run.blame(blame_pod_token(error, run, self.planned(run)))
 
     def report_vanished(self, run: Run) -> NoReturn:
         run.check_not_cancelled()

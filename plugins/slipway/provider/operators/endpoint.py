@@ -4,7 +4,7 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import TriggerDagRun
 
-from slipway.cluster.checks import ENDPOINT_RIGHTS, check_rights
+from slipway.cluster.checks import check_rights
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.endpoints import EndpointAction
 from slipway.core.errors import Code, SlipwayError
@@ -27,7 +27,7 @@ class UpdateEndpointOperator(BaseOperator):
             request = EndpointRequest.read(run.conf)
             asked = request.action, request.endpoint, request.submission_id
             run.ticket = endpoints.choose_target(run.ledger, run.ticket, *asked, run.settings)
-            check_rights(run.cluster, ENDPOINT_RIGHTS)
+            check_rights(run.cluster)
             row = _target(run)
             if request.action is EndpointAction.ROLLBACK and not row.should_serve:
                 run_id = self._redeploy(run, row)

@@ -11,8 +11,7 @@ from slipway.provider.run import Run
 class InspectOperator(BuildPodOperator):
     """Loads the build as planned on torch's meta device, and tries its tokenizer. It reads no weights.
 
-    It only adds refusals, so no later task needs anything from it. A complete build is inspected again only to try a
-    native template for a submission that has never been deployed.
+    A complete build is inspected again only to try a native template for a submission that has never been deployed.
     """
 
     role = "inspector"
@@ -31,4 +30,4 @@ class InspectOperator(BuildPodOperator):
         error = self.await_end(run, pod).error
         run.cluster.delete(Resource.POD, pod)
         if error:
-            raise self.blamed(run, build, error)
+            raise self.blamed(run, error)

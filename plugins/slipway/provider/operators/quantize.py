@@ -47,7 +47,7 @@ class QuantizeOperator(BuildPodOperator):
             run.cluster.delete(Resource.POD, pod)
             return
         no_manifest = SlipwayError(Code.STORAGE_UNAVAILABLE, f"The pod left no manifest in {build.uri}.", "Retry.")
-        error = self.blamed(run, build, state.error or no_manifest)
+        error = self.blamed(run, state.error or no_manifest)
         if error.code.owner is Owner.SUBMITTER:
             # The submission is doomed, so its other pod must not go on using a GPU. The cause is recorded first.
             runs.record_failure(run.ledger, run.ticket, error.at(self.task_id))

@@ -12,7 +12,6 @@ from slipway.cluster.status import Phase, State, service_url
 from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
-from slipway.core.replicas import Replicas
 from slipway.core.stored import SPEC_NAME
 from slipway.ledger import builds, cleanup, progress
 from slipway.ledger.tables import SubmissionRow
@@ -55,8 +54,7 @@ class DeployOperator(BaseOperator):
                 Code.CLUSTER_NOT_READY, message, "Remove it, or submit under another id.", permanent=True
             )
         spec = spec_uri(run.settings.model_bucket, run.settings.installation, row.id, row.attempt) + SPEC_NAME
-        # One replica until it has passed the gate, so that a doomed submission wastes no further GPUs.
-        manifest = inference_service(row.service_name, row.plan, spec, run.ticket, run.settings, Replicas())
+        manifest = inference_service(row.service_name, row.plan, spec, run.ticket, run.settings)
         self.log.info("Creating the InferenceService %s", row.service_name)
         with run.undo_if_taken_over(run.workloads.remove):
             create_within_quota(run, Resource.SERVICE, manifest, until)
@@ -103,7 +101,9 @@ class StressCheckOperator(BaseOperator):
                 raise SlipwayError(Code.INTERNAL_ERROR, "There is no service yet.", "Clear deploy.", permanent=True)
             build = builds.builds_of(run.ledger, run.ticket)["model"].manifest
             try:
-                stress, fault = check_service(row.service_url, row.service_name, row.served, run.settings, build)
+                stress, fault = check_service(
+                    row.service_url, row.service_name, row.asked, row.served, run.settings, build
+                )
                 progress.record_stress(run.ledger, run.ticket, stress)
             except SlipwayError as error:
                 fault = error

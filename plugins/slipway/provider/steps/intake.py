@@ -7,8 +7,9 @@ from slipway.cluster.sizing import pin_sizes
 from slipway.core.findings import Finding
 from slipway.core.plan import Kind, Plan
 from slipway.core.text import printable
-from slipway.intake.validate import readable_names, unwrap_conf, validate
+from slipway.intake.validate import readable_names, unwrap_conf
 from slipway.ledger import admission, builds, progress, runs, scaling
+from slipway.ledger.rights import developer_to_charge, may_charge_others
 from slipway.ledger.tables import SubmissionRow
 from slipway.preflight import run_preflight
 from slipway.provider.blame import check_secrets_backends
@@ -24,14 +25,20 @@ def admit(run: Run) -> str | None:
     if run.ticket.submission_id:
         run.ticket = admission.readmit(run.ledger, run.ticket, run.settings)
     else:
-        conf = unwrap_conf(run.conf)
-        policy = admission.policy_for(run.ledger, isinstance(conf, dict) and conf.get("submission_id"), run.settings)
-        validation = validate(run.conf, policy)
+        validation = admission.validate_conf(run.ledger, run.conf, run.settings)
         _log(validation.warnings)
-        runs.record_warnings(run.ledger, run.ticket, validation.warnings, readable_names(conf))
+        runs.record_warnings(run.ledger, run.ticket, validation.warnings, _names(run))
         run.ticket = admission.admit(run.ledger, run.ticket, validation.accepted(), validation.warnings, run.settings)
     log.info("This is %s, attempt %d", run.ticket.submission_id, run.ticket.attempt)
     return run.ticket.submission_id
+
+
+def _names(run: Run) -> dict[str, str]:
+    """A refused run is listed under the developer whom it would have charged."""
+    names, user = readable_names(unwrap_conf(run.conf)), run.context["dag_run"].triggering_user_name
+    named = names.pop("developer_uid", None)
+    developer = developer_to_charge(user, named if may_charge_others(user, run.settings) else None, run.settings)
+    return names | ({"developer_uid": developer} if developer else {})
 
 
 def preflight(run: Run) -> list[Kind]:
@@ -44,13 +51,13 @@ def preflight(run: Run) -> list[Kind]:
         replicas = scaling.reserve(run.ledger, run.ticket, run.settings)
         if replicas.max > replicas.min and scales_on_cpu(run.settings):
             progress.record_warning(run.ledger, run.ticket, SCALES_ON_CPU)
-        check_platform(run, plan, row.service_name, run.ticket, replicas)
+        check_platform(run, plan, row.service_name, run.ticket)
         claim_sound_builds(run)
     return list(builds.builds_of(run.ledger, run.ticket))
 
 
 def _plan(run: Run, row: SubmissionRow) -> Plan:
-    found = run_preflight(row.content, run.settings, run.open_repo)
+    found = run_preflight(row.content, run.settings, run.open_repo, asked=row.asked)
     _log(found.warnings)
     check_secrets_backends(run, found.errors)
     plan = progress.pin_plan(run.ledger, run.ticket, found.plan, found.warnings) or found.accepted()

@@ -2,7 +2,7 @@
 
 import logging
 
-from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.core.errors import MARKED_FAILED, Code, Failure, SlipwayError
 from slipway.core.report import Report, Status
 from slipway.ledger import cleanup, progress, reports, runs
 from slipway.provider.events import announce
@@ -39,7 +39,7 @@ def settle(run: Run) -> None:
     report = _final_report(run)
     if report.status is not Status.DEPLOYED and report.failure:
         raise TaskFailedError(report.failure)
-    skip_tasks(run.context, ["record_teardown"])
+    skip_tasks(["record_teardown"])
 
 
 def verdict(run: Run) -> dict[str, object]:
@@ -89,8 +89,12 @@ def _record_silent_failure(run: Run) -> None:
     if failed and (kept := run.ti.xcom_pull(failed, key="failure", map_indexes=-1)):
         error = SlipwayError.of(Failure.model_validate(kept))
     elif failed is None or states.get("publish") == "skipped":
-        error = SlipwayError(Code.CANCELLED, "The run was stopped by hand.", "Retry it if it is wanted.")
+        error = SlipwayError(
+            Code.CANCELLED,
+            f"The run was stopped by hand: it was {MARKED_FAILED} in Airflow.",
+            "Retry it if it is wanted.",
+        )
     else:
-        message = f"{failed} ended without recording a cause: it was killed, or marked failed."
+        message = f"{failed} ended without recording a cause: it was killed, or {MARKED_FAILED}."
         error = SlipwayError(Code.INTERNAL_ERROR, message, "Read its log, then retry.")
     runs.record_failure(run.ledger, run.ticket, error.at(failed or "settle"), overwrite=False)

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -46,7 +45,7 @@ def sweep(run: Run) -> list[str]:
         and not sweep_queries.is_superseded(run.ledger, owner)
     }
     drifted = [endpoint.name for endpoint in snapshot.endpoints if has_drifted(run, endpoint)]
-    plan = replace(decide(seen, snapshot, live_runs, run.settings), drifted=drifted)
+    plan = decide(seen, snapshot, live_runs, drifted, run.settings)
     for line in plan.describe():
         log.info("%s: %s", "Would" if dry_run else "Will", line)
     if not dry_run:

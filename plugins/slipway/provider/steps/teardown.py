@@ -20,7 +20,7 @@ def take_ownership(run: Run) -> str | None:
     request = TeardownRequest.read(run.conf)
     if request.submission_id:
         options = {"keep_builds": bool(request.keep_builds), "force": request.force}
-        run.ticket = cleanup.withdraw(run.ledger, run.ticket, request.submission_id, settings=run.settings, **options)
+        run.ticket = cleanup.withdraw(run.ledger, run.ticket, request.submission_id, run.settings, **options)
     else:
         run.ticket = cleanup.cancel(run.ledger, run.ticket, str(request.run_id), run.settings)
     if run.ticket.submission_id:
@@ -52,7 +52,7 @@ def finish_cleanup(run: Run, ticket: Ticket) -> bool:
 
 def verdict(run: Run) -> dict[str, object]:
     """The run's result is the submission's report. This task fails if the teardown did, or was overtaken."""
-    if overtaken := cleanup.interruption(run.ledger, run.ticket):
+    if overtaken := cleanup.interruption(run.ledger, run.ticket, run.settings):
         runs.record_failure(run.ledger, run.ticket, overtaken.at("verdict"))
     report, failure = reports.own_report(run.ledger, run.ticket)
     result = report.model_dump(mode="json")

@@ -1,16 +1,26 @@
-// The chat on a submission's page. Its history lasts as long as the browser's tab.
+// The chat on a submission's page. Its history lasts as long as the browser's tab, and its login.
 import { element, events, request, say } from "./api.js";
 
 const section = document.getElementById("chat");
 const form = section.querySelector("form");
 const [shown, errorLine] = [form.querySelector(".turns"), form.querySelector(".error")];
 const path = `submissions/${section.dataset.submission}/chat`;
+keepOnlyChatsOf(section.dataset.user);
 let exchanges = JSON.parse(sessionStorage.getItem(path) ?? "[]");
 let waiting = null;
 
-function botTurn({ model_output, model_input, candidates, reasoning }) {
+/** A tab's storage outlives a login. Returns whether it held someone else's chats. */
+function keepOnlyChatsOf(user) {
+  if (sessionStorage.getItem("slipway-user") === user) return false;
+  for (const key of Object.keys(sessionStorage)) if (/^submissions\/.*\/chat$/.test(key)) sessionStorage.removeItem(key);
+  sessionStorage.setItem("slipway-user", user);
+  return true;
+}
+
+function botTurn({ model_output, model_input, candidates, reasoning, shortened }) {
   const turn = element("div", "turn bot", element("p", "", model_output.trim() || "(an empty reply)"));
   const add = (title, content) => turn.append(element("details", "", element("summary", "", title), content));
+  if (shortened) turn.append(element("p", "muted", "The conversation was too long, so the model saw only a part of it."));
   if (reasoning) add("Its reasoning", element("pre", "", reasoning));
   if (candidates.length > 1) {
     const rows = candidates.map(({ score, text }) => element("tr", "", element("td", "number", score.toFixed(2)), element("td", "", text.trim())));
@@ -82,5 +92,9 @@ function startAgain() {
 
 form.addEventListener("submit", send);
 form.elements.clear.addEventListener("click", startAgain);
-document.addEventListener("refreshed", ({ detail }) => (section.hidden = detail.getElementById("chat").hidden));
+document.addEventListener("refreshed", ({ detail }) => {
+  const fresh = detail.getElementById("chat");
+  section.hidden = fresh.hidden;
+  if (keepOnlyChatsOf(fresh.dataset.user)) startAgain();
+});
 for (const { said, prediction } of exchanges) shown.append(element("div", "turn user", said), botTurn(prediction));

@@ -8,10 +8,12 @@ const ESCAPES = { "\n": "\\n", "\t": "\\t", "\r": "\\r", "\\": "\\\\" };
 
 const form = document.getElementById("submission");
 const [words, summary, preview, noPreview] = ["stop-words", "summary", "preview", "no-preview"].map((id) => document.getElementById(id));
-const [values, presets, defaultWords] = ["values", "presets", "stopWords"].map((name) => JSON.parse(form.dataset[name]));
+const [values, presets, presetWords] = ["values", "presets", "stopWords"].map((name) => JSON.parse(form.dataset[name]));
 const controls = [...form.elements].filter((control) => control.name);
 // A control changes some characters, such as a carriage return. Until it is edited, what it was given is sent.
 const given = new Map();
+// Until they are edited, the stop words show the formatter's default, and are not sent.
+let wordsAreChosen = STOP_WORDS in values;
 let earlierFailure = JSON.parse(form.dataset.earlier);
 let [key, checks, timer, busy] = [newKey(), 0, null, false];
 
@@ -43,6 +45,12 @@ function stopWords() {
   return [...words.querySelectorAll("input")].map((input) => unescaped(input.value)).filter(Boolean);
 }
 
+function showDefaultWords() {
+  if (wordsAreChosen) return;
+  words.replaceChildren();
+  if (!["", "native"].includes(form.elements.formatter.value)) presetWords.forEach(addStopWord);
+}
+
 function partsOf(path) {
   return controls.filter((control) => control.name.startsWith(`${path}.`)).map((control) => [control.name.split(".")[1], control]);
 }
@@ -60,7 +68,7 @@ function conf() {
   const params = filled(partsOf("generation_params").map(([name, control]) => [name, valueOf(control)]));
   return filled([
     ...top.map(([name, value]) => [name, FORMATTERS.includes(name) ? formatterOf(name) : value]),
-    ["generation_params", { ...params, stopping_words: stopWords() }],
+    ["generation_params", { ...params, ...(wordsAreChosen && { stopping_words: stopWords() }) }],
   ]);
 }
 
@@ -71,7 +79,7 @@ function showTemplates() {
     for (const [name, control] of partsOf(path)) control.parentElement.hidden = choice === "native" && name.endsWith("_template");
   }
   const kwargs = form.elements.chat_template_kwargs;
-  kwargs.parentElement.hidden = !FORMATTERS.some((path) => form.elements[path].value === "native") && ["", kwargs.placeholder].includes(kwargs.value);
+  kwargs.parentElement.hidden = !FORMATTERS.some((path) => form.elements[path].value === "native") && form.elements.formatter.value !== "" && ["", kwargs.placeholder].includes(kwargs.value);
 }
 
 function choosePreset(path) {
@@ -106,7 +114,7 @@ function show({ ok, errors, warnings, prompt_preview }, passed) {
   summary.prepend(element("p", ok ? "good" : verdict === wrong ? "error" : "muted", verdict));
   preview.textContent = prompt_preview ?? "";
   preview.hidden = !(noPreview.hidden = prompt_preview != null);
-  noPreview.textContent = ok ? "The model's own template runs only in its pods. Once it is deployed, the chat shows each prompt." : "It appears once the fields are right.";
+  noPreview.textContent = ok ? "A model's own template runs only in its pods. Once it is deployed, the chat shows each prompt." : "It appears once the fields are right.";
 }
 
 /** `passed` is what to say if all is well. It is given for a check that was asked for, which also moves the focus to an error. */
@@ -126,6 +134,8 @@ async function check(route, passed) {
 }
 
 function changed(path) {
+  wordsAreChosen ||= path === STOP_WORDS;
+  showDefaultWords();
   if (earlierFailure && placeOf(earlierFailure.field) === placeOf(path)) earlierFailure = null;
   key = newKey();
   checks++;
@@ -172,7 +182,10 @@ form.addEventListener("keydown", (event) => event.key === "Enter" && event.targe
 document.getElementById("check").addEventListener("click", ({ target }) =>
   whileBusy(target, "Checking…", async () => void (await check("preflight", "The repo can be served."))),
 );
-document.getElementById("add-stop-word").addEventListener("click", () => addStopWord("").focus());
+document.getElementById("add-stop-word").addEventListener("click", () => {
+  wordsAreChosen = true;
+  addStopWord("").focus();
+});
 // Coming back to it would show it still busy.
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
 
@@ -182,6 +195,7 @@ for (const control of controls.filter(({ name }) => name in values)) {
   fill(control, values[control.name]);
   if (control.closest("details") && control.value) control.closest("details").open = true;
 }
-(values[STOP_WORDS] ?? defaultWords).forEach(addStopWord);
+values[STOP_WORDS]?.forEach(addStopWord);
+showDefaultWords();
 showTemplates();
 check("validate");
