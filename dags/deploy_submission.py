@@ -23,12 +23,12 @@ from airflow.sdk import DAG, Label, TriggerRule, chain
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.provider.events import OUTCOMES
 from slipway.provider.form import submission_params
+from slipway.provider.operators.deploy import DeployOperator
 from slipway.provider.operators.inspect import InspectOperator
 from slipway.provider.operators.quantize import QuantizeOperator
-from slipway.provider.operators.s3 import CreateBucketsOperator, UploadSpecOperator
-from slipway.provider.operators.service import DeployOperator, StressCheckOperator
 from slipway.provider.operators.step import StepOperator
-from slipway.provider.steps import intake, outcome
+from slipway.provider.operators.stress_check import StressCheckOperator
+from slipway.provider.steps import intake, publishing, storage, verdict
 from slipway.provider.wiring import dag_defaults, longest_wait, teardown_tasks, verdict_task
 from slipway.settings import Settings
 
@@ -47,14 +47,14 @@ with DAG(
     admit = StepOperator(step=intake.admit)
     preflight = StepOperator(step=intake.preflight)
     inspect = InspectOperator.partial(task_id="inspect", **for_each_build).expand(kind=preflight.output)
-    create_buckets = CreateBucketsOperator(task_id="create_buckets")
+    create_buckets = StepOperator(step=storage.create_buckets)
     quantize = QuantizeOperator.partial(task_id="quantize", **for_each_build).expand(kind=preflight.output)
-    upload_spec = UploadSpecOperator(task_id="upload_spec")
+    upload_spec = StepOperator(step=storage.upload_spec)
     deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait(settings))
     checking_s = 8 * settings.stress_max_s + settings.capacity_budget_s + settings.scale_timeout_s
     stress_check = StressCheckOperator(task_id="stress_check", execution_timeout=timedelta(seconds=checking_s + 300))
-    publish = StepOperator(step=outcome.publish, outlets=[OUTCOMES])
-    settle = StepOperator(step=outcome.settle, timed=False, recorded=False)
+    publish = StepOperator(step=publishing.publish, outlets=[OUTCOMES])
+    settle = StepOperator(step=verdict.settle, timed=False, recorded=False)
 
     setups = [admit, preflight, inspect, create_buckets, quantize, upload_spec, deploy]
     chain(*setups, stress_check, publish, settle)
@@ -65,4 +65,4 @@ with DAG(
 
     delete_service, record_teardown = teardown_tasks(TriggerRule.ONE_FAILED)
     settle >> Label("if not deployed") >> delete_service
-    record_teardown >> verdict_task(dag, outcome.verdict)
+    record_teardown >> verdict_task(dag)

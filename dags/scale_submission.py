@@ -9,7 +9,6 @@ from airflow.sdk import DAG, Param
 
 from slipway.core.dag_ids import SCALE_DAG
 from slipway.provider.operators.scale import ScaleOperator
-from slipway.provider.steps import request
 from slipway.provider.wiring import dag_defaults, longest_wait, verdict_task
 from slipway.settings import Settings
 
@@ -29,4 +28,4 @@ with DAG(
     max_active_runs=settings.max_active_runs,
     **dag_defaults(settings),
 ) as dag:
-    ScaleOperator(task_id="scale", execution_timeout=longest_wait(settings)) >> verdict_task(dag, request.verdict)
+    ScaleOperator(task_id="scale", execution_timeout=longest_wait(settings)) >> verdict_task(dag)

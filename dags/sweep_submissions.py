@@ -2,10 +2,11 @@
 ### Sweep up after dead runs
 
 Ends submissions whose run died, releases builds after their grace period, removes orphaned pods, services and
-uploads, and deactivates services past their lifetime unless an endpoint points to them. It also repairs endpoints,
-records each deployed service's health and GPU time, and delivers the webhooks that runs could not.
+uploads, and deactivates services past their lifetime unless an endpoint points to them. It makes services, their
+replicas and endpoints agree with the ledger, and records health and GPU time. It also delivers the webhooks that runs
+could not.
 
-It touches only what carries this installation's label and has a minimum age. If it cannot read the ledger or
+It deletes only what carries this installation's label and has a minimum age. If it cannot read the ledger or
 Airflow, it deletes nothing. With `dry_run` it only says what it would do.
 """
 

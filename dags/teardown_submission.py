@@ -47,4 +47,4 @@ with DAG(
 ) as dag:
     delete_service, record_teardown = teardown_tasks(TriggerRule.ALL_SUCCESS)
     StepOperator(step=teardown.take_ownership) >> delete_service
-    record_teardown >> verdict_task(dag, teardown.verdict)
+    record_teardown >> verdict_task(dag)

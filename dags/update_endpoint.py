@@ -12,7 +12,6 @@ from airflow.sdk import DAG, Param
 from slipway.core.dag_ids import ENDPOINT_DAG
 from slipway.core.endpoints import EndpointAction
 from slipway.provider.operators.endpoint import UpdateEndpointOperator
-from slipway.provider.steps import request
 from slipway.provider.wiring import dag_defaults, longest_wait, verdict_task
 from slipway.settings import Settings
 
@@ -32,4 +31,4 @@ with DAG(
     **dag_defaults(settings),
 ) as dag:
     update = UpdateEndpointOperator(task_id="update_endpoint", execution_timeout=2 * longest_wait(settings))
-    update >> verdict_task(dag, request.verdict)
+    update >> verdict_task(dag)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from slipway.cluster.programs import explain_late_start
+from slipway.cluster.exits import explain_late_start
 from slipway.cluster.status import judge_quantizer, judge_service
 from slipway.core.default_reward import blame_default_reward
 from slipway.core.errors import Code, SlipwayError

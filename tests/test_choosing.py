@@ -2,7 +2,7 @@
 
 import pytest
 
-from slipway.cluster.programs import quantizer_arguments
+from slipway.cluster.arguments import quantizer_arguments
 from slipway.core.errors import Code
 from slipway.core.submission import Policy
 from slipway.intake.resubmit import resubmission_conf

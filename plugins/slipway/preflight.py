@@ -27,7 +27,7 @@ from slipway.core.text import list_first
 from slipway.hub.repo import Repo
 from slipway.intake.warnings import UNUSED_KWARGS, unknown_special_tokens
 from slipway.own_defaults import default_window, widen_limits, with_own_defaults
-from slipway.prompts.example import EXAMPLE
+from slipway.prompts.example import EXAMPLE_CHAT
 from slipway.prompts.presets import DEFAULT_PRESET, NATIVE, preset
 from slipway.prompts.rendering import render_prompt
 from slipway.settings import Settings
@@ -216,7 +216,7 @@ class _Planner:
             message = f"{repo} has a window of {window} tokens, and the reply alone may fill it."
             field = "generation_params.max_output_tokens"
             raise SlipwayError(Code.INVALID_SUBMISSION, message, "Lower max_output_tokens.", field=field)
-        cue = render_prompt(EXAMPLE, formatter).cue
+        cue = render_prompt(EXAMPLE_CHAT, formatter).cue
         # `inspect` measures a native template.
         if vocabulary.count and not formatter.native and (cue_tokens := vocabulary.count(cue.text)) >= room:
             message = f"The response template alone takes {cue_tokens} tokens, and the prompt may have {room}."

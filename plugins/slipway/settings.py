@@ -10,7 +10,6 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from slipway import __version__
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.formatter import Formatter
-from slipway.core.replicas import Replicas
 from slipway.core.submission import Policy
 from slipway.prompts.presets import FORMATTERS, preset
 
@@ -165,10 +164,6 @@ class ServiceSettings(FromEnvironment):
     cluster_local: bool = Field(True, description="Keeps services, which have no login, off the ingress.")
     max_chats: int = Field(128, ge=1, description="Open chats on one API server; half that for any one submission.")
     model_aliases: tuple[str, ...] = Field((), description="Further names that every service answers to, as JSON.")
-
-    @property
-    def default_replicas(self) -> Replicas:
-        return Replicas().overridden(self.min_replicas, self.max_replicas)
 
     @property
     def on_knative(self) -> bool:

@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 
 from slipway.client import Action, ApiError
-from slipway.cluster.api import Network, Resource
+from slipway.cluster.api import Resource
 from slipway.core.dag_ids import ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from tests.support.callers import calling, marked, timing_pods
@@ -67,7 +67,7 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
     total = float(row["quantize_gpu_seconds"]) + float(row["serve_gpu_seconds"])
     assert total == pytest.approx(sum(real.values()), rel=0.05)
     assert command(stack, "delete-endpoint", "fleet", "--wait")[0] == 0
-    assert stack.cluster.find(Network.SERVICE, {}) == []
+    assert stack.cluster.find(Resource.SERVICE, {}) == []
 
 
 @pytest.mark.soak
@@ -135,7 +135,7 @@ def test_someone_elses_submission_is_refused_by_the_routes_and_by_the_dags_and_a
             assert (succeeded, "belongs to ada" in report.failure.message) == (False, True)
     finally:
         stack.sql("UPDATE slipway_submissions SET submitted_by = 'admin' WHERE id = %s", [resident.id])
-    assert stack.cluster.get(Resource.SERVICE, "resident-v1")["spec"]["predictor"]["minReplicas"] == 1
+    assert stack.cluster.get(Resource.INFERENCE_SERVICE, "resident-v1")["spec"]["predictor"]["minReplicas"] == 1
     report = stack.end(greedy)
     assert (report.failure.code, report.failure.stage, report.gpu_seconds.quantize) == (
         Code.QUOTA_EXCEEDED,

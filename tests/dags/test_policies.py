@@ -80,7 +80,10 @@ def test_the_form_has_every_field_and_leaves_all_judging_to_admit(deploy):
     [
         ("slipway.web.plugin", {"torch", "transformers"}),
         ("slipway.cli.main", {"airflow", "torch", "httpx", "numpy", "sqlalchemy"}),
-        ("slipway.client, slipway.cli.trial, slipway_quantizer.cli, slipway_predictor.startup", {"airflow", "torch"}),
+        (
+            "slipway.client, slipway.cli.trial.stages, slipway_quantizer.cli, slipway_predictor.startup",
+            {"airflow", "torch"},
+        ),
     ],
 )
 def test_each_role_imports_only_what_it_needs(modules, absent):

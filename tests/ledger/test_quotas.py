@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from slipway.core.dag_ids import SCALE_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.plan import Size
-from slipway.core.replicas import Replicas
-from slipway.ledger import progress, reports, scaling
+from slipway.core.replicas import Replicas, default_replicas
+from slipway.ledger import progress, reports, services
 from slipway.settings import Settings
 from tests.support.ledger import admit, clean_up, code_of, deploy, new_run, withdraw
 from tests.support.plans import small_plan
@@ -20,12 +20,12 @@ def reserve(ledger, gpus=1, **fields):
     ticket = admit(ledger, **fields)
     plan = small_plan(progress.live_submission(ledger, ticket).content)
     progress.pin_plan(ledger, ticket, plan.model_copy(update={"service_size": Size(gpus, 1, 1, 1)}), ())
-    scaling.reserve(ledger, ticket, QUOTAS)
+    services.reserve(ledger, ticket, QUOTAS)
     return ticket
 
 
 def scale(ledger, ticket, most, run=None, settings=QUOTAS):
-    scaling.scale(ledger, run or new_run(ledger, SCALE_DAG), ticket.submission_id, Replicas(max=most), settings)
+    services.scale(ledger, run or new_run(ledger, SCALE_DAG), ticket.submission_id, Replicas(max=most), settings)
     return reports.submission_report(ledger, ticket.submission_id).replicas.max
 
 
@@ -51,7 +51,7 @@ def test_submissions_that_race_never_pass_a_quota_together(ledger):
         assert len(list(filter(None, pool.map(fits, range(8))))) == 4
 
 
-def test_scaling_is_held_to_the_quota_and_the_last_request_wins_and_outlives_a_redeploy(ledger):
+def test_services_is_held_to_the_quota_and_the_last_request_wins_and_outlives_a_redeploy(ledger):
     ticket, older = deploy(ledger, reserve(ledger, gpus=2, submission_id="a")), new_run(ledger, SCALE_DAG)
     assert [code_of(lambda most=most: scale(ledger, ticket, most)) for most in (3, 9, 0)] == [
         Code.QUOTA_EXCEEDED,
@@ -62,12 +62,12 @@ def test_scaling_is_held_to_the_quota_and_the_last_request_wins_and_outlives_a_r
     assert scale(ledger, ticket, 2) == 2
     assert code_of(lambda: scale(ledger, ticket, 1, older)) is Code.CANCELLED
     clean_up(ledger, withdraw(ledger, ticket, keep_builds=True))
-    assert scaling.reserve(ledger, admit(ledger, submission_id="a"), QUOTAS) == Replicas(max=2)
+    assert services.reserve(ledger, admit(ledger, submission_id="a"), QUOTAS) == Replicas(max=2)
 
 
 @given(*[st.integers(1, 9)] * 2, *[st.none() | st.integers(1, 9)] * 2)
 def test_replicas_that_are_given_win_over_the_platforms(our_min, our_max, least, most):
-    found = Settings(min_replicas=our_min, max_replicas=our_max).default_replicas.overridden(least, most)
+    found = default_replicas(Settings(min_replicas=our_min, max_replicas=our_max)).overridden(least, most)
     assert 1 <= found.min <= found.max
     assert least in (None, found.min)
     assert most in (None, found.max) or most < least

@@ -45,7 +45,7 @@ def test_a_real_model_deploys_on_a_celery_worker_and_answers_the_command(stack, 
     assert builds == [("w8a16", "slipway-models", False), ("none", "slipway-rewards", False)]
     code, reply = command(stack, "chat", "smollm2_v1", "What should I cook tonight?")
     assert (code, len(reply["candidates"]), bool(reply["model_output"].strip())) == (0, 4, True)
-    service = stack.cluster.get(Resource.SERVICE, "smollm2-v1")
+    service = stack.cluster.get(Resource.INFERENCE_SERVICE, "smollm2-v1")
     assert service["metadata"]["labels"]["networking.kserve.io/visibility"] == "cluster-local"
     code, found = command(stack, "doctor")
     assert (code, found["warnings"]) == (0, []), found

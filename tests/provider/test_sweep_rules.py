@@ -23,7 +23,9 @@ def row(status, **fields):
 
 def service(attempt=2, created=OLD):
     labels = {"slipway/submission": "s", "slipway/attempt": str(attempt), "slipway/role": "predictor"}
-    return Resource.SERVICE, {"metadata": {"name": "s", "labels": labels, "creationTimestamp": created.isoformat()}}
+    return Resource.INFERENCE_SERVICE, {
+        "metadata": {"name": "s", "labels": labels, "creationTimestamp": created.isoformat()}
+    }
 
 
 def chores(rows=(), workloads=(), builds=(), uploads=(), live=(), **settings):

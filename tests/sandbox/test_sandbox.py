@@ -82,10 +82,10 @@ def test_kserves_own_crd_accepts_a_gpu_service_strictly(stack, mode):
     settings = Settings(deployment_mode=mode, predictor_priority_class="low", image_pull_secrets=["s"], **placement)
     settings = settings.model_copy(update={"prometheus_url": "http://prometheus"})
     manifest = inference_service("strict", small_plan(), "s3://b/spec.json", TICKET, settings)
-    assert stack.cluster.create(Resource.SERVICE, manifest, dry_run=True)["spec"] == manifest["spec"]
+    assert stack.cluster.create(Resource.INFERENCE_SERVICE, manifest, dry_run=True)["spec"] == manifest["spec"]
     manifest["spec"]["predictor"]["minReplica"] = 1
     with pytest.raises(ClusterError, match="unknown field"):
-        checks.dry_run(stack.cluster, Resource.SERVICE, manifest)
+        checks.dry_run(stack.cluster, Resource.INFERENCE_SERVICE, manifest)
 
 
 def test_the_node_leaves_pending_what_does_not_fit_and_refuses_what_it_cannot_honour(stack):

@@ -14,7 +14,7 @@ from slipway.ledger.tables import now
 from slipway.settings import Settings
 from slipway.stress.fidelity import Fidelity
 from slipway.stress.gate import judge
-from slipway.stress.load import Outcome
+from slipway.stress.load import Answer
 from tests.support.plans import small_plan
 
 PORTAL = "portal"
@@ -24,7 +24,7 @@ MANIFEST = Manifest(repo="a/b", commit="c", profile="w8a16", source_bytes=1, fil
 
 
 def judged(latencies, limit_s=4, settings=SETTINGS):
-    return judge([Outcome(seconds, "Hi.") for seconds in latencies], ["Hi."], limit_s, settings, Fidelity())
+    return judge([Answer(seconds, "Hi.") for seconds in latencies], ["Hi."], limit_s, settings, Fidelity())
 
 
 def new_run(ledger, dag_id=DEPLOY_DAG, user=PORTAL):

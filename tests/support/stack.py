@@ -13,7 +13,7 @@ import jwt
 import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
-from slipway.cluster.api import Network, Resource
+from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, label
 from slipway.cluster.workloads import Workloads
 from slipway.core.dag_ids import SWEEP_DAG
@@ -207,7 +207,7 @@ class Stack:
         kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
         workloads = [found for resource in Resource for found in self.cluster.find(resource, {})]
         endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
-        services = [each["metadata"]["name"] for each in self.cluster.find(Network.SERVICE, {})]
+        services = [each["metadata"]["name"] for each in self.cluster.find(Resource.SERVICE, {})]
         return [
             *(name for name in services if (name,) not in endpoints),
             *(

@@ -44,7 +44,7 @@ def test_a_repos_name_gets_its_own_template_its_whole_window_and_no_place_on_the
     assert (served.formatter.native, served.developer_uid, hers.submitted_by) == (True, "ada", "ada")
     assert (served.generation_params.window, served.generation_params.stopping_words) == (2048, ())
     assert (stress.workload.input_tokens, stress.workload.output_tokens, stress.full_window_s > 0) == (1024, 64, True)
-    labels = stack.cluster.get(Resource.SERVICE, hers.service.name)["metadata"]["labels"]
+    labels = stack.cluster.get(Resource.INFERENCE_SERVICE, hers.service.name)["metadata"]["labels"]
     assert labels["networking.kserve.io/visibility"] == "cluster-local"
 
 

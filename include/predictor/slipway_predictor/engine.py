@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from slipway.core.generation import GenerationParams
-from slipway.core.protocol import Conversation, FinishReason
+from slipway.core.protocol import FinishReason
+from slipway.prompts.messages import Chat
 
 if TYPE_CHECKING:  # It loads transformers, which the routes do without.
     from slipway_predictor.replies import Reply
 
-Instance = Conversation | str | list[int]
+Instance = Chat | str | list[int]
 """A conversation, or a finished prompt as text or as token ids."""
 
 

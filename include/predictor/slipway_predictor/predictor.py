@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Conversation, Prediction, Score
+from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Prediction, Score
 from slipway.core.stored import Spec
+from slipway.prompts.messages import Chat
 from slipway_predictor.engine import Call, Engine, Instance, Job
 from slipway_predictor.prompting import Prompting
 from slipway_predictor.replies import Reply
@@ -60,13 +61,13 @@ class Predictor:
             shortened=prompt.shortened,
         )
 
-    def rank(self, conversation: Conversation, replies: Sequence[str]) -> list[float]:
+    def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]:
         """Scores replies from anywhere, as it would its own candidates. It needs a reward model."""
         assert self._reward
         reward, prompting = self._reward
         window, scores = self._spec.generation_params.max_input_tokens, []
         for reply in replies:  # One at a time, since only a batch of its own candidates is sure to fit the GPU.
-            scores += reward.score(prompting.with_replies(conversation, window, [reply]))
+            scores += reward.score(prompting.with_replies(chat, window, [reply]))
         return scores
 
     def score(self, text: str) -> Score:

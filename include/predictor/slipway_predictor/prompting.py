@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.formatter import Formatter
-from slipway.core.protocol import Conversation
 from slipway.prompts.draft import Format
 from slipway.prompts.fit import PromptTooLongError, fit_draft, fit_finished_prompt, render_whole
+from slipway.prompts.messages import Chat
 from slipway.prompts.native import NativeTemplate
 from slipway.prompts.pieces import MarkedText
 from slipway.prompts.rendering import FiveTemplates
@@ -36,7 +36,7 @@ class Prompting:
 
     def is_native(self, instance: Instance) -> bool:
         """Whether the model's own template makes its prompt."""
-        return isinstance(self._format, NativeTemplate) and isinstance(instance, Conversation)
+        return isinstance(self._format, NativeTemplate) and isinstance(instance, Chat)
 
     def prompt(self, instance: Instance, window: int, *, may_shorten: bool) -> Prompt:
         whole = self._whole(instance, window)
@@ -48,7 +48,7 @@ class Prompting:
             raise PromptTooLongError(message, 'Shorten it, or send "truncation": "auto" to drop its oldest text.')
         return self._shortened(instance, window)
 
-    def with_replies(self, instance: Conversation | str, window: int, replies: list[str]) -> list[MarkedText]:
+    def with_replies(self, instance: Chat | str, window: int, replies: list[str]) -> list[MarkedText]:
         """What a reward model reads of each."""
         if isinstance(instance, str):
             prompt = fit_finished_prompt(instance, self._tokens.starts, window)

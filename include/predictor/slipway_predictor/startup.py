@@ -18,7 +18,7 @@ from slipway.checkpoint.chat_template import no_chat_template
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
 from slipway.core.stored import Spec
 from slipway.pod_main import DOWNLOADED
-from slipway.prompts.example import EXAMPLE
+from slipway.prompts.example import EXAMPLE_CHAT
 from slipway.storage.builds import fetch_build
 from slipway.storage.store import Store
 from slipway.storage.uris import open_store
@@ -101,7 +101,7 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
             engine = TorchEngine(model, params, device)
         predictor = Predictor(spec, tokens, stack.enter_context(closing(engine)), ranker)
         short = params.model_copy(update={"max_output_tokens": min(params.max_output_tokens, _WARM_UP_TOKENS)})
-        predictor.predict(EXAMPLE, Call(short))
+        predictor.predict(EXAMPLE_CHAT, Call(short))
     return predictor
 
 

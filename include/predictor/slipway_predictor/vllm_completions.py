@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
+from httpx_sse import EventSource
 
-from slipway.core.events import event_data
 from slipway.core.generation import GenerationParams
 from slipway.core.protocol import FinishReason
 from slipway_predictor.engine import Job, Sample
@@ -73,7 +73,7 @@ class Completions:
 
     def _choices(self, request: dict[str, Any]) -> Generator[dict[str, Any]]:
         with self._http.stream("POST", "/v1/completions", json=request) as answer:
-            for data in event_data(_checked(answer).iter_bytes()):
+            for data in (each.data for each in EventSource(_checked(answer)).iter_sse()):
                 if data == "[DONE]":
                     return
                 if "error" in (event := json.loads(data)):

@@ -97,13 +97,15 @@ def _reconcile(cluster: Cluster, service: Object, pods: list[Object], taken: set
             refusal = None if replica else error.message
     if (status := service_status(before, first, port, refusal)) != before:
         update = {"metadata": {"resourceVersion": service["metadata"]["resourceVersion"]}, "status": status}
-        cluster.call("PATCH", cluster.path(Resource.SERVICE, service["metadata"]["name"], "status"), update)
+        cluster.call("PATCH", cluster.path(Resource.INFERENCE_SERVICE, service["metadata"]["name"], "status"), update)
 
 
 def main(home: Home) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     cluster, changed = admin_cluster(home), threading.Event()
-    services, pods = (Mirror(cluster, cluster.path(kind), changed) for kind in (Resource.SERVICE, Resource.POD))
+    services, pods = (
+        Mirror(cluster, cluster.path(kind), changed) for kind in (Resource.INFERENCE_SERVICE, Resource.POD)
+    )
     while True:
         changed.wait(2)
         changed.clear()

@@ -111,7 +111,7 @@ class Sandbox:
     def _await_services(self) -> None:
         """Waits for the services that were deployed before a `down`, which restart by themselves."""
         deadline = time.monotonic() + _SERVICES_RETURN_S
-        for service in admin_cluster(self.home).find(Resource.SERVICE, {}):
+        for service in admin_cluster(self.home).find(Resource.INFERENCE_SERVICE, {}):
             while (url := service.get("status", {}).get("url")) and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):
                     httpx.get(url, trust_env=False)

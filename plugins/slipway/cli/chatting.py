@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from slipway.cli.conventions import emit
+import typer
+
+from slipway.cli.connection import Id, connect
+from slipway.cli.conventions import AsJson, emit
 from slipway.cli.display import err, line, out
 from slipway.core.errors import SlipwayError
 from slipway.core.protocol import Conversation, Prediction, Turn
@@ -13,6 +16,42 @@ from slipway.core.text import printable
 
 if TYPE_CHECKING:
     from slipway.client import Client
+
+
+def chat(
+    submission_id: Id,
+    text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
+    bot_name: str = "Bot",
+    user_name: str = "User",
+    memory: Annotated[str | None, typer.Option(help="The system message, or the bot's persona.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="The scene.")] = None,
+    candidates: Annotated[bool, typer.Option("--candidates", help="Show every candidate with its score.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say something to a deployed model, or have a whole chat with it.
+
+    An interactive chat streams one candidate. With `--candidates` or `--json` it waits for the best of all.
+
+    Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
+    """
+    with connect() as client:
+        submission = client.report(submission_id).submission
+        # Five templates have places for these. A model's own template brings its own system message, if any.
+        is_native = submission and submission.formatter and submission.formatter.native
+        usual_memory, usual_prompt = (
+            ("", "") if is_native else ("A friendly, curious companion.", "They are having a chat.")
+        )
+        persona = Conversation.model_construct(
+            memory=usual_memory if memory is None else memory,
+            prompt=usual_prompt if prompt is None else prompt,
+            bot_name=bot_name,
+            user_name=user_name,
+        )
+        session = ChatSession(client, submission_id, persona, candidates=candidates, as_json=as_json)
+        if text is None:
+            session.interact()
+        else:
+            session.say(text)
 
 
 class ChatSession:

@@ -75,7 +75,7 @@ def show_report(report: Report) -> None:
     if report.endpoints:
         line("endpoint", ", ".join(report.endpoints))
     if report.replicas and report.replicas.max > 1:
-        line("replicas", str(report.replicas))
+        line("replicas", f"{report.replicas} asked for")
     for build in report.builds:
         sizes = (
             f", {format_size(build.source_bytes or 0)} to {format_size(build.stored_bytes)}"
@@ -93,6 +93,9 @@ def show_report(report: Report) -> None:
         line("GPU time", f"{format_duration(used.quantize)} quantizing, {format_duration(used.serve)} serving")
     if report.stages:
         line("stages", ", ".join(f"{stage.name} {stage.seconds:.1f} s" for stage in report.stages))
+    for each in report.tries[:-1]:
+        said = f"{each.failure.code} at {each.failure.stage}" if each.failure else "passed"
+        line("earlier", f"{each.run_id}, try {each.number}: {said}")
     if report.run_id:
         line("run", report.run_id)
 

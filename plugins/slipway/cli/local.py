@@ -37,11 +37,11 @@ def preflight(
     if remote:
         with connect() as client:
             _conclude(client.preflight(read_submission(file)), as_json)
-    from slipway.cli.trial import inspect
+    from slipway.cli.trial.checks import check_file
 
     adopt_sandbox()
     try:
-        validation, _ = inspect(read_file(file), Settings.load())
+        validation = check_file(read_file(file), Settings.load())
     except SlipwayError as error:
         validation = Validation(errors=(Finding.of(error),))
     _conclude(validation, as_json)
@@ -68,11 +68,11 @@ def try_(file: File, as_json: AsJson = False) -> None:
 
     Example: `slipway try examples/smollm2.yaml`
     """
-    from slipway.cli.trial import Trial
+    from slipway.cli.trial.stages import try_file
     from slipway_sandbox.cpu_settings import CPU_SETTINGS
 
     adopt(CPU_SETTINGS)
-    report = Trial(Settings.load()).run(read_file(file))
+    report = try_file(read_file(file), Settings.load())
     emit(report, as_json, show_report)
     exit_for(report.failure)
 

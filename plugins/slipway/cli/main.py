@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from slipway import __version__
-from slipway.cli import ending, fleet, installation, local, remote, sandbox
+from slipway.cli import chatting, ending, fleet, installation, local, remote, sandbox
 from slipway.cli.conventions import guarded
 from slipway.core.report import Action
 
@@ -22,10 +22,12 @@ _PANELS: dict[str, dict[str, Any]] = {
     "Submit and look": {
         "submit": remote.submit,
         "status": remote.status,
-        "list": remote.list_,
-        "runs": remote.runs,
+        "list": remote.list_command("list", "List submissions, newest first."),
+        "runs": remote.list_command(
+            "runs", "List deploy runs, newest first, with those refused before they had an id."
+        ),
         "logs": remote.logs,
-        "chat": remote.chat,
+        "chat": chatting.chat,
     },
     "Change a submission": {
         "resubmit": remote.resubmit,

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from slipway.cli.chatting import ChatSession
 from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow
 from slipway.cli.conventions import AsJson, File, emit, print_json, read_file
 from slipway.cli.display import out, show_report
 from slipway.cli.tables import show_page, show_runs
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
-from slipway.core.protocol import Conversation
 from slipway.core.report import Action, Outcome, Status
 from slipway.core.submission import Policy
 from slipway.core.text import printable
@@ -23,11 +22,6 @@ from slipway.intake.parse import parse_file
 from slipway.intake.validate import validate
 
 _Found = TypeVar("_Found")
-_Code = Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")]
-_Search = Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")]
-_Cursor = Annotated[int | None, typer.Option(help="Where the last page ended.")]
-_Limit = Annotated[int, typer.Option(min=1, max=200)]
-_Outcome = Annotated[Outcome | None, typer.Option(help="How the run ended, whatever the status is now.")]
 
 ACTION_HELP = {
     Action.RETRY: "Repeat a failed submission's run. Builds that are kept are reused.",
@@ -71,55 +65,41 @@ def submit(
         follow(client, client.submit(record, run_id=run_id), wait, as_json)
 
 
-def status(name: IdOrRun, as_json: AsJson = False) -> None:
+def status(
+    name: IdOrRun,
+    number: Annotated[
+        int | None, typer.Option("--try", min=1, help="As it was when that try of its run ended.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Show a submission's report.
 
     Example: `slipway status smollm2_v1 --json`
     """
     with connect() as client:
-        emit(_by_id_or_run(name, client.report, client.run_report), as_json, show_report)
+        report = _by_id_or_run(name, client.report, client.run_report)
+        emit(client.run_report(str(report.run_id), number) if number else report, as_json, show_report)
 
 
-def list_(
-    status: Status | None = None,
-    developer: str | None = None,
-    code: _Code = None,
-    search: _Search = None,
-    cursor: _Cursor = None,
-    limit: _Limit = 50,
-    as_json: AsJson = False,
-    outcome: _Outcome = None,
-) -> None:
-    """List submissions, newest first.
+def list_command(name: str, help_text: str) -> Callable[..., None]:
+    def command(
+        status: Status | None = None,
+        outcome: Annotated[Outcome | None, typer.Option(help="How the run ended, whatever the status is now.")] = None,
+        developer: str | None = None,
+        code: Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")] = None,
+        search: Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")] = None,
+        cursor: Annotated[int | None, typer.Option(help="Where the last page ended.")] = None,
+        limit: Annotated[int, typer.Option(min=1, max=200)] = 50,
+        as_json: AsJson = False,
+    ) -> None:
+        filters = {"status": status, "outcome": outcome, "developer": developer, "code": code, "search": search}
+        with connect() as client:
+            fetch, show = (client.runs, show_runs) if name == "runs" else (client.submissions, show_page)
+            emit(fetch(cursor=cursor, limit=limit, **filters), as_json, show)
 
-    Example: `slipway list --outcome failed`
-    """
-    with connect() as client:
-        page = client.submissions(
-            status=status, developer=developer, code=code, search=search, outcome=outcome, cursor=cursor, limit=limit
-        )
-    emit(page, as_json, show_page)
-
-
-def runs(
-    status: Status | None = None,
-    outcome: _Outcome = None,
-    developer: str | None = None,
-    code: _Code = None,
-    search: _Search = None,
-    cursor: _Cursor = None,
-    limit: _Limit = 50,
-    as_json: AsJson = False,
-) -> None:
-    """List deploy runs, newest first, with those that were refused before they had an id.
-
-    Example: `slipway runs --developer ada --outcome failed`
-    """
-    with connect() as client:
-        page = client.runs(
-            status=status, developer=developer, code=code, search=search, outcome=outcome, cursor=cursor, limit=limit
-        )
-    emit(page, as_json, show_runs)
+    command.__name__ = name
+    command.__doc__ = f"{help_text}\n\nExample: `slipway {name} --developer ada --outcome failed`"
+    return command
 
 
 def logs(
@@ -131,7 +111,7 @@ def logs(
     """
     with connect() as client:
         found = _by_id_or_run(name, client.submission_logs, client.run_logs)
-    by_name = {log.name: log.lines for log in found if task in (None, log.name.partition("[")[0])}
+    by_name = {log.name: log.lines for log in found if task in (None, re.split(r"[\[ ]", log.name)[0])}
     if as_json:
         print_json(by_name)
         return
@@ -148,42 +128,6 @@ def cancel(name: IdOrRun, wait: Wait = False, as_json: AsJson = False) -> None:
     with connect() as client:
         run_id = str(_by_id_or_run(name, client.report, client.run_report).run_id)
         follow(client, client.cancel(run_id), wait, as_json)
-
-
-def chat(
-    submission_id: Id,
-    text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
-    bot_name: str = "Bot",
-    user_name: str = "User",
-    memory: Annotated[str | None, typer.Option(help="The system message, or the bot's persona.")] = None,
-    prompt: Annotated[str | None, typer.Option(help="The scene.")] = None,
-    candidates: Annotated[bool, typer.Option("--candidates", help="Show every candidate with its score.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Say something to a deployed model, or have a whole chat with it.
-
-    An interactive chat streams one candidate. With `--candidates` or `--json` it waits for the best of all.
-
-    Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
-    """
-    with connect() as client:
-        submission = client.report(submission_id).submission
-        # Five templates have places for these. A model's own template brings its own system message, if any.
-        is_native = submission and submission.formatter and submission.formatter.native
-        usual_memory, usual_prompt = (
-            ("", "") if is_native else ("A friendly, curious companion.", "They are having a chat.")
-        )
-        persona = Conversation.model_construct(
-            memory=usual_memory if memory is None else memory,
-            prompt=usual_prompt if prompt is None else prompt,
-            bot_name=bot_name,
-            user_name=user_name,
-        )
-        session = ChatSession(client, submission_id, persona, candidates=candidates, as_json=as_json)
-        if text is None:
-            session.interact()
-        else:
-            session.say(text)
 
 
 def resubmit(

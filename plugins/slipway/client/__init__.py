@@ -5,7 +5,7 @@ from slipway.client.session import ApiError
 from slipway.core.errors import SlipwayError
 from slipway.core.problems import ProblemKind
 from slipway.core.protocol import Conversation, Turn
-from slipway.core.report import Action, Outcome, Report, Started, Status
+from slipway.core.report import Action, Filters, Outcome, Report, Started, Status
 from slipway.core.usage import Period
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Client",
     "Conversation",
     "Ended",
+    "Filters",
     "Outcome",
     "Period",
     "ProblemKind",

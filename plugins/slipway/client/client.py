@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date, datetime
+from datetime import date
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
@@ -16,7 +16,7 @@ from slipway.core.endpoints import Endpoint, EndpointDetail
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.protocol import Conversation, Prediction, StreamEvent
-from slipway.core.report import Action, Log, Logs, Outcome, Page, Report, RunPage, Started, Status
+from slipway.core.report import Action, Log, Logs, Page, Report, RunPage, Started
 from slipway.core.submission import Submission
 from slipway.core.usage import Period, Usage
 from slipway.intake.limits import INTEGERS, check_limits
@@ -117,27 +117,17 @@ class Client:
     def report(self, submission_id: str) -> Report:
         return Report.model_validate(self.session.call("GET", _submission_path(submission_id)))
 
-    def run_report(self, run_id: str) -> Report:
-        return Report.model_validate(self.session.call("GET", f"{_API}/runs/{quote(run_id, safe='')}"))
+    def run_report(self, run_id: str, try_number: int | None = None) -> Report:
+        """With a number from its `tries`, as it was when that try ended."""
+        path = f"{_API}/runs/{quote(run_id, safe='')}"
+        return Report.model_validate(self.session.call("GET", path, params=_query(**{"try": try_number})))
 
-    def submissions(
-        self,
-        *,
-        status: Status | None = None,
-        developer: str | None = None,
-        code: Code | None = None,
-        search: str | None = None,
-        cursor: int | None = None,
-        limit: int = 50,
-        outcome: Outcome | None = None,
-        before: datetime | None = None,
-    ) -> Page:
-        query = _query(status=status, developer=developer, code=code, search=search, outcome=outcome, before=before)
-        query |= _query(cursor=cursor, limit=limit)
-        return Page.model_validate(self.session.call("GET", f"{_API}/submissions", params=query))
+    def submissions(self, **filters: Any) -> Page:
+        """Newest first. It takes the fields of `Filters`."""
+        return Page.model_validate(self.session.call("GET", f"{_API}/submissions", params=_query(**filters)))
 
     def runs(self, **filters: Any) -> RunPage:
-        """Deploy runs, refused ones included. It takes the arguments of `submissions`."""
+        """Deploy runs, refused ones included. It takes the fields of `Filters`."""
         return RunPage.model_validate(self.session.call("GET", f"{_API}/runs", params=_query(**filters)))
 
     def validate(self, submission: Submission | Mapping[str, Any]) -> Validation:
@@ -235,7 +225,7 @@ class Client:
         raise SlipwayError(Code.CLUSTER_NOT_READY, "The stream ended before the comparison did.", "Try again.")
 
     def logs(self, run: Started, task: str | None = None) -> Iterator[tuple[str, list[str]]]:
-        """The log of each task's last try, in the order in which they started."""
+        """The log of every try of each task, in the order in which they started."""
         return task_logs(lambda path, query: self.session.call("GET", _run_path(run) + path, params=query), task)
 
     def submission_logs(self, submission_id: str) -> tuple[Log, ...]:

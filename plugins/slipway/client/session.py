@@ -6,6 +6,7 @@ from typing import Any
 
 import httpx
 import tenacity
+from httpx_sse import EventSource
 
 from slipway.core import events
 from slipway.core.errors import Code, SlipwayError
@@ -62,7 +63,7 @@ class Session:
             if not answer.headers.get("Content-Type", "").startswith(events.MEDIA_TYPE):
                 answer.read()
                 raise ApiError(answer)
-            yield from events.event_data(answer.iter_bytes())
+            yield from (event.data for event in EventSource(answer).iter_sse())
 
     def _call(self, method: str, path: str, options: dict[str, Any]) -> Any:
         return _read(self._answer(method, path, options))

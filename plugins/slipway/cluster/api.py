@@ -17,16 +17,8 @@ Object = dict[str, Any]
 
 class Resource(Enum):
     POD = ("/api/v1", "pods")
-    SERVICE = ("/apis/serving.kserve.io/v1beta1", "inferenceservices")
-
-
-class Network(Enum):
-    """Kept apart from `Resource`, which lists what a submission runs."""
-
+    INFERENCE_SERVICE = ("/apis/serving.kserve.io/v1beta1", "inferenceservices")
     SERVICE = ("/api/v1", "services")
-
-
-Kind = Resource | Network
 
 
 class ClusterError(SlipwayError):
@@ -48,11 +40,11 @@ class Cluster:
         # Its `request` is the same in every version of the library. Our paths are fixed, so nothing is discovered.
         self._client = DynamicClient(client, discoverer=lambda *_: None)
 
-    def path(self, resource: Kind, *rest: str) -> str:
+    def path(self, resource: Resource, *rest: str) -> str:
         group, plural = resource.value
         return "/".join([group, "namespaces", self.namespace, plural, *rest])
 
-    def get(self, resource: Kind, name: str) -> Object | None:
+    def get(self, resource: Resource, name: str) -> Object | None:
         try:
             return self.call("GET", self.path(resource, name))
         except ClusterError as error:
@@ -60,7 +52,7 @@ class Cluster:
                 return None
             raise
 
-    def find(self, resource: Kind, labels: dict[str, str]) -> list[Object]:
+    def find(self, resource: Resource, labels: dict[str, str]) -> list[Object]:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         try:
             items: list[Object] = self.call("GET", self.path(resource), labelSelector=selector)["items"]
@@ -71,18 +63,18 @@ class Cluster:
             raise
         return items
 
-    def create(self, resource: Kind, manifest: Object, *, dry_run: bool = False) -> Object:
+    def create(self, resource: Resource, manifest: Object, *, dry_run: bool = False) -> Object:
         # Without Strict, a misspelt field is dropped in silence.
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
         return self.call("POST", self.path(resource), manifest, **query)
 
-    def patch(self, resource: Kind, found: Object, changes: Object) -> Object:
+    def patch(self, resource: Resource, found: Object, changes: Object) -> Object:
         """A merge patch. It fails with 409 if the object has changed since it was read."""
         metadata = changes.get("metadata", {}) | {"resourceVersion": found["metadata"]["resourceVersion"]}
         path = self.path(resource, found["metadata"]["name"])
         return self.call("PATCH", path, changes | {"metadata": metadata}, fieldValidation="Strict")
 
-    def delete(self, resource: Kind, found: Object, **options: object) -> None:
+    def delete(self, resource: Resource, found: Object, **options: object) -> None:
         """Deletes by UID, so that a newer object with the same name is safe."""
         body = {"preconditions": {"uid": found["metadata"]["uid"]}, "propagationPolicy": "Background", **options}
         try:
@@ -91,7 +83,7 @@ class Cluster:
             if error.status not in (404, 409):
                 raise
 
-    def may(self, verb: str, resource: Kind, subresource: str = "") -> bool:
+    def may(self, verb: str, resource: Resource, subresource: str = "") -> bool:
         path, plural = resource.value
         group = path.split("/")[2] if path.startswith("/apis/") else ""
         asked = {"namespace": self.namespace, "verb": verb, "group": group, "resource": plural}

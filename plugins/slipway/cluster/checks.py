@@ -1,13 +1,13 @@
 """Is the cluster ready for a submission? Asked before any pod starts."""
 
-from slipway.cluster.api import Cluster, ClusterError, Kind, Network, Object, Resource
+from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.core.errors import Code, SlipwayError
 
-_RIGHTS: tuple[tuple[str, Kind, str], ...] = (
-    *((verb, resource, "") for resource in Resource for verb in ("create", "get", "list", "delete")),
-    *((verb, Network.SERVICE, "") for verb in ("create", "get", "patch", "delete")),
+_RIGHTS = (
+    *((verb, Resource.POD, "") for verb in ("create", "get", "list", "delete")),
     ("get", Resource.POD, "log"),
-    ("patch", Resource.SERVICE, ""),
+    *((verb, Resource.INFERENCE_SERVICE, "") for verb in ("create", "get", "list", "patch", "delete")),
+    *((verb, Resource.SERVICE, "") for verb in ("create", "get", "patch", "delete")),
 )
 
 
@@ -16,7 +16,7 @@ def _not_ready(message: str, remedy: str) -> SlipwayError:
 
 
 def check_kind(cluster: Cluster) -> None:
-    group, plural = Resource.SERVICE.value
+    group, plural = Resource.INFERENCE_SERVICE.value
     try:
         served = [resource["name"] for resource in cluster.call("GET", group)["resources"]]
     except ClusterError as error:

@@ -42,3 +42,7 @@ def belongs_to(found: Object, ticket: Ticket, settings: Settings) -> bool:
 
 def created_at(found: Object) -> datetime:
     return datetime.fromisoformat(found["metadata"]["creationTimestamp"])
+
+
+def is_going(found: Object) -> bool:
+    return "deletionTimestamp" in found["metadata"]

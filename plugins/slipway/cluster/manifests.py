@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from slipway.cluster.api import Object
+from slipway.cluster.arguments import inspector_options, predictor_arguments, quantizer_arguments
 from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
-from slipway.cluster.programs import inspector_options, predictor_arguments, quantizer_arguments
 from slipway.cluster.scaling import autoscaler_annotations, scaling_fields
 from slipway.cluster.sizing import size_inspector, size_quantizer, size_service
 from slipway.core.plan import BuildPlan, Plan, Size

@@ -6,14 +6,14 @@ from datetime import datetime
 from enum import Enum
 
 from slipway.cluster.api import ClusterError, Object
-from slipway.cluster.labels import ROLE, created_at, label
-from slipway.cluster.manifests import PREDICTOR_CONTAINER, QUANTIZER_CONTAINER
-from slipway.cluster.programs import (
+from slipway.cluster.exits import (
     NotReadyError,
     explain_inspector_exit,
     explain_predictor_exit,
     explain_quantizer_exit,
 )
+from slipway.cluster.labels import ROLE, created_at, is_going, label
+from slipway.cluster.manifests import PREDICTOR_CONTAINER, QUANTIZER_CONTAINER
 from slipway.core.errors import REPRODUCE_REMEDY, Code, Failure, SlipwayError
 from slipway.core.report import Health
 from slipway.core.text import printable
@@ -69,9 +69,7 @@ def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
 def judge_service(service: Object, pods: list[Object], running_s: int, now: datetime, settings: Settings) -> State:
     """Reads the pods first, since KServe's status can be missing or stale, and omits image pull errors."""
     # An evicted pod is replaced, and says nothing about the model.
-    live = [
-        p for p in pods if "deletionTimestamp" not in p["metadata"] and p.get("status", {}).get("phase") != "Failed"
-    ]
+    live = [p for p in pods if not is_going(p) and p.get("status", {}).get("phase") != "Failed"]
     if (
         any(map(is_ready, live))
         and _condition(service, "Ready").get("status") == "True"
@@ -86,7 +84,7 @@ def judge_service(service: Object, pods: list[Object], running_s: int, now: date
 
 def judge_health(service: Object | None, pods: list[Object], now: datetime, settings: Settings) -> Health:
     """Of a service that has been deployed. One ready replica is enough."""
-    if service is None or "deletionTimestamp" in service["metadata"]:
+    if service is None or is_going(service):
         return Health(ready=False, reason="The service was deleted.", at=now)
     state = judge_service(service, pods, _NO_DEADLINE_S, now, settings)
     if state.phase is Phase.DONE:
@@ -103,7 +101,7 @@ def service_url(service: Object, settings: Settings) -> str | None:
 
 
 def is_ready(pod: Object) -> bool:
-    return "deletionTimestamp" not in pod["metadata"] and _condition(pod, "Ready").get("status") == "True"
+    return not is_going(pod) and _condition(pod, "Ready").get("status") == "True"
 
 
 def is_retrying_pull(pod: Object) -> bool:

@@ -2,19 +2,23 @@
 
 import logging
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
-from slipway.cluster.labels import KSERVE_SERVICE, ROLE, attempt_of, label, selector
+from slipway.cluster.changes import Seen
+from slipway.cluster.exits import NotReadyError, explain_late_start
+from slipway.cluster.labels import KSERVE_SERVICE, ROLE, attempt_of, belongs_to, is_going, label, selector
 from slipway.cluster.lifetimes import lifetimes
 from slipway.cluster.manifests import PREDICTOR_CONTAINER
-from slipway.cluster.programs import NotReadyError, explain_late_start
+from slipway.cluster.reconcile import Reconciler
 from slipway.cluster.status import Phase, State, find_crash, is_ready, judge_service
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.replicas import Replicas
 from slipway.core.text import shorten
 from slipway.core.ticket import Ticket
-from slipway.core.usage import PodLifetime
+from slipway.ledger import usage
+from slipway.ledger.database import Ledger
+from slipway.ledger.wanted import read_wanted
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -23,32 +27,35 @@ REMOVAL_TIMEOUT_S = 300
 _LOG_LINES = 15
 _WHOLE_LOG_LINES = 10_000
 
-Meter = Callable[[list[PodLifetime], datetime], None]
-"""Is told of all of a submission's pods that hold GPUs, and when they were listed."""
-
 
 class Workloads:
-    def __init__(self, cluster: Cluster, ticket: Ticket, settings: Settings, meter: Meter) -> None:
+    def __init__(self, cluster: Cluster, ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
         if not ticket.submission_id:
             raise ValueError("A ticket without a submission would select every submission's workloads.")
-        self._cluster, self._ticket, self._settings = cluster, ticket, settings
-        self._selector, self._meter = selector(settings, ticket.submission_id), meter
+        self._cluster, self._ledger, self._ticket, self._settings = cluster, ledger, ticket, settings
+        self._selector = selector(settings, ticket.submission_id)
 
-    def record_usage(self) -> list[Object]:
-        """Lists the submission's pods, and tells the meter of them."""
+    def reconcile(self) -> Seen:
+        return Reconciler(self._cluster, self._ledger, self._settings, self._ticket.submission_id).reconcile()
+
+    def record_usage(self) -> None:
         listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, self._selector)
-        self._meter(lifetimes(pods, self._settings), listed_at)
-        return pods
+        usage.record_pods(self._ledger, lifetimes(pods, self._settings), listed_at, self._ticket.submission_id)
 
-    def ready_replicas(self, name: str) -> int:
-        return sum(map(is_ready, self._predictors(name)))
+    def has_its_replicas(self) -> bool:
+        """Whether as many are ready as must always run. A service that is not wanted lacks none."""
+        for row, ticket in read_wanted(self._ledger, self._ticket.submission_id).services:
+            pods = self._cluster.find(Resource.POD, self._selector | {KSERVE_SERVICE: row.service_name})
+            ready = sum(is_ready(pod) for pod in pods if attempt_of(pod) == ticket.attempt)
+            return ready >= (row.service.wanted_replicas or Replicas()).min
+        return True
 
     def predictor_log(self, name: str, lines: int) -> str:
         pods = self._predictors(name)
         return self._cluster.log(pods[0]["metadata"]["name"], PREDICTOR_CONTAINER, lines=lines) if pods else ""
 
     def service_state(self, name: str, running_s: int) -> State:
-        service = self._cluster.get(Resource.SERVICE, name)
+        service = self._cluster.get(Resource.INFERENCE_SERVICE, name)
         if service is None or attempt_of(service) != self._ticket.attempt:
             message = f"The service {name} was deleted while it started."
             return State(Phase.FAILED, SlipwayError(Code.INTERNAL_ERROR, message, "Retry."))
@@ -75,24 +82,22 @@ class Workloads:
         return None
 
     def remove(self, *, earlier_only: bool = False, role: str | None = None) -> bool:
-        """Deletes the pods and service of this attempt and earlier ones. Returns whether they are all gone."""
-        newest = self._ticket.attempt - earlier_only
-        left = False
-        listed = {
-            Resource.SERVICE: self._cluster.find(Resource.SERVICE, self._selector),
-            Resource.POD: self.record_usage(),
-        }
-        for resource, objects in listed.items():
-            for found in objects:
-                if attempt_of(found) > newest or role not in (None, label(found, ROLE)):
-                    continue
-                left = True
-                # A service's pods are deleted with it. If they were deleted first, KServe would replace them.
-                follows = resource is Resource.POD and label(found, KSERVE_SERVICE)
-                if not follows and "deletionTimestamp" not in found["metadata"]:
-                    log.info("Deleting %s/%s", resource.value[1], found["metadata"]["name"])
-                    self._cluster.delete(resource, found)
-        return not left
+        """Of this attempt and earlier ones: deletes the pods that build, and a service that is no longer asked for.
+
+        Returns whether they are all gone.
+        """
+        seen, newest = self.reconcile(), self._ticket.attempt - earlier_only
+
+        def is_meant(found: Object) -> bool:
+            is_ours = belongs_to(found, self._ticket, self._settings)
+            return is_ours and attempt_of(found) <= newest and role in (None, label(found, ROLE))
+
+        for pod in filter(is_meant, seen.pods):
+            # A service's pods go with it. If they were deleted first, KServe would replace them.
+            if not (label(pod, KSERVE_SERVICE) or is_going(pod)):
+                log.info("Deleting pods/%s", pod["metadata"]["name"])
+                self._cluster.delete(Resource.POD, pod)
+        return not any(map(is_meant, (*seen.pods, *seen.services.values())))
 
     def remove_and_wait(self, *, earlier_only: bool = False, role: str | None = None) -> None:
         deadline = time.monotonic() + REMOVAL_TIMEOUT_S

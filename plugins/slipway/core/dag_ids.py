@@ -1,7 +1,20 @@
-"""The DAGs' ids, which callers outside Airflow use too."""
+"""The ids of the DAGs and of a deploy run's stages, which callers outside Airflow use too."""
 
 DEPLOY_DAG = "deploy_submission"
 TEARDOWN_DAG = "teardown_submission"
 SWEEP_DAG = "sweep_submissions"
 ENDPOINT_DAG = "update_endpoint"
 SCALE_DAG = "scale_submission"
+
+STAGES = (
+    "admit",
+    "preflight",
+    "inspect",
+    "create_buckets",
+    "quantize",
+    "upload_spec",
+    "deploy",
+    "stress_check",
+    "publish",
+)
+"""In order."""

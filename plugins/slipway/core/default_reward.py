@@ -1,7 +1,14 @@
-"""Whose fault a broken reward model is."""
+"""Which repo an error is about, and whose fault a broken reward model is."""
 
 from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.plan import Kind
 from slipway.core.submission import Submission
+
+
+def blame_build(error: SlipwayError, kind: Kind, asked: Submission) -> SlipwayError:
+    """For an error from the inspector or the quantizer."""
+    error.field = error.field or f"{kind}_repo"
+    return blame_default_reward(error, asked)
 
 
 def blame_default_reward(error: SlipwayError, asked: Submission) -> SlipwayError:

@@ -3,6 +3,7 @@
 from typing import Self
 
 from slipway.core.frozen import Frozen
+from slipway.settings import Settings
 
 
 class Replicas(Frozen):
@@ -16,3 +17,7 @@ class Replicas(Frozen):
         """A bound that is given wins over one that is not."""
         least = least or min(self.min, most or self.min)
         return type(self)(min=least, max=max(least, most or self.max))
+
+
+def default_replicas(settings: Settings) -> Replicas:
+    return Replicas().overridden(settings.min_replicas, settings.max_replicas)

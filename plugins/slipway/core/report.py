@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AwareDatetime, BeforeValidator, Field
 
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
@@ -108,6 +109,18 @@ class Change(Frozen):
     by: str
 
 
+class Try(Frozen):
+    """How one try of a run ended. Clearing a run's tasks begins another."""
+
+    run_id: str
+    number: int
+    status: Status
+    """The submission's, at that time."""
+    failure: Failure | None
+    """None if the try passed."""
+    ended_at: datetime
+
+
 class Report(Frozen):
     submission_id: str | None
     run_id: str | None
@@ -124,8 +137,35 @@ class Report(Frozen):
     gpu_seconds: GpuSeconds = Field(default_factory=GpuSeconds)
     endpoints: tuple[str, ...] = ()
     replicas: Replicas | None = None
+    """As asked for."""
     submitted_by: str | None = None
     """The Airflow user who triggered its first run."""
+    tries: tuple[Try, ...] = ()
+    """The latest that have ended, oldest first: of a submission's deploy runs, or of the run that was asked about."""
+
+
+def _blank_to_none(value: object) -> object:
+    """A form sends its empty fields too, and Postgres cannot search for NUL."""
+    return (value.replace("\0", "").strip() or None) if isinstance(value, str) else value
+
+
+BlankIsNone = BeforeValidator(_blank_to_none)
+
+
+class Filters(Frozen):
+    """Which submissions or runs a list shows."""
+
+    status: Annotated[Status | None, BlankIsNone] = None
+    outcome: Annotated[Outcome | None, BlankIsNone] = Field(None, description="How the run ended.")
+    developer: Annotated[str | None, BlankIsNone] = None
+    code: Annotated[Code | None, BlankIsNone] = Field(None, description="A failure code.")
+    search: Annotated[str | None, BlankIsNone] = Field(None, description="Part of an id, name, repo or developer.")
+    before: Annotated[AwareDatetime | None, BlankIsNone] = Field(None, description="Only those created earlier.")
+    cursor: int | None = Field(None, ge=0, lt=2**63, description="The `next_cursor` of the page before.")
+    limit: int = Field(50, ge=1, le=200)
+
+    def as_query(self) -> dict[str, str | int]:
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class Summary(Frozen):
@@ -167,7 +207,7 @@ class RunPage(Frozen):
 
 class Log(Frozen):
     name: str
-    """A task's, such as `quantize[model]`, or `pod/` and the name of a pod that still exists."""
+    """A task's, such as `quantize[model]` or `deploy (try 1)`, or `pod/` and the name of a pod that still exists."""
     lines: tuple[str, ...]
 
 

@@ -18,12 +18,12 @@ from slipway.intake.validate import Validation, unwrap_conf, validate
 from slipway.ledger import lifecycle
 from slipway.ledger.database import Ledger
 from slipway.ledger.endpoints import require_may_move
-from slipway.ledger.ownership import find, find_owned, taken_over_error, ticket_of
+from slipway.ledger.ownership import find, find_held, taken_over_error, ticket_of
 from slipway.ledger.quotas import check_live_quota
-from slipway.ledger.reports import build_report
 from slipway.ledger.requests import require_last, require_not_cancelled
 from slipway.ledger.rights import developer_to_charge, require_may_manage
-from slipway.ledger.tables import RunRow, StageRow, SubmissionRow, now
+from slipway.ledger.tables import RunRow, ServiceRow, StageRow, SubmissionRow, now
+from slipway.ledger.tries import keep_last_try
 from slipway.prompts.presets import preset
 from slipway.settings import Settings
 
@@ -56,7 +56,7 @@ def admit(
 def _redeploy(db: Session, run: RunRow, row: SubmissionRow, settings: Settings) -> None:
     require_last(db, run, row.id, settings)
     check_live_quota(db, row.developer_uid, settings, besides=row.id)
-    db.get_one(RunRow, row.deploy_run).last_report = build_report(db, row)
+    keep_last_try(db, row)
     row.stress = None
     lifecycle.reopen(db, row, run)
 
@@ -86,12 +86,13 @@ def readmit(ledger: Ledger, ticket: Ticket, settings: Settings) -> Ticket:
 def _readmit(db: Session, run: RunRow, settings: Settings) -> Ticket:
     row = find(db, run.submission_id)
     assert row
-    if find_owned(db, ticket_of(run)) and row.status in LIVE:
+    if find_held(db, ticket_of(run)) and row.status in LIVE:
         row.updated_at = now()  # Stops a sweep that has just judged this run dead from ending it.
     elif row.deploy_run != run.id or not lifecycle.may_retry(row):
         raise taken_over_error(db, row)
     else:
         check_live_quota(db, row.developer_uid, settings)
+        keep_last_try(db, row)
         # Keep a passed stress check: clearing `publish` does not rerun it.
         row.stress = row.stress if row.stress and row.stress.passed else None
         lifecycle.reopen(db, row, run)
@@ -122,9 +123,7 @@ def _create(
     content = submission.with_defaults(settings).named(submission_id).model_copy(update={"developer_uid": developer})
     row = SubmissionRow(
         id=submission_id,
-        service_name=next(
-            name for name in names if not db.scalar(select(SubmissionRow.id).filter_by(service_name=name))
-        ),
+        service=ServiceRow(name=next(name for name in names if not db.get(ServiceRow, name))),
         repo_slug=slug,
         version=naming.version_of(submission_id),
         model_repo=content.model_repo,

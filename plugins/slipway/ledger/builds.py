@@ -12,7 +12,7 @@ from slipway.core.report import Status
 from slipway.core.stored import Manifest
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
-from slipway.ledger.ownership import find, require_live, require_owned
+from slipway.ledger.ownership import find, require_held, require_live
 from slipway.ledger.tables import BuildRow, BuildState, ClaimRow, now
 from slipway.settings import Settings
 from slipway.storage.keys import builds_uri
@@ -38,7 +38,7 @@ def claimed_builds(db: Session, submission_id: str) -> list[tuple[ClaimRow, Buil
 
 def builds_of(ledger: Ledger, ticket: Ticket) -> dict[Kind, BuildRow]:
     with ledger.reading() as db:
-        return {claim.kind: build for claim, build in claimed_builds(db, require_owned(db, ticket).id)}
+        return {claim.kind: build for claim, build in claimed_builds(db, require_held(db, ticket).id)}
 
 
 def lease_is_open(ledger: Ledger, ticket: Ticket, kind: Kind) -> bool:
@@ -60,7 +60,7 @@ def take_lease(ledger: Ledger, ticket: Ticket, kind: Kind) -> bool:
 def complete_build(ledger: Ledger, ticket: Ticket, kind: Kind, manifest: Manifest, etags: dict[str, str]) -> None:
     """Any submission that claims the build may record it as complete, even one that has just failed."""
     with ledger.writing() as db:
-        _, build = _claimed(db, require_owned(db, ticket).id, kind)
+        _, build = _claimed(db, require_held(db, ticket).id, kind)
         if build.state is BuildState.BUILDING:
             build.state, build.manifest, build.etags = BuildState.COMPLETE, manifest, etags
             build.holder = build.holder_attempt = None
@@ -71,6 +71,12 @@ def mark_damaged(ledger: Ledger, build: BuildRow) -> None:
     with ledger.writing() as db:
         complete = update(BuildRow).filter_by(id=build.id, state=BuildState.COMPLETE)
         db.execute(complete.values(state=BuildState.DAMAGED))
+
+
+def mark_deleted(ledger: Ledger, uri: str) -> None:
+    with ledger.writing() as db:
+        deleting = update(BuildRow).filter_by(uri=uri, state=BuildState.DELETING)
+        db.execute(deleting.values(state=BuildState.DELETED, holder=None, manifest=None))
 
 
 def drop_damaged_claims(ledger: Ledger, ticket: Ticket) -> list[str]:

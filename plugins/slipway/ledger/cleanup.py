@@ -14,12 +14,13 @@ from slipway.core.ticket import Ticket
 from slipway.ledger import lifecycle
 from slipway.ledger.builds import claimed_builds, drop_claim
 from slipway.ledger.database import Ledger
+from slipway.ledger.endpoint_queries import pointing_to
 from slipway.ledger.endpoints import require_no_endpoint
-from slipway.ledger.ownership import find, find_owned, find_run, ticket_of
+from slipway.ledger.ownership import find, find_held, find_run, ticket_of
 from slipway.ledger.requests import overtaken_error, require_last
 from slipway.ledger.rights import may_manage, require_may_manage
 from slipway.ledger.tables import BuildRow, BuildState, Closing, RunRow, SubmissionRow, now
-from slipway.ledger.transitions import Event
+from slipway.ledger.transitions import Actor, Event
 from slipway.settings import Settings
 
 
@@ -69,11 +70,25 @@ def _withdraw(
     return ticket_of(run)
 
 
+def take_over_if_unchanged(
+    ledger: Ledger, sweep: Ticket, seen: SubmissionRow, closing: Closing, cause: SlipwayError
+) -> Ticket | None:
+    """Starts the sweeper's cleanup of a submission. Returns None if its row has changed since the sweep read it."""
+    with ledger.writing() as db:
+        row, run = find(db, seen.id), db.get_one(RunRow, sweep.run)
+        if row is None or row.updated_at != seen.updated_at:
+            return None
+        if row.should_serve and pointing_to(db, row.id):
+            return None  # It has just been promoted.
+        lifecycle.begin_cleanup(db, row, run, lifecycle.event_that_starts(closing, row, Actor.SWEEPER), cause)
+        return ticket_of(run)
+
+
 def interruption(ledger: Ledger, ticket: Ticket, settings: Settings) -> SlipwayError | None:
     """The error for a teardown run whose submission a later request took over before the cleanup had finished."""
     with ledger.reading() as db:
         run = db.get_one(RunRow, ticket.run)
-        if run.submission_id is None or run.cleaned_up or find_owned(db, ticket):
+        if run.submission_id is None or run.cleaned_up or find_held(db, ticket):
             return None
         return overtaken_error(db, run, run.submission_id, settings)
 
@@ -81,12 +96,12 @@ def interruption(ledger: Ledger, ticket: Ticket, settings: Settings) -> SlipwayE
 def made_nothing(ledger: Ledger, ticket: Ticket) -> bool:
     """True if no pod, service or object can exist for the run: it has no submission, or one that never had a plan."""
     with ledger.reading() as db:
-        row = find_owned(db, ticket)
+        row = find_held(db, ticket)
         return ticket.submission_id is None or (row is not None and row.plan is None)
 
 
 def needs_cleanup(ledger: Ledger, ticket: Ticket) -> bool:
-    """True if the run owns a submission whose cleanup has begun and not finished."""
+    """True if the run holds a submission whose cleanup has begun and not finished."""
     with ledger.reading() as db:
         return _closing(db, ticket) is not None
 
@@ -121,7 +136,7 @@ def finish(ledger: Ledger, ticket: Ticket, emptied: Collection[str]) -> bool:
 
 
 def _closing(db: Session, ticket: Ticket) -> SubmissionRow | None:
-    row = find_owned(db, ticket)
+    row = find_held(db, ticket)
     return row if row and row.closing else None
 
 

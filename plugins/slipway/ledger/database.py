@@ -1,17 +1,31 @@
 """Connections and transactions."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, func, make_url, select
+from sqlalchemy import (
+    ARRAY,
+    URL,
+    ColumnElement,
+    Connection,
+    Text,
+    any_,
+    bindparam,
+    create_engine,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.submission import Policy
 
+BATCH = 200
+"""The most rows that one transaction writes. Other writers wait while it holds the lock."""
 _LOCK = int.from_bytes(b"slipway")
 _UNDEFINED = ("42P01", "42703")  # A table, a column.
 _MIGRATE = "Run `slipway migrate` where Airflow's connections can be read."
@@ -88,3 +102,8 @@ class Ledger:
                 message = "The ledger's tables are missing or out of date."
                 raise SlipwayError(Code.INTERNAL_ERROR, message, _MIGRATE, permanent=True) from error
             raise
+
+
+def is_any(column: InstrumentedAttribute[str], values: Collection[str]) -> ColumnElement[bool]:
+    """One array parameter. With IN, each value would be one, and Postgres takes at most 65,535."""
+    return column == any_(bindparam(None, list(values), ARRAY(Text)))

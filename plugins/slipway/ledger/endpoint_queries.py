@@ -1,6 +1,6 @@
-"""Reads endpoints, and records what their Services were seen to be."""
+"""Reads endpoints and their history."""
 
-from sqlalchemy import Select, select, update
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, load_only
 
 from slipway.core.endpoints import Endpoint, EndpointChange, EndpointDetail
@@ -37,27 +37,8 @@ def endpoint_detail(ledger: Ledger, name: str) -> EndpointDetail | None:
         return EndpointDetail(**dict(_describe(*found)), history=history)
 
 
-def endpoint_row(ledger: Ledger, name: str) -> EndpointRow:
-    with ledger.reading() as db:
-        return db.get_one(EndpointRow, name)
-
-
-def unapplied(ledger: Ledger, submission_id: str) -> list[str]:
-    """Endpoints that point or have pointed to the submission, and whose Service may be behind the ledger."""
-    ever = select(EndpointChangeRow.name).filter_by(submission_id=submission_id)
-    is_behind = EndpointRow.applied_generation < EndpointRow.generation
-    with ledger.reading() as db:
-        return list(db.scalars(select(EndpointRow.name).where(is_behind, EndpointRow.name.in_(ever))))
-
-
-def record_applied(ledger: Ledger, seen: EndpointRow, url: str | None) -> None:
-    with ledger.writing() as db:
-        unchanged = update(EndpointRow).filter_by(name=seen.name, generation=seen.generation)
-        db.execute(unchanged.values(applied_generation=seen.generation, url=url))
-
-
 def _with_submissions() -> Select[EndpointRow, SubmissionRow]:
-    columns = load_only(SubmissionRow.status, SubmissionRow.closing, SubmissionRow.health)
+    columns = load_only(SubmissionRow.status, SubmissionRow.closing)
     on = SubmissionRow.id == EndpointRow.submission_id
     return select(EndpointRow, SubmissionRow).join(SubmissionRow, on).options(columns)
 
@@ -69,5 +50,5 @@ def _describe(endpoint: EndpointRow, row: SubmissionRow) -> Endpoint:
         url=endpoint.url,
         submission_id=str(endpoint.submission_id),
         previous=endpoint.previous,
-        serving=is_applied and row.should_serve and (row.health is None or row.health.ready),
+        serving=is_applied and row.is_serving,
     )

@@ -9,7 +9,7 @@ from slipway.core.refusals import NotFoundError, WrongStateError, not_yours
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.endpoint_queries import pointing_to
-from slipway.ledger.ownership import require_found, require_serving, ticket_of
+from slipway.ledger.ownership import require_deployed, require_found, ticket_of
 from slipway.ledger.requests import overtaken_by
 from slipway.ledger.rights import may_manage, require_may_manage
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, SubmissionRow
@@ -23,7 +23,7 @@ def check_request(
     require_may_move(db, name, user, settings)
     endpoint = db.get(EndpointRow, name)
     if action is EndpointAction.PROMOTE:
-        row = require_serving(db, str(submission_id))
+        row = require_deployed(require_found(db, str(submission_id)))
     elif endpoint is None or endpoint.submission_id is None:
         raise NotFoundError(f"endpoint {name}", "Check it with `slipway endpoints`.")
     elif action is EndpointAction.DELETE:
@@ -62,7 +62,9 @@ def carry_out(ledger: Ledger, ticket: Ticket, action: EndpointAction, name: str,
         run, endpoint = db.get_one(RunRow, ticket.run), db.get(EndpointRow, name)
         run.failure = None
         if endpoint is None or endpoint.run != run.id:
-            row = None if action is EndpointAction.DELETE else require_serving(db, str(run.submission_id))
+            row = (
+                None if action is EndpointAction.DELETE else require_deployed(require_found(db, str(run.submission_id)))
+            )
             _move(db, run, action, name, row, settings)
 
 

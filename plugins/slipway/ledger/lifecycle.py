@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.core.report import Health, Status
 from slipway.ledger import webhooks
-from slipway.ledger.ownership import set_owner
+from slipway.ledger.ownership import hand_to
 from slipway.ledger.reports import build_report
 from slipway.ledger.tables import Closing, HistoryRow, RunRow, StageRow, SubmissionRow, now
 from slipway.ledger.transitions import Actor, Event, events_for, find_transition
@@ -20,12 +20,12 @@ _CLEANUPS = {
     Event.LIFETIME_ENDED: Closing.DEACTIVATION,
 }
 
-_ABOUT_THE_SERVICE = ("service_missing", "replicas_not_ready")
+_ABOUT_THE_SERVICE = ("service_missing", "replicas_not_ready")  # Only ledgers up to 0005 wrote the first.
 
 
 def start(db: Session, row: SubmissionRow, run: RunRow) -> None:
     """Adds a new submission."""
-    set_owner(row, run)
+    hand_to(row, run)
     apply(db, row, Event.ADMIT)
 
 
@@ -33,21 +33,24 @@ def reopen(db: Session, row: SubmissionRow, run: RunRow) -> None:
     """Makes an ended submission pending again: a retry if `run` is its deploy run, and otherwise a redeploy."""
     event = Event.RETRY if run.id == row.deploy_run else Event.REDEPLOY
     row.was_inactive = row.status is Status.INACTIVE or keeps_builds(row)
-    row.deploy_run, row.withdrawn, row.reserved_gpus = run.id, False, 0
-    row.failure = row.failure_code = row.closing = row.builds_expire_at = row.service_url = row.health = None
-    set_owner(row, run)
+    row.deploy_run, row.withdrawn, row.service.reserved_gpus = run.id, False, 0
+    row.failure = row.failure_code = row.closing = row.builds_expire_at = row.service.url = row.service.health = None
+    hand_to(row, run)
     apply(db, row, event)
 
 
 def publish(db: Session, row: SubmissionRow) -> None:
     row.deployed_at, row.was_inactive = now(), False
-    row.health, row.health_alerted = Health(ready=True, reason=None, at=now()), False
+    service = row.service
+    service.on_trial, service.seen_at = False, now()
+    service.health, service.health_alerted = Health(ready=True, reason=None, at=now()), False  # The gate saw that.
     apply(db, row, Event.PUBLISH)
     webhooks.enqueue(db, build_report(db, row))
 
 
 def fail(db: Session, row: SubmissionRow, failure: Failure) -> None:
     row.failure, row.failure_code, row.closing = failure, failure.code, Closing.FAILURE
+    row.service.attempt = None
     apply(db, row, Event.FAIL)
 
 
@@ -57,7 +60,7 @@ def begin_cleanup(db: Session, row: SubmissionRow, run: RunRow, event: Event, ca
         row.failure, row.failure_code = cause.at(_latest_stage(db, row)), cause.code
     row.withdrawn |= event in (Event.DEACTIVATE, Event.TEARDOWN) or row.status is Status.DEPLOYED
     row.closing = cleanup_after(row, event)
-    set_owner(row, run)
+    hand_to(row, run)
     apply(db, row, event)
 
 
@@ -65,7 +68,7 @@ def end_cleanup(db: Session, row: SubmissionRow, *, has_builds: bool) -> None:
     with_builds = Event.BUILDS_KEPT if keeps_builds(row) else Event.BUILDS_IN_GRACE
     event = with_builds if has_builds else Event.NOTHING_KEPT
     apply(db, row, event)
-    row.closing = row.service_url = row.health = None
+    row.closing = row.service.url = row.service.health = None
     row.warnings = tuple(warning for warning in row.warnings if warning.code not in _ABOUT_THE_SERVICE)
     if event is not Event.BUILDS_IN_GRACE:
         row.builds_expire_at = None
@@ -129,8 +132,8 @@ def _copy_to_deploy_run(db: Session, row: SubmissionRow) -> None:
 
 
 def record_status(db: Session, row: SubmissionRow) -> None:
-    owner = db.get_one(RunRow, row.owner)
-    db.add(HistoryRow(submission_id=row.id, status=row.status, by=f"{owner.dag_id}/{owner.run_id}"))
+    run = db.get_one(RunRow, row.current_run)
+    db.add(HistoryRow(submission_id=row.id, status=row.status, by=f"{run.dag_id}/{run.run_id}"))
 
 
 def _not_allowed(row: SubmissionRow, what: str) -> SlipwayError:

@@ -1,4 +1,4 @@
-"""A submission has one owner, a run, and an attempt number. Every write checks both."""
+"""A submission has one current run and an attempt number. Every write checks both."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -25,21 +25,21 @@ def ticket_of(run: RunRow) -> Ticket:
     return Ticket(run=run.id, run_id=run.run_id, submission_id=run.submission_id, attempt=run.attempt)
 
 
-def find_owned(db: Session, ticket: Ticket) -> SubmissionRow | None:
+def find_held(db: Session, ticket: Ticket) -> SubmissionRow | None:
     row = find(db, ticket.submission_id)
-    return row if row and (row.owner, row.attempt) == (ticket.run, ticket.attempt) else None
+    return row if row and (row.current_run, row.attempt) == (ticket.run, ticket.attempt) else None
 
 
-def require_owned(db: Session, ticket: Ticket) -> SubmissionRow:
-    if row := find_owned(db, ticket):
+def require_held(db: Session, ticket: Ticket) -> SubmissionRow:
+    if row := find_held(db, ticket):
         return row
     row = find(db, ticket.submission_id)
     raise taken_over_error(db, row) if row else _not_admitted("This run was not admitted.")
 
 
 def require_live(db: Session, ticket: Ticket) -> SubmissionRow:
-    """The submission, if this attempt owns it and it is pending or deployed. Otherwise raises `cancelled`."""
-    row = require_owned(db, ticket)
+    """The submission, if this attempt holds it and it is pending or deployed. Otherwise raises `cancelled`."""
+    row = require_held(db, ticket)
     if row.status not in LIVE:
         raise _not_admitted(f"{row.id} is {row.status}, so this task cannot run.")
     return row
@@ -51,16 +51,16 @@ def require_found(db: Session, submission_id: str) -> SubmissionRow:
     raise NotFoundError(submission_id, "Check it with `slipway list`.")
 
 
-def require_serving(db: Session, submission_id: str) -> SubmissionRow:
-    if (row := require_found(db, submission_id)).should_serve:
+def require_deployed(row: SubmissionRow) -> SubmissionRow:
+    if row.should_serve:
         return row
     state = "being ended" if row.closing else row.status
     raise WrongStateError(f"{row.id} is {state}, not deployed.", "Wait for it, or redeploy it.")
 
 
 def taken_over_error(db: Session, row: SubmissionRow) -> SlipwayError:
-    owner = db.get_one(RunRow, row.owner)
-    message = f"{row.id} was taken over by the run {owner.run_id} of {owner.dag_id}."
+    run = db.get_one(RunRow, row.current_run)
+    message = f"{row.id} was taken over by the run {run.run_id} of {run.dag_id}."
     return SlipwayError(Code.CANCELLED, message, "Follow that run, or redeploy the submission if it is wanted.")
 
 
@@ -69,7 +69,8 @@ def _not_admitted(message: str) -> SlipwayError:
     return SlipwayError(Code.CANCELLED, message, remedy)
 
 
-def set_owner(row: SubmissionRow, run: RunRow) -> None:
-    row.owner, row.attempt = run.id, row.attempt + 1
+def hand_to(row: SubmissionRow, run: RunRow) -> None:
+    """Begins a new attempt. The last one's service is no longer wanted."""
+    row.current_run, row.attempt, row.service.attempt = run.id, row.attempt + 1, None
     run.submission_id, run.attempt, run.failure = row.id, row.attempt, None
     run.cleaned_up, run.failure_field = False, None

@@ -7,7 +7,7 @@ from slipway.core.report import Status, Stress
 from slipway.core.ticket import Ticket
 from slipway.ledger import endpoints, lifecycle
 from slipway.ledger.database import Ledger
-from slipway.ledger.ownership import find_owned, require_live, require_owned
+from slipway.ledger.ownership import find_held, require_held, require_live
 from slipway.ledger.tables import SubmissionRow
 from slipway.settings import Settings
 
@@ -18,14 +18,14 @@ def live_submission(ledger: Ledger, ticket: Ticket) -> SubmissionRow:
         return require_live(db, ticket)
 
 
-def owned_submission(ledger: Ledger, ticket: Ticket) -> SubmissionRow | None:
+def held_submission(ledger: Ledger, ticket: Ticket) -> SubmissionRow | None:
     with ledger.reading() as db:
-        return find_owned(db, ticket)
+        return find_held(db, ticket)
 
 
 def pinned_plan(ledger: Ledger, ticket: Ticket) -> Plan:
     with ledger.reading() as db:
-        plan = require_owned(db, ticket).plan
+        plan = require_held(db, ticket).plan
     assert plan
     return plan
 
@@ -55,14 +55,10 @@ def record_spec(ledger: Ledger, ticket: Ticket, uri: str) -> None:
         row.spec_uris = tuple(dict.fromkeys((*row.spec_uris, uri)))
 
 
-def record_service(ledger: Ledger, ticket: Ticket, url: str) -> None:
-    with ledger.writing() as db:
-        require_live(db, ticket).service_url = url
-
-
 def record_stress(ledger: Ledger, ticket: Ticket, stress: Stress) -> None:
     with ledger.writing() as db:
-        require_owned(db, ticket).stress = stress
+        row = require_held(db, ticket)
+        row.stress, row.service.on_trial = stress, not stress.passed
 
 
 def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
@@ -74,7 +70,7 @@ def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
 def publish(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
     with ledger.writing() as db:
         row = require_live(db, ticket)
-        if not (row.service_url and row.stress and row.stress.passed):
+        if not (row.service.url and row.stress and row.stress.passed):
             message = f"{row.id} has not passed the gate in this run."
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Clear stress_check.", permanent=True)
         if row.status is Status.PENDING:

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.replicas import Replicas
 from slipway.core.report import LIVE
-from slipway.ledger.tables import SubmissionRow
+from slipway.ledger.tables import ServiceRow, SubmissionRow
 from slipway.settings import Settings
 
 
@@ -22,14 +22,14 @@ def check_live_quota(db: Session, developer: str | None, settings: Settings, bes
 
 def reserve_gpus(db: Session, row: SubmissionRow, replicas: Replicas, settings: Settings) -> None:
     check_gpu_quota(db, row, replicas, settings)
-    row.replicas, row.reserved_gpus = replicas, gpus_per_replica(row) * replicas.max
+    row.service.replicas, row.service.reserved_gpus = replicas, gpus_per_replica(row) * replicas.max
 
 
 def check_gpu_quota(db: Session, row: SubmissionRow, replicas: Replicas, settings: Settings) -> None:
     """Giving GPUs back is always allowed, even where a lowered quota is still exceeded."""
     wanted = gpus_per_replica(row) * replicas.max
-    if wanted > row.reserved_gpus:
-        theirs, overall = _totals(db, func.sum(SubmissionRow.reserved_gpus), row.developer_uid, row.id)
+    if wanted > row.service.reserved_gpus:
+        theirs, overall = _totals(db, func.sum(ServiceRow.reserved_gpus), row.developer_uid, row.id)
         if (limit := settings.max_gpus_per_developer) is not None and theirs + wanted > limit:
             message = f"{_named(row.developer_uid)} holds {theirs} of {limit} GPUs, and {row.id} needs {wanted}."
             remedy = "Deactivate or scale down another submission, or ask for fewer replicas or a smaller profile."
@@ -46,7 +46,8 @@ def gpus_per_replica(row: SubmissionRow) -> int:
 
 def _totals(db: Session, total: ColumnElement[int], developer: str | None, besides: str) -> tuple[int, int]:
     """The developer's, and everyone's. Submissions without a developer share one quota, or they would have none."""
-    live = select(total).select_from(SubmissionRow).where(SubmissionRow.status.in_(LIVE), SubmissionRow.id != besides)
+    live = select(total).join_from(SubmissionRow, ServiceRow)
+    live = live.where(SubmissionRow.status.in_(LIVE), SubmissionRow.id != besides)
     return int(db.scalar(live.where(SubmissionRow.developer_uid == developer)) or 0), int(db.scalar(live) or 0)
 
 

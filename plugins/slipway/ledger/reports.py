@@ -1,21 +1,22 @@
-"""Reports."""
+"""Builds the report of a submission, and of a run."""
 
 from collections import defaultdict
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from slipway.core.accuracy import accuracy_warnings, build_figures
 from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.errors import Failure
-from slipway.core.report import LIVE, Build, Change, Report, Service, Stage, Status
+from slipway.core.report import LIVE, Build, Change, Report, Service, Stage, Status, Try
 from slipway.core.ticket import Ticket
 from slipway.ledger.builds import claimed_builds
 from slipway.ledger.database import Ledger
 from slipway.ledger.endpoint_queries import pointing_to
 from slipway.ledger.ownership import find, find_run
-from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, now
+from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
 from slipway.ledger.usage import gpu_seconds
+
+_TRIES = 20
 
 
 def submission_report(ledger: Ledger, submission_id: str) -> Report | None:
@@ -30,8 +31,26 @@ def submission_row(ledger: Ledger, submission_id: str) -> SubmissionRow | None:
 
 
 def run_report(ledger: Ledger, run_id: str, dag_id: str | None = None) -> Report | None:
+    """Once a run has ended, only a submission's latest deploy run still follows what becomes of it."""
     with ledger.reading() as db:
-        return report_of_run(db, run) if (run := find_run(db, run_id, dag_id)) else None
+        if not (run := find_run(db, run_id, dag_id)):
+            return None
+        ended = last_try(db, run)
+        if ended and run.dag_id != DEPLOY_DAG and (ended.attempt, ended.failure) == (run.attempt, run.failure):
+            return ended.report.model_copy(update={"tries": _tries(db, TryRow.run == run.id)})
+        return report_of_run(db, run)
+
+
+def try_report(ledger: Ledger, run_id: str, number: int) -> Report | None:
+    """As it was when that try ended."""
+    with ledger.reading() as db:
+        if not ((run := find_run(db, run_id)) and (ended := db.get(TryRow, (run.id, number)))):
+            return None
+        return ended.report.model_copy(update={"tries": _tries(db, TryRow.run == run.id)})
+
+
+def last_try(db: Session, run: RunRow) -> TryRow | None:
+    return db.scalar(select(TryRow).filter_by(run=run.id).order_by(TryRow.number.desc()).limit(1))
 
 
 def run_row(ledger: Ledger, run_id: str, dag_id: str | None = None) -> RunRow | None:
@@ -39,11 +58,9 @@ def run_row(ledger: Ledger, run_id: str, dag_id: str | None = None) -> RunRow | 
         return find_run(db, run_id, dag_id)
 
 
-def own_report(ledger: Ledger, ticket: Ticket) -> tuple[Report, Failure | None]:
-    """The run's report, and the run's own failure as opposed to its submission's."""
+def own_report(ledger: Ledger, ticket: Ticket) -> Report:
     with ledger.reading() as db:
-        run = db.get_one(RunRow, ticket.run)
-        return report_of_run(db, run), run.failure
+        return report_of_run(db, db.get_one(RunRow, ticket.run))
 
 
 def layer_errors(ledger: Ledger, submission_id: str) -> dict[str, float]:
@@ -79,22 +96,24 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         run_id=db.get_one(RunRow, row.deploy_run).run_id,
         status=row.status,
         submission=row.served,
-        service=Service(name=row.service_name, url=row.service_url) if row.service_url else None,
+        service=Service(name=row.service_name, url=row.service.url) if row.service.url else None,
         builds=tuple(builds),
         stages=_stages(db, row.deploy_run, in_progress=row.status is Status.PENDING or row.closing is not None),
         stress=row.stress,
-        health=row.health,
+        health=row.service.health,
         failure=row.failure,
         warnings=row.warnings + accuracy_warnings(builds),
         history=tuple(Change(status=change.status, at=change.at, by=change.by) for change in history),
         gpu_seconds=gpu_seconds(db, row.id),
         endpoints=tuple(endpoint.name for endpoint in pointing_to(db, row.id)),
-        replicas=row.replicas,
+        replicas=row.service.replicas,
         submitted_by=row.submitted_by,
+        tries=_tries(db, (TryRow.submission_id == row.id) & (RunRow.dag_id == DEPLOY_DAG)),
     )
 
 
 def report_of_run(db: Session, run: RunRow) -> Report:
+    tries = _tries(db, TryRow.run == run.id)
     if not (row := find(db, run.submission_id)):
         status = Status.FAILED if run.failure else Status.TORNDOWN if run.cleaned_up else Status.PENDING
         return Report(
@@ -106,12 +125,23 @@ def report_of_run(db: Session, run: RunRow) -> Report:
             warnings=run.warnings,
             history=(Change(status=status, at=run.created_at, by=f"{run.dag_id}/{run.run_id}"),),
             submitted_by=run.user_name,
+            tries=tries,
         )
-    report = run.last_report or build_report(db, row)
+    replaced = last_try(db, run) if run.dag_id == DEPLOY_DAG and run.id != row.deploy_run else None
+    report = replaced.report if replaced else build_report(db, row)
     # A deploy run that was taken over has failed, even if another run has since deployed the submission.
     displaced = run.failure and run.dag_id == DEPLOY_DAG and report.status in LIVE
     status = Status.FAILED if displaced else report.status
-    return report.model_copy(update={"run_id": run.run_id, "status": status, "failure": run.failure or report.failure})
+    own = {"run_id": run.run_id, "status": status, "failure": run.failure or report.failure, "tries": tries}
+    return report.model_copy(update=own)
+
+
+def _tries(db: Session, chosen: ColumnElement[bool]) -> tuple[Try, ...]:
+    query = select(TryRow, RunRow.run_id).join(RunRow).where(chosen).order_by(TryRow.ended_at.desc()).limit(_TRIES)
+    return tuple(
+        Try(run_id=run_id, number=row.number, status=row.report.status, failure=row.failure, ended_at=row.ended_at)
+        for row, run_id in reversed(db.execute(query).all())
+    )
 
 
 def _stages(db: Session, run: int, *, in_progress: bool) -> tuple[Stage, ...]:

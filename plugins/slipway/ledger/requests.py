@@ -15,10 +15,10 @@ def overtaken_error(db: Session, run: RunRow, submission_id: str, settings: Sett
 
     Anyone may ask to end an id that does not exist yet. That counts only against their own submission.
     """
-    owner = row.submitted_by if (row := find(db, submission_id)) else run.user_name
+    submitter = row.submitted_by if (row := find(db, submission_id)) else run.user_name
     is_later = tuple_(RunRow.requested_at, RunRow.id) > (run.requested_at, run.id)
     query = select(RunRow).filter_by(request_for=submission_id).where(is_later).order_by(RunRow.requested_at.desc())
-    later = next((each for each in db.scalars(query) if may_manage(each.user_name, owner, settings)), None)
+    later = next((each for each in db.scalars(query) if may_manage(each.user_name, submitter, settings)), None)
     return overtaken_by(later, submission_id) if later else None
 
 

@@ -1,16 +1,25 @@
 """Who may end, change or promote a submission, and whose quota and bill it goes to."""
 
+from typing import Protocol
+
 from slipway.core.refusals import NotAllowedError, not_yours
 from slipway.core.text import printable, quote, shorten
-from slipway.ledger.tables import SubmissionRow
 from slipway.settings import Settings
+
+
+class Submitted(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def submitted_by(self) -> str | None: ...
 
 
 def may_manage(user: str | None, submitter: str | None, settings: Settings) -> bool:
     return not settings.owners_only or (user is not None and user in (submitter, *settings.admins))
 
 
-def require_may_manage(user: str | None, row: SubmissionRow, settings: Settings) -> None:
+def require_may_manage(user: str | None, row: Submitted, settings: Settings) -> None:
     if not may_manage(user, row.submitted_by, settings):
         raise not_yours(row.id, row.submitted_by)
 
@@ -28,6 +37,6 @@ def developer_to_charge(user: str | None, named: str | None, settings: Settings)
     raise NotAllowedError(message, remedy, field="developer_uid")
 
 
-def keeps_developer(user: str | None, row: SubmissionRow, settings: Settings) -> bool:
+def keeps_developer(user: str | None, row: Submitted, settings: Settings) -> bool:
     """Whether a resubmit is charged as the original was. Only a portal's or an admin's own submissions are."""
     return may_charge_others(user, settings) and row.submitted_by in (user, None)

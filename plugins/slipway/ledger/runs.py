@@ -13,7 +13,7 @@ from slipway.core.report import Status
 from slipway.core.ticket import Ticket
 from slipway.ledger import lifecycle, webhooks
 from slipway.ledger.database import Ledger
-from slipway.ledger.ownership import find, find_owned, ticket_of
+from slipway.ledger.ownership import find, find_held, ticket_of
 from slipway.ledger.reports import report_of_run
 from slipway.ledger.tables import RunRow, StageRow, now
 
@@ -59,7 +59,7 @@ def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrit
     """Fails a pending submission. Later failures, and failures after it was deployed, do not change it."""
     with ledger.writing() as db:
         run = db.get_one(RunRow, ticket.run)
-        if run.dag_id == DEPLOY_DAG and (row := find_owned(db, ticket)):
+        if run.dag_id == DEPLOY_DAG and (row := find_held(db, ticket)):
             if row.status is Status.PENDING:
                 run.failure_field = failure.field
                 lifecycle.fail(db, row, failure)

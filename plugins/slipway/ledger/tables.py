@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, false, text
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from slipway.core.endpoints import EndpointAction
 from slipway.core.errors import Code, Failure
@@ -106,7 +106,7 @@ class RunRow(Base):
     requested_at: Mapped[datetime] = mapped_column(default=now)
     """When the run was triggered, which may be long before its first task. Clearing it does not change this."""
     request_for: Mapped[str | None]
-    """The submission that the run asked to deploy or to end, even if it never came to own it."""
+    """The submission that the run asked to deploy or to end, even if it never became its current run."""
     submission_id: Mapped[str | None]
     attempt: Mapped[int] = mapped_column(default=0)
     cleaned_up: Mapped[bool] = mapped_column(default=False)
@@ -114,8 +114,6 @@ class RunRow(Base):
     failure: Mapped[Failure | None]
     """A failure of the run and not of its submission: it was refused, was taken over, or its teardown failed."""
     warnings: Mapped[tuple[Finding, ...]] = mapped_column(default=())
-    last_report: Mapped[Report | None]
-    """The submission's report at the moment when a newer run redeployed it."""
     user_name: Mapped[str | None]
     """The Airflow user who triggered it."""
     cancels: Mapped[str | None]
@@ -135,6 +133,21 @@ class RunRow(Base):
         return (self.requested_at, self.id) < (other.requested_at, other.id)
 
 
+class TryRow(Base):
+    """How one try of a run ended. It never changes, whatever becomes of the run or its submission."""
+
+    __tablename__ = "slipway_tries"
+
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    submission_id: Mapped[str | None] = mapped_column(index=True)
+    attempt: Mapped[int]
+    failure: Mapped[Failure | None]
+    """None if it passed. A teardown can pass while its report has the submission's earlier failure."""
+    report: Mapped[Report]
+    ended_at: Mapped[datetime] = mapped_column(default=now)
+
+
 class StageRow(Base):
     __tablename__ = "slipway_stages"
 
@@ -143,6 +156,38 @@ class StageRow(Base):
     map_index: Mapped[int] = mapped_column(primary_key=True)
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime | None]
+
+
+class ServiceRow(Base):
+    """An InferenceService. Runs say what it should be, and the reconciler says what it saw."""
+
+    __tablename__ = "slipway_services"
+    __table_args__ = (Index("slipway_services_running", "name", postgresql_where=text("attempt IS NOT NULL")),)
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+
+    # What is asked for.
+    attempt: Mapped[int | None]
+    """The attempt whose spec it serves. None while it should not exist."""
+    on_trial: Mapped[bool] = mapped_column(default=True)
+    """It has yet to pass the gate, and until then gets one replica."""
+    replicas: Mapped[Replicas | None]
+    """None before preflight, and for a service whose replicas an old ledger did not store."""
+    scale_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
+    """The run that last scaled it."""
+    reserved_gpus: Mapped[int] = mapped_column(default=0)
+    """What it counts for in the quotas while its submission is live: the GPUs of its most replicas."""
+
+    # What was seen.
+    seen_at: Mapped[datetime | None]
+    url: Mapped[str | None]
+    health: Mapped[Health | None]
+    health_alerted: Mapped[bool] = mapped_column(default=False)
+    """True once on-call has been told of the present outage."""
+
+    @property
+    def wanted_replicas(self) -> Replicas | None:
+        return Replicas() if self.on_trial else self.replicas
 
 
 class SubmissionRow(Base):
@@ -159,7 +204,8 @@ class SubmissionRow(Base):
 
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    service_name: Mapped[str] = mapped_column(unique=True)
+    service_name: Mapped[str] = mapped_column(ForeignKey(ServiceRow.name), index=True)
+    service: Mapped[ServiceRow] = relationship(lazy="joined", innerjoin=True)
     repo_slug: Mapped[str]
     version: Mapped[int]
     model_repo: Mapped[str]
@@ -179,20 +225,12 @@ class SubmissionRow(Base):
     failure: Mapped[Failure | None]
     failure_code: Mapped[Code | None]
     stress: Mapped[Stress | None]
-    service_url: Mapped[str | None]
-    health: Mapped[Health | None]
-    health_alerted: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """True once on-call has been told of the present outage."""
     spec_uris: Mapped[tuple[str, ...]] = mapped_column(default=())
     submitted_by: Mapped[str | None]
     """The Airflow user who triggered its first run. None for a row from before ledger 0004."""
-    replicas: Mapped[Replicas | None]
-    scale_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
-    """The run that last scaled it."""
-    reserved_gpus: Mapped[int] = mapped_column(default=0, server_default="0")
-    """What it counts for in the quotas while it is live: the GPUs of its most replicas."""
 
-    owner: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    current_run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    """The only run that may change it, and only in this attempt."""
     attempt: Mapped[int] = mapped_column(default=0)
     deploy_run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
     """The run that last deployed it. Only this run can be cleared to retry it."""
@@ -214,6 +252,11 @@ class SubmissionRow(Base):
     def should_serve(self) -> bool:
         """It is deployed, and has not been asked to end."""
         return self.status is Status.DEPLOYED and self.closing is None
+
+    @property
+    def is_serving(self) -> bool:
+        """It should serve, and was ready when last seen."""
+        return self.should_serve and (self.service.health is None or self.service.health.ready)
 
 
 class HistoryRow(Base):

@@ -34,8 +34,8 @@ class Actor(StrEnum):
     DEPLOY_RUN = "deploy run"
     TEARDOWN_RUN = "teardown run"
     SWEEPER = "sweeper"
-    OWNER = "owner"
-    """Whichever of the three owns the submission."""
+    CURRENT_RUN = "current run"
+    """Whichever of the three holds the submission."""
 
 
 class Transition(NamedTuple):
@@ -81,14 +81,14 @@ TRANSITIONS = (
     Transition(_FAILED, Event.GRACE_ENDED, _FAILED, Actor.SWEEPER),
     Transition(_DEPLOYED, Event.LIFETIME_ENDED, _DEPLOYED, Actor.SWEEPER),
     # These end a cleanup.
-    Transition(_DEPLOYED, Event.NOTHING_KEPT, _TORNDOWN, Actor.OWNER),
-    Transition(_FAILED, Event.NOTHING_KEPT, _TORNDOWN, Actor.OWNER),
-    Transition(_INACTIVE, Event.NOTHING_KEPT, _TORNDOWN, Actor.OWNER),
-    Transition(_TORNDOWN, Event.NOTHING_KEPT, _TORNDOWN, Actor.OWNER),
-    Transition(_DEPLOYED, Event.BUILDS_KEPT, _INACTIVE, Actor.OWNER),
-    Transition(_FAILED, Event.BUILDS_KEPT, _INACTIVE, Actor.OWNER),
-    Transition(_INACTIVE, Event.BUILDS_KEPT, _INACTIVE, Actor.OWNER),
-    Transition(_FAILED, Event.BUILDS_IN_GRACE, _FAILED, Actor.OWNER),
+    Transition(_DEPLOYED, Event.NOTHING_KEPT, _TORNDOWN, Actor.CURRENT_RUN),
+    Transition(_FAILED, Event.NOTHING_KEPT, _TORNDOWN, Actor.CURRENT_RUN),
+    Transition(_INACTIVE, Event.NOTHING_KEPT, _TORNDOWN, Actor.CURRENT_RUN),
+    Transition(_TORNDOWN, Event.NOTHING_KEPT, _TORNDOWN, Actor.CURRENT_RUN),
+    Transition(_DEPLOYED, Event.BUILDS_KEPT, _INACTIVE, Actor.CURRENT_RUN),
+    Transition(_FAILED, Event.BUILDS_KEPT, _INACTIVE, Actor.CURRENT_RUN),
+    Transition(_INACTIVE, Event.BUILDS_KEPT, _INACTIVE, Actor.CURRENT_RUN),
+    Transition(_FAILED, Event.BUILDS_IN_GRACE, _FAILED, Actor.CURRENT_RUN),
 )
 
 

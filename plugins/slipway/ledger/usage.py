@@ -9,10 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from slipway.core.usage import GpuSeconds, Period, PodLifetime, Usage
-from slipway.ledger.database import Ledger
+from slipway.ledger.database import BATCH, Ledger
 from slipway.ledger.tables import PodRow, SubmissionRow, now
-
-_BATCH = 200  # Other writers wait while a batch holds the lock.
 
 
 def record_pods(ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime, submission_id: str | None) -> None:
@@ -20,9 +18,9 @@ def record_pods(ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime
 
     One that has vanished is taken to have ended halfway between then and when it was last seen.
     """
-    for start in range(0, len(pods), _BATCH):
+    for start in range(0, len(pods), BATCH):
         with ledger.writing() as db:
-            for pod in pods[start : start + _BATCH]:
+            for pod in pods[start : start + BATCH]:
                 _record(db, pod, listed_at)
     vanished = update(PodRow).where(PodRow.ended_at.is_(None), PodRow.seen_at < listed_at)
     vanished = vanished.filter_by(submission_id=submission_id) if submission_id else vanished
@@ -32,8 +30,8 @@ def record_pods(ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime
 
 
 def _record(db: Session, pod: PodLifetime, seen_at: datetime) -> None:
-    if owner := db.execute(select(SubmissionRow.developer_uid).filter_by(id=pod.submission_id)).first():
-        new = insert(PodRow).values(**pod._asdict(), developer_uid=owner.developer_uid, seen_at=seen_at)
+    if charged := db.execute(select(SubmissionRow.developer_uid).filter_by(id=pod.submission_id)).first():
+        new = insert(PodRow).values(**pod._asdict(), developer_uid=charged.developer_uid, seen_at=seen_at)
         changes = {"seen_at": seen_at, "ended_at": pod.ended_at}
         # An older listing that arrives late must not bring a pod back to life.
         is_newer = func.greatest(PodRow.seen_at, PodRow.ended_at) < seen_at

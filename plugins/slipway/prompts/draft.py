@@ -1,35 +1,28 @@
-"""A conversation on its way to being a prompt, and what a format must do with one."""
+"""A chat on its way to being a prompt, and what a format must do with one."""
 
 import sys
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
-from slipway.core.protocol import Conversation
+from slipway.prompts.messages import Chat, Message
 from slipway.prompts.pieces import MarkedText
-
-
-class Message(NamedTuple):
-    role: Literal["scene", "user", "assistant"]
-    text: str
 
 
 class Draft(NamedTuple):
     memory: str | None
-    """None leaves its template out too."""
+    """The system messages. None leaves its template out too."""
     messages: Sequence[Message]
     """The scene, then each turn."""
     bot_name: str
     user_name: str
 
     @classmethod
-    def of(cls, conversation: Conversation) -> Self:
-        bot_names = {conversation.bot_name, "bot"} - {conversation.user_name}
-        turns = (
-            Message("assistant" if turn.sender in bot_names else "user", turn.message)
-            for turn in conversation.chat_history
-        )
-        messages = [Message("scene", conversation.prompt), *turns]
-        return cls(conversation.memory, messages, conversation.bot_name, conversation.user_name)
+    def of(cls, chat: Chat) -> Self:
+        memory = "\n\n".join(text for role, text in chat.messages if role == "system")
+        messages = [message for message in chat.messages if message.role != "system"]
+        if not (messages and messages[0].role == "scene"):
+            messages.insert(0, Message("scene", ""))
+        return cls(memory, messages, chat.bot_name, chat.user_name)
 
 
 class Format(Protocol):

@@ -2,6 +2,7 @@
 
 from slipway.core.formatter import Formatter
 from slipway.core.protocol import Conversation, Turn
+from slipway.prompts.messages import Chat
 from slipway.prompts.rendering import render_prompt
 
 EXAMPLE = Conversation(
@@ -14,8 +15,9 @@ EXAMPLE = Conversation(
     bot_name="Mara",
     user_name="Sam",
 )
+EXAMPLE_CHAT = Chat.of(EXAMPLE)
 
 
 def preview_prompt(formatter: Formatter | None) -> str | None:
     """None where it is or may be a native template, which is a stranger's program and never runs in Airflow."""
-    return None if formatter is None or formatter.native else str(render_prompt(EXAMPLE, formatter))
+    return None if formatter is None or formatter.native else str(render_prompt(EXAMPLE_CHAT, formatter))

@@ -1,12 +1,12 @@
-"""Shortens a conversation until its prompt fits a window of tokens. Texts are cut, and templates never are."""
+"""Shortens a chat until its prompt fits a window of tokens. Texts are cut, and templates never are."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate, takewhile
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.protocol import Conversation
 from slipway.prompts.draft import Draft, Format
+from slipway.prompts.messages import Chat
 from slipway.prompts.pieces import MarkedText
 
 # Tokenizes a text, and returns the position of each token's first character.
@@ -21,12 +21,12 @@ class PromptTooLongError(SlipwayError):
         super().__init__(Code.INVALID_SUBMISSION, message, remedy, field="generation_params.max_input_tokens")
 
 
-def render_whole(instance: Conversation | str, form: Format, window: int) -> MarkedText | None:
+def render_whole(instance: Chat | str, form: Format, window: int) -> MarkedText | None:
     """The prompt with nothing left out. None if it is plainly longer than the window."""
     max_chars = window * _MAX_CHARS_PER_TOKEN
     if isinstance(instance, str):
         text = MarkedText.from_template(instance)
-    elif len(instance.chat_history) > window:
+    elif sum(role in ("user", "assistant") for role, _ in instance.messages) > window:
         return None
     else:
         text = form.render(Draft.of(instance), max_chars)
@@ -41,13 +41,13 @@ def fit_finished_prompt(text: str, starts: TokenStarts, window: int) -> MarkedTe
     return prompt
 
 
-def fit_draft(conversation: Conversation, form: Format, starts: TokenStarts, window: int) -> Draft:
+def fit_draft(chat: Chat, form: Format, starts: TokenStarts, window: int) -> Draft:
     """Keeps the start of the memory, up to half the window, and as much of the messages' end as there is room for.
 
     Tokens merge and split where texts meet, so each try is rendered and counted whole. If not even the templates fit,
     the result is an empty draft, whose prompt may still be too long.
     """
-    return _Fitting(form, starts, window).fit(Draft.of(conversation))
+    return _Fitting(form, starts, window).fit(Draft.of(chat))
 
 
 class _Fitting:

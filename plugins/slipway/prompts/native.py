@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 
-from slipway.prompts.draft import Draft, Message
+from slipway.prompts.draft import Draft
 from slipway.prompts.masking import CountControl, MaskingTemplate
+from slipway.prompts.messages import Message
 from slipway.prompts.pieces import MarkedText
 from slipway.prompts.running import (
     SAMPLE,

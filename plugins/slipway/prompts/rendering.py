@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from slipway.core.formatter import Formatter
-from slipway.core.protocol import Conversation
-from slipway.prompts.draft import Draft, Message
+from slipway.prompts.draft import Draft
+from slipway.prompts.messages import Chat, Message
 from slipway.prompts.pieces import MarkedText
 
 
@@ -25,9 +25,9 @@ class Prompt(NamedTuple):
         return self.joined().text
 
 
-def render_prompt(conversation: Conversation, formatter: Formatter) -> Prompt:
+def render_prompt(chat: Chat, formatter: Formatter) -> Prompt:
     """Whole, for previews and checks."""
-    return FiveTemplates(formatter).parts(Draft.of(conversation))
+    return FiveTemplates(formatter).parts(Draft.of(chat))
 
 
 class FiveTemplates:

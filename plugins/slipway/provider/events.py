@@ -33,7 +33,7 @@ def announce(run: Run, ticket: Ticket) -> None:
 def _announce(run: Run, ticket: Ticket) -> None:
     # The submission's own report names its deploy run, which is the one that a portal knows.
     about_submission = ticket.submission_id and reports.submission_report(run.ledger, ticket.submission_id)
-    report = about_submission or reports.own_report(run.ledger, ticket)[0]
+    report = about_submission or reports.own_report(run.ledger, ticket)
     if report.status is Status.PENDING:
         return  # It has just been retried, so this status is no longer final.
     failure = report.failure

@@ -1,7 +1,6 @@
 """The platform's services, reached through Airflow's connections."""
 
 import os
-from datetime import datetime
 from functools import cache, cached_property
 
 from airflow.providers.amazon.aws.hooks.s3 import S3Hook
@@ -14,12 +13,10 @@ from slipway.cluster.api import Cluster
 from slipway.cluster.workloads import Workloads
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
-from slipway.core.usage import PodLifetime
 from slipway.hub.remote import HubRepo
-from slipway.ledger import usage
 from slipway.ledger.database import Ledger
 from slipway.settings import Settings
-from slipway.storage.s3 import CLIENT_CONFIG, S3Store, encryption_arguments, storage_errors
+from slipway.storage.s3 import CLIENT_CONFIG, S3Store, storage_errors
 
 
 @cache
@@ -54,13 +51,7 @@ class PlatformHook(BaseHook):
         return Cluster(client, self.settings.namespace)
 
     def workloads_of(self, ticket: Ticket) -> Workloads:
-        def meter(pods: list[PodLifetime], listed_at: datetime) -> None:
-            try:
-                usage.record_pods(self.ledger, pods, listed_at, ticket.submission_id)
-            except SlipwayError as error:  # Freeing a GPU matters more than counting it.
-                self.log.warning("Could not record GPU time: %s", error.message)
-
-        return Workloads(self.cluster, ticket, self.settings, meter)
+        return Workloads(self.cluster, self.ledger, ticket, self.settings)
 
     @cached_property
     def s3(self) -> S3Hook:
@@ -69,7 +60,6 @@ class PlatformHook(BaseHook):
             settings.aws_conn_id,
             region_name=settings.s3_region,
             config=CLIENT_CONFIG,
-            extra_args=encryption_arguments(settings),
         )
         hook.conn_config.endpoint_url = settings.s3_endpoint_url or hook.conn_config.endpoint_url
         return hook

@@ -17,11 +17,13 @@ from slipway.settings import Settings
 _MODULES = (
     "slipway.provider.wiring",
     "slipway.provider.form",
-    "slipway.provider.operators.endpoint",
+    "slipway.provider.operators.deploy",
+    "slipway.provider.operators.stress_check",
     "slipway.provider.operators.inspect",
     "slipway.provider.operators.quantize",
     "slipway.provider.steps.intake",
-    "slipway.provider.steps.outcome",
+    "slipway.provider.steps.publishing",
+    "slipway.provider.steps.storage",
     "slipway.provider.steps.sweep",
     # These are imported on first use.
     "kubernetes.client.api.core_v1_api",

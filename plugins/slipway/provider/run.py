@@ -67,7 +67,7 @@ class Run(PlatformHook):
 
     def is_deployed(self) -> bool:
         """True when a task was cleared after the submission was deployed. The task then has nothing to do."""
-        row = progress.owned_submission(self.ledger, self.ticket)
+        row = progress.held_submission(self.ledger, self.ticket)
         if row is None or row.status is not Status.DEPLOYED:
             return False
         log.info("%s is deployed, so this task has nothing to do", row.id)
@@ -86,7 +86,7 @@ class Run(PlatformHook):
 
     def blame(self, error: SlipwayError) -> SlipwayError:
         """Moves a fault in the platform's default reward model from the submitter to the platform."""
-        row = progress.owned_submission(self.ledger, self.ticket) if error.field == "reward_repo" else None
+        row = progress.held_submission(self.ledger, self.ticket) if error.field == "reward_repo" else None
         return blame_default_reward(error, row.asked) if row else error
 
     @property

@@ -1,10 +1,10 @@
 """Decides what a sweep should do. It does no I/O, so a dry run can show the same decisions."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from slipway.cluster.api import Object, Resource
+from slipway.cluster.api import Object
 from slipway.cluster.labels import ROLE, SUBMISSION, attempt_of, created_at, label
 from slipway.core.errors import MARKED_FAILED
 from slipway.core.report import Status
@@ -27,7 +27,7 @@ class Inventory:
     """What is in the cluster and S3. It is listed first, so whatever the ledger then lacks is an orphan."""
 
     at: datetime
-    workloads: list[tuple[Resource, Object]]
+    pods: list[Object]
     build_uris: set[str]
     uploads: list[tuple[str, datetime]]
     """The prefix of each unfinished upload, and when it began."""
@@ -37,40 +37,35 @@ class Inventory:
 class SweepPlan:
     to_end: list[tuple[SubmissionRow, Closing, str]]
     """Each submission to end, the kind of cleanup, and the reason."""
-    orphans: list[tuple[Resource, Object]]
+    orphans: list[Object]
+    """Pods. The reconciler sees to services."""
     to_empty: list[str]
     to_abort: list[str]
-    vanished: list[SubmissionRow]
-    drifted: Sequence[str]
-    """Endpoints whose Service is not as the ledger says."""
 
     def describe(self) -> list[str]:
         return [
-            *(f"repair the endpoint {name}" for name in self.drifted),
             *(f"end {row.id}: {reason}" for row, _, reason in self.to_end),
-            *(f"delete {resource.value[1]}/{found['metadata']['name']}" for resource, found in self.orphans),
+            *(f"delete pods/{pod['metadata']['name']}" for pod in self.orphans),
             *(f"empty {uri}" for uri in self.to_empty),
             *(f"abort the uploads under {uri}" for uri in self.to_abort),
-            *(f"note that the service of {row.id} has vanished" for row in self.vanished),
         ]
 
 
-def decide(
-    seen: Inventory, ledger: Snapshot, live_runs: Collection[int], drifted: Sequence[str], settings: Settings
-) -> SweepPlan:
+def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settings: Settings) -> SweepPlan:
     cutoff = seen.at - timedelta(seconds=settings.sweep_min_age_s)
     rows = {row.id: row for row, _ in ledger.open}
     settled = [row for row in rows.values() if row.updated_at < cutoff]
-    services = {label(found, SUBMISSION) for resource, found in seen.workloads if resource is Resource.SERVICE}
     building = {build.uri for build in ledger.builds if build.state is BuildState.BUILDING}
     promoted = {endpoint.submission_id for endpoint in ledger.endpoints}
-    may_end = [row for row in settled if row.owner not in live_runs and not (row.should_serve and row.id in promoted)]
+    may_end = [
+        row for row in settled if row.current_run not in live_runs and not (row.should_serve and row.id in promoted)
+    ]
     return SweepPlan(
         to_end=[ending for row in may_end for ending in _ending(row, seen.at, settings)],
         orphans=[
-            (resource, found)
-            for resource, found in seen.workloads
-            if created_at(found) < cutoff and _is_orphan(found, rows.get(label(found, SUBMISSION) or ""))
+            pod
+            for pod in seen.pods
+            if created_at(pod) < cutoff and _is_orphan(pod, rows.get(label(pod, SUBMISSION) or ""))
         ],
         to_empty=[
             build.uri
@@ -78,8 +73,6 @@ def decide(
             if build.state in (BuildState.DELETING, BuildState.DELETED) and build.updated_at < cutoff
         ],
         to_abort=sorted({uri for uri, began in seen.uploads if began < cutoff and uri not in building}),
-        vanished=[row for row in settled if row.should_serve and row.id not in services],
-        drifted=drifted,
     )
 
 

@@ -22,7 +22,6 @@ from slipway.core.ticket import Ticket
 from slipway.ledger import builds, progress, reports
 from slipway.ledger.tables import BuildState
 from slipway.provider.hooks import PlatformHook
-from slipway.provider.replicas import missing_replicas
 
 # A trigger waits out an outage this long, so that it does not cost the task a retry.
 _OUTAGE_S = 30
@@ -113,7 +112,7 @@ class ReplicasTrigger(PollingTrigger):
 
     def is_due(self) -> bool:
         late: bool = time.time() > self.arguments["until"]
-        return late or not missing_replicas(self.hook, self.ticket)
+        return late or self.hook.workloads_of(self.ticket).has_its_replicas()
 
 
 class RedeployTrigger(PollingTrigger):

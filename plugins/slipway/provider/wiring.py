@@ -1,19 +1,18 @@
 """What the DAGs share: their defaults, the teardown's tasks, and the last task."""
 
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import DAG, BaseOperator, TriggerRule
 
+from slipway.core.dag_ids import STAGES
 from slipway.provider.alerts import page_on_call
 from slipway.provider.events import OUTCOMES
-from slipway.provider.operators.s3 import DeleteObjectsOperator
-from slipway.provider.operators.service import DeleteServiceOperator
+from slipway.provider.operators.delete_objects import DeleteObjectsOperator
+from slipway.provider.operators.delete_service import DeleteServiceOperator
 from slipway.provider.operators.step import StepOperator
-from slipway.provider.run import Run
-from slipway.provider.steps.outcome import PATH
 from slipway.provider.steps.teardown import record_teardown, release_builds
+from slipway.provider.steps.verdict import verdict
 from slipway.settings import Settings
 
 # For a task that should not wait behind new work. For the tasks below, their place in that list counts instead.
@@ -25,7 +24,7 @@ _PRIORITIES = {
     for weight, task_id in enumerate(
         (
             *("record_teardown", "verdict"),
-            *PATH,
+            *STAGES,
             *(
                 "settle",
                 "scale",
@@ -77,17 +76,17 @@ def teardown_tasks(trigger_rule: TriggerRule) -> tuple[BaseOperator, BaseOperato
     return delete_service, record
 
 
-def verdict_task(dag: DAG, step: Callable[[Run], Any]) -> BaseOperator:
+def verdict_task(dag: DAG) -> BaseOperator:
     """Adds the DAG's last task, whose state becomes the run's, and gives every task its priority.
 
     As an Airflow teardown it always runs. Call this last.
     """
-    verdict = StepOperator(step=step, timed=False, recorded=False, on_failure_callback=page_on_call)
-    verdict.as_teardown()
+    last = StepOperator(step=verdict, timed=False, recorded=False, on_failure_callback=page_on_call)
+    last.as_teardown()
     # Airflow ignores other teardowns when it picks the tasks that decide a run's state, and would count `publish` too.
     for teardown in dag.teardowns:
         teardown.on_failure_fail_dagrun = True
     for task in dag.tasks:
         task.priority_weight = _PRIORITIES.get(task.task_id, task.priority_weight)
-    dag.add_result(verdict.output)
-    return verdict
+    dag.add_result(last.output)
+    return last

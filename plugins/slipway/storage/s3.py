@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,9 @@ from slipway.storage.store import Write
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+log = logging.getLogger(__name__)
+
+_DEFAULT_REGIONS = (None, "us-east-1", "aws-global")
 CLIENT_CONFIG = Config(
     connect_timeout=10, read_timeout=60, max_pool_connections=48, retries={"mode": "standard", "total_max_attempts": 4}
 )
@@ -71,6 +75,16 @@ class S3Store:
                     return False
                 raise
         return True
+
+    def create_bucket(self) -> None:
+        """Unless it exists, or another run has just created it."""
+        if self.bucket_exists():
+            return
+        region: Any = self._client.meta.region_name
+        # S3 refuses a constraint that names its default region.
+        place: Any = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        with storage_errors(f"the bucket {self.bucket}"), suppress(self._client.exceptions.BucketAlreadyOwnedByYou):
+            self._client.create_bucket(Bucket=self.bucket, **({} if region in _DEFAULT_REGIONS else place))
 
     def read(self, name: str) -> bytes | None:
         with storage_errors(self.uri + name):
@@ -123,6 +137,16 @@ class S3Store:
         with storage_errors(self.uri):
             for name in names:
                 self._client.delete_object(Bucket=self.bucket, Key=self.prefix + name)
+
+    def empty(self) -> None:
+        """Removes all under the prefix, unfinished uploads included."""
+        if not self.prefix:
+            raise ValueError(f"{self.uri} is a whole bucket")
+        for name in self.abort_unfinished():
+            log.info("Aborted the upload of %s%s", self.uri, name)
+        for name in self.sizes():
+            log.info("Deleting %s%s", self.uri, name)
+            self.delete([name])
 
     def unfinished(self) -> list[dict[str, Any]]:
         # MinIO matches no prefix but a whole key, and without one lists the uploads of every bucket.

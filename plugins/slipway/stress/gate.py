@@ -24,7 +24,7 @@ from slipway.stress.capacity import measure_capacity
 from slipway.stress.conversations import conversations
 from slipway.stress.fidelity import Fidelity, check_fidelity
 from slipway.stress.full_window import prove_full_window
-from slipway.stress.load import Outcome, send
+from slipway.stress.load import Answer, send
 from slipway.stress.replies import find_fault
 from slipway.stress.statistics import PERCENTILES, is_decided, percentile
 
@@ -64,7 +64,7 @@ def run_gate(url: str, workload: Workload, limit_s: float, settings: GateSetting
     timeout_s = max(min(max(3 * limit_s, _MIN_TIMEOUT_S), settings.stress_max_s), 1.1 * limit_s)
     with httpx.Client() as http, ThreadPoolExecutor(settings.concurrency) as pool:
 
-        def start() -> Future[Outcome]:
+        def start() -> Future[Answer]:
             return pool.submit(send, http, url, next(pending), workload.parameters, timeout_s)
 
         warm_up = [future.result() for future in [start() for _ in range(settings.concurrency)]]
@@ -88,9 +88,9 @@ def _whole_replies(http: httpx.Client, url: str, settings: GateSettings) -> list
     return [outcome.reply for outcome in outcomes if outcome.reply is not None]
 
 
-def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: GateSettings) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    running: set[Future[Outcome]] = set()
+def _measure(start: Callable[[], Future[Answer]], limit_s: float, settings: GateSettings) -> list[Answer]:
+    outcomes: list[Answer] = []
+    running: set[Future[Answer]] = set()
     deadline = time.monotonic() + settings.stress_max_s
     while True:
         # Wait for requests in flight before deciding, since they tend to be the slow ones.
@@ -105,7 +105,7 @@ def _measure(start: Callable[[], Future[Outcome]], limit_s: float, settings: Gat
 
 
 def judge(
-    outcomes: list[Outcome], replies: list[str], limit_s: float, settings: GateSettings, fidelity: Fidelity
+    outcomes: list[Answer], replies: list[str], limit_s: float, settings: GateSettings, fidelity: Fidelity
 ) -> Verdict:
     latencies = [outcome.seconds for outcome in outcomes]
     rank = settings.stress_percentile

@@ -24,7 +24,7 @@ class _TransientError(_NotReachedError):
     """Another try may get there."""
 
 
-class Outcome(NamedTuple):
+class Answer(NamedTuple):
     seconds: float
     reply: str | None = None
     """None after a timeout or an error."""
@@ -49,12 +49,12 @@ def request_body(conversation: Conversation, parameters: Mapping[str, int]) -> d
 
 def send(
     http: httpx.Client, url: str, conversation: Conversation, parameters: Mapping[str, int], timeout_s: float
-) -> Outcome:
+) -> Answer:
     """Raises if the request never reaches the model, which is the platform's fault."""
     seconds, answer = post(http, url, request_body(conversation, parameters), timeout_s)
     if answer is None:
-        return Outcome(seconds)
-    return _read(answer, seconds) if answer.is_success else Outcome(seconds, error=describe(answer))
+        return Answer(seconds)
+    return _read(answer, seconds) if answer.is_success else Answer(seconds, error=describe(answer))
 
 
 def describe(answer: httpx.Response) -> str:
@@ -97,12 +97,12 @@ def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple
     return seconds, answer
 
 
-def _read(answer: httpx.Response, seconds: float) -> Outcome:
+def _read(answer: httpx.Response, seconds: float) -> Answer:
     try:
         reply = (prediction := answer.json()["predictions"][0])["model_output"]
     except (ValueError, LookupError, TypeError):
-        return Outcome(seconds, error=f"the answer was {quote(answer.text)}, not a prediction")
+        return Answer(seconds, error=f"the answer was {quote(answer.text)}, not a prediction")
     if not isinstance(reply, str):
-        return Outcome(seconds, error=f"model_output was {quote(reply)}, not text")
+        return Answer(seconds, error=f"model_output was {quote(reply)}, not text")
     reasoning = prediction.get("reasoning")
-    return Outcome(seconds, f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply)
+    return Answer(seconds, f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply)

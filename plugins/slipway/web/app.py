@@ -13,9 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from slipway import __version__
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.problems import Problem
 from slipway.core.protocol import MAX_REQUEST_BYTES
 from slipway.core.text import shorten
-from slipway.web import fleet_pages, fleet_routes, pages, routes
+from slipway.web import chat, comparing, fleet_pages, pages, routes, serving_routes, usage_routes
 from slipway.web.access import is_not_forged, may_read
 from slipway.web.addresses import PREFIX
 from slipway.web.problems import BusyError, RefusedError, problem_of, status_of
@@ -37,8 +38,11 @@ _REMEDIES = {
     404: "Check the address.",
 }
 _MESSAGES = {401: "You are not logged in, or your login has expired"}
-# The fleet's come first, since a submission's last route would take `scale` for an action.
-ROUTERS = (fleet_routes.router, routes.router, pages.router, fleet_pages.router)
+# The submissions' come last, since their last route would take `scale` or `chat` for an action.
+_API = (serving_routes.router, chat.router, comparing.router, usage_routes.router, routes.router)
+_PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
+ROUTERS = {"/api": _API, "": (pages.router, fleet_pages.router)}
+"""By prefix."""
 
 
 def create_app() -> FastAPI:
@@ -46,8 +50,9 @@ def create_app() -> FastAPI:
     app = FastAPI(
         title="Slipway", version=__version__, openapi_url=None, dependencies=[Depends(may_read), Depends(is_not_forged)]
     )
-    for router in ROUTERS:
-        app.include_router(router)
+    for prefix, routers in ROUTERS.items():
+        for router in routers:
+            app.include_router(router, prefix=prefix, responses=_PROBLEMS)
     for kind in (SlipwayError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
     app.middleware("http")(_bound_and_harden)

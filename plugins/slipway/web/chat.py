@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 
 import anyio
 import httpx
+from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
@@ -23,10 +24,12 @@ from slipway.core.protocol import (
     predict_url,
     with_verb,
 )
-from slipway.core.report import Status
 from slipway.core.text import shorten
 from slipway.hub.remote import tls_context
+from slipway.ledger.ownership import require_deployed
 from slipway.ledger.tables import SubmissionRow
+from slipway.web import lookups
+from slipway.web.access import Platform
 from slipway.web.problems import RefusedError
 from slipway.web.slots import Slots
 from slipway.web.threads import in_own_thread
@@ -34,6 +37,21 @@ from slipway.web.threads import in_own_thread
 _TIMEOUT_S = 120
 _REMEDY = "Try again, or look at its pod."
 _chats = Slots("chats")
+router = APIRouter()
+
+
+@router.post("/submissions/{submission_id}/chat")
+async def chat(submission_id: str, conversation: Conversation, platform: Platform) -> Prediction:
+    """Asks a deployed model for its next reply."""
+    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
+    return await ask(row, conversation, platform.settings.max_chats)
+
+
+@router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
+async def chat_stream(submission_id: str, conversation: Conversation, platform: Platform) -> StreamingResponse:
+    """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
+    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
+    return await ask_streaming(row, conversation, platform.settings.max_chats)
 
 
 async def ask(
@@ -96,9 +114,7 @@ class _Relay(StreamingResponse):
 
 
 def _url(row: SubmissionRow) -> str:
-    if row.status is not Status.DEPLOYED or not row.service_url:
-        raise RefusedError(409, f"{row.id} is {row.status}, not deployed.", "Wait for it, or redeploy it.")
-    return predict_url(row.service_url, row.service_name)
+    return predict_url(str(require_deployed(row).service.url), row.service_name)
 
 
 async def _send(stack: AsyncExitStack, row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:

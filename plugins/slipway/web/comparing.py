@@ -4,20 +4,33 @@ import time
 from collections.abc import AsyncIterator
 from itertools import islice
 
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+
 from slipway.core import events
 from slipway.core.comparison import Comparison, ComparisonEvent, ComparisonRequest, Contestant, Reply, Round
 from slipway.core.errors import SlipwayError
 from slipway.core.protocol import Conversation
 from slipway.core.text import shorten
-from slipway.ledger.ownership import require_serving
+from slipway.ledger.ownership import require_deployed
 from slipway.ledger.quotas import gpus_per_replica
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
 from slipway.stress.conversations import conversations
 from slipway.web import chat, lookups
+from slipway.web.access import Platform
 from slipway.web.problems import RefusedError, problem_of
+from slipway.web.threads import in_own_thread
 
+router = APIRouter()
 _HISTORY_TOKENS = 40  # A few turns, which a person can read beside the replies.
+
+
+@router.post("/compare", response_class=StreamingResponse)
+async def compare(request: ComparisonRequest, platform: Platform) -> StreamingResponse:
+    """As server-sent events: each `round`, and then the `comparison` or a `problem`."""
+    contest = await in_own_thread(Contest)(request, platform)
+    return StreamingResponse(contest.events(), media_type=events.MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
 
 
 class Contest:
@@ -62,9 +75,7 @@ class Contest:
 
 
 def _serving(platform: PlatformHook, submission_id: str) -> SubmissionRow:
-    row, _ = lookups.submission(platform, submission_id)
-    with platform.ledger.reading() as db:
-        return require_serving(db, row.id)
+    return require_deployed(lookups.submission(platform, submission_id)[0])
 
 
 def _contestant(row: SubmissionRow) -> Contestant:

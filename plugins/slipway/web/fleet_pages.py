@@ -6,17 +6,18 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from slipway.core.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS
 from slipway.core.endpoints import Endpoint
-from slipway.core.report import Status, Summary
+from slipway.core.report import Filters, Status, Summary
 from slipway.core.usage import Period
 from slipway.ledger import listing, reports
 from slipway.ledger import usage as ledger_usage
 from slipway.provider.hooks import PlatformHook
-from slipway.web import fleet_routes, lookups
+from slipway.web import lookups, serving_routes
 from slipway.web.access import Platform
 from slipway.web.airflow_api import Airflow
 from slipway.web.parameters import ByText
 from slipway.web.rendering import page
 from slipway.web.threads import in_own_thread
+from slipway.web.usage_routes import Day, days_of
 from slipway.web.viewer import Viewer
 
 router = APIRouter(include_in_schema=False)
@@ -25,13 +26,15 @@ _CHOICES = 500
 
 
 def _deployed(platform: PlatformHook) -> tuple[Summary, ...]:
-    return listing.list_submissions(platform.ledger, status=Status.DEPLOYED, limit=_CHOICES).submissions
+    return listing.list_submissions(
+        platform.ledger, Filters.model_construct(status=Status.DEPLOYED, limit=_CHOICES)
+    ).submissions
 
 
 @router.get("/endpoints")
 @in_own_thread
 def endpoints(
-    listed: Annotated[list[Endpoint], Depends(fleet_routes.list_endpoints)], platform: Platform, airflow: Airflow
+    listed: Annotated[list[Endpoint], Depends(serving_routes.list_endpoints)], platform: Platform, airflow: Airflow
 ) -> Response:
     return page("endpoints", endpoints=listed, deployed=_deployed(platform), viewer=Viewer(platform, airflow))
 
@@ -53,12 +56,12 @@ def endpoint(name: str, platform: Platform, airflow: Airflow) -> Response:
 @in_own_thread
 def usage(
     platform: Platform,
-    since: fleet_routes.Day = None,
-    until: fleet_routes.Day = None,
+    since: Day = None,
+    until: Day = None,
     period: Period = Period.MONTH,
     developer: ByText = None,
 ) -> Response:
-    since, until = fleet_routes.days_of(since, until)
+    since, until = days_of(since, until)
     rows = ledger_usage.usage(platform.ledger, since, until, period, developer)
     query = {"since": since, "until": until, "period": period, "developer": developer or ""}
     return page("usage", rows=rows, query=query, periods=Period, on_cpus=platform.settings.predictor_device == "cpu")

@@ -7,13 +7,13 @@ from slipway.core.endpoints import EndpointDetail
 from slipway.core.errors import MARKED_FAILED, Code, Owner, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.report import Report, Status
-from slipway.core.text import printable
+from slipway.core.text import printable, quote
 from slipway.intake.limits import check_deliverable
 from slipway.ledger import endpoint_queries, reports
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
 from slipway.web.airflow_api import AirflowApi
-from slipway.web.problems import not_found
+from slipway.web.problems import RefusedError, not_found
 
 _FIRST_TASKS = {
     DEPLOY_DAG: "admit",
@@ -30,9 +30,13 @@ def submission(platform: PlatformHook, submission_id: str) -> tuple[SubmissionRo
     return row, report
 
 
-def run(platform: PlatformHook, airflow: AirflowApi, run_id: str) -> Report:
+def run(platform: PlatformHook, airflow: AirflowApi, run_id: str, try_number: int | None = None) -> Report:
     if not run_id.isprintable():
         raise not_found("run", run_id)
+    if try_number:
+        if not (ended := reports.try_report(platform.ledger, run_id, try_number)):
+            raise RefusedError(404, f"The run {quote(run_id)} has no try {try_number}.", "See `tries` in its report.")
+        return ended
     report = reports.run_report(platform.ledger, run_id)
     if report and (report.submission_id or report.status is not Status.PENDING):
         return with_who_stopped_it(airflow, report)

@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from slipway.cluster.activity import activities
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.errors import Code, Failure, Owner, SlipwayError
 from slipway.core.generation import GenerationParams
-from slipway.core.report import Logs, Outcome, Page, RunPage, Status
+from slipway.core.report import Logs, Outcome, Status
 from slipway.core.submission import PROFILE_CHOICES
 from slipway.intake.fields import default_of, form_fields, help_for, title_of
-from slipway.ledger import endpoint_queries, reports
+from slipway.ledger import endpoint_queries, listing, reports
 from slipway.prompts.example import EXAMPLE, preview_prompt
 from slipway.prompts.presets import FORMATTERS, preset
 from slipway.provider.hooks import PlatformHook
@@ -22,7 +22,7 @@ from slipway.web.access import Platform
 from slipway.web.addresses import PREFIX, address
 from slipway.web.airflow_api import Airflow
 from slipway.web.form import Filled, fill_form
-from slipway.web.parameters import blank_to_none
+from slipway.web.parameters import ListFilters, TryNumber
 from slipway.web.rendering import page
 from slipway.web.threads import in_own_thread, within
 from slipway.web.viewer import Viewer
@@ -32,28 +32,22 @@ router = APIRouter(include_in_schema=False)
 _RECENT_REFUSALS = 5
 _CLUSTER_TIMEOUT_S = 2
 _FILTERS: dict[str, Any] = {"statuses": Status, "codes": Code, "outcomes": Outcome}
-_Static = Literal["icon.svg", "pages.css", "pages.js", "api.js", "chat.js", "compare.js", "form.js"]
-
-
-def _query(request: Request) -> dict[str, str]:
-    return {key: kept for key, value in request.query_params.items() if (kept := blank_to_none(value))}
+_Static = Literal["icon.svg", "pages.css", "pages.js", "api.js", "chat.js", "compare.js", "form.js", "idiomorph.js"]
 
 
 @router.get("/")
 @in_own_thread
-def submissions(
-    request: Request, listed: Annotated[Page, Depends(routes.list_submissions)], platform: Platform
-) -> Response:
-    query = _query(request)
+def submissions(filters: ListFilters, platform: Platform) -> Response:
+    listed, query = listing.list_submissions(platform.ledger, filters), filters.as_query()
     is_wanted = query.keys() <= {"developer"}
-    refusals = reports.recent_refusals(platform.ledger, _RECENT_REFUSALS, query.get("developer")) if is_wanted else []
+    refusals = reports.recent_refusals(platform.ledger, _RECENT_REFUSALS, filters.developer) if is_wanted else []
     return page("submissions", listed=listed, query=query, refusals=refusals, **_FILTERS)
 
 
 @router.get("/runs")
 @in_own_thread
-def runs(request: Request, listed: Annotated[RunPage, Depends(routes.list_runs)]) -> Response:
-    return page("runs", listed=listed, query=_query(request), **_FILTERS)
+def runs(filters: ListFilters, platform: Platform) -> Response:
+    return page("runs", listed=listing.list_runs(platform.ledger, filters), query=filters.as_query(), **_FILTERS)
 
 
 @router.get("/submissions/{submission_id}")
@@ -90,15 +84,20 @@ def submission_logs(submission_id: str, found: Annotated[Logs, Depends(routes.su
 
 @router.get("/runs/{run_id}")
 @in_own_thread
-def run(run_id: str, platform: Platform, airflow: Airflow) -> Response:
-    report = lookups.run(platform, airflow, run_id)
-    if report.submission_id:
-        return RedirectResponse(address(PREFIX, "submissions", report.submission_id), 303)
+def run(run_id: str, platform: Platform, airflow: Airflow, number: TryNumber = None) -> Response:
+    """A submission's latest deploy run has the submission's page. Any other run, and each try, has its own."""
+    report = lookups.run(platform, airflow, run_id, number)
+    own = reports.run_row(platform.ledger, run_id)
+    row = reports.submission_row(platform.ledger, report.submission_id or "")
+    if own and row and row.deploy_run == own.id and not (number or own.failure):
+        return RedirectResponse(address(PREFIX, "submissions", row.id), 303)
     found = lookups.airflow_run(airflow, run_id) or {}
     return page(
         "run",
         report=report,
         row=None,
+        shown=next((each for each in reversed(report.tries) if number in (None, each.number)), None),
+        is_under_way=not number and found.get("state") in ("queued", "running"),
         activities=[],
         dag_id=found.get("dag_id"),
         user=found.get("triggering_user_name"),

@@ -3,11 +3,8 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Query
-from fastapi.responses import StreamingResponse
 
 from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
-from slipway.core.problems import Problem
-from slipway.core.protocol import Conversation, Prediction
 from slipway.core.report import Action, Logs, Page, Report, RunPage, Started
 from slipway.core.submission import Submission
 from slipway.ledger import listing
@@ -15,63 +12,28 @@ from slipway.ledger.rights import require_may_manage
 from slipway.web import actions, logs, lookups
 from slipway.web.access import Platform, may_act, may_trigger
 from slipway.web.airflow_api import Airflow
-from slipway.web.chat import ask, ask_streaming
 from slipway.web.checking import Previewed, check_fields, check_repos
-from slipway.web.parameters import (
-    Before,
-    ByCode,
-    ByOutcome,
-    ByStatus,
-    ByText,
-    Cursor,
-    IdempotencyKey,
-    Limit,
-    RawBody,
-)
+from slipway.web.parameters import IdempotencyKey, ListFilters, RawBody, TryNumber
 from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
 
-router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}})
+router = APIRouter()
 
 _TAKES_A_SUBMISSION = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 
 @router.get("/submissions")
 @in_own_thread
-def list_submissions(
-    platform: Platform,
-    status: ByStatus = None,
-    developer: ByText = None,
-    code: ByCode = None,
-    search: ByText = None,
-    cursor: Cursor = None,
-    limit: Limit = 50,
-    outcome: ByOutcome = None,
-    before: Before = None,
-) -> Page:
+def list_submissions(filters: ListFilters, platform: Platform) -> Page:
     """Newest first. Pass `next_cursor` as `cursor` for the next page."""
-    filters: dict[str, Any] = {"status": status, "developer": developer, "code": code, "search": search}
-    return listing.list_submissions(
-        platform.ledger, outcome=outcome, before=before, cursor=cursor, limit=limit, **filters
-    )
+    return listing.list_submissions(platform.ledger, filters)
 
 
 @router.get("/runs")
 @in_own_thread
-def list_runs(
-    platform: Platform,
-    status: ByStatus = None,
-    developer: ByText = None,
-    code: ByCode = None,
-    search: ByText = None,
-    cursor: Cursor = None,
-    limit: Limit = 50,
-    outcome: ByOutcome = None,
-    before: Before = None,
-) -> RunPage:
+def list_runs(filters: ListFilters, platform: Platform) -> RunPage:
     """Deploy runs, newest first, with those that were refused before they had a submission id."""
-    filters: dict[str, Any] = {"status": status, "developer": developer, "code": code, "search": search}
-    return listing.list_runs(platform.ledger, outcome=outcome, before=before, cursor=cursor, limit=limit, **filters)
+    return listing.list_runs(platform.ledger, filters)
 
 
 @router.post("/submissions", status_code=202, dependencies=[may_trigger(DEPLOY_DAG)])
@@ -102,9 +64,9 @@ def submission_logs(submission_id: str, platform: Platform, airflow: Airflow) ->
 
 @router.get("/runs/{run_id}")
 @in_own_thread
-def run_report(run_id: str, platform: Platform, airflow: Airflow) -> Report:
+def run_report(run_id: str, platform: Platform, airflow: Airflow, number: TryNumber = None) -> Report:
     """For a caller that knows only its run. A refused run has a report too."""
-    return lookups.run(platform, airflow, run_id)
+    return lookups.run(platform, airflow, run_id, number)
 
 
 @router.get("/runs/{run_id}/logs")
@@ -140,20 +102,6 @@ def validate(body: RawBody, platform: Platform) -> Previewed:
 async def preflight(body: RawBody, platform: Platform) -> Previewed:
     """As `validate`, and checks the repos' listings and headers as a run would."""
     return await check_repos(await in_own_thread(check_fields)(body, platform), platform)
-
-
-@router.post("/submissions/{submission_id}/chat")
-async def chat(submission_id: str, conversation: Conversation, platform: Platform) -> Prediction:
-    """Asks a deployed model for its next reply."""
-    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
-    return await ask(row, conversation, platform.settings.max_chats)
-
-
-@router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
-async def chat_stream(submission_id: str, conversation: Conversation, platform: Platform) -> StreamingResponse:
-    """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
-    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
-    return await ask_streaming(row, conversation, platform.settings.max_chats)
 
 
 @router.post("/submissions/{submission_id}/{action}", status_code=202, dependencies=[Depends(in_own_thread(may_act))])

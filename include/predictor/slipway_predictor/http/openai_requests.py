@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from slipway.core.frozen import Frozen
 from slipway.core.generation import MAX_STOP_WORDS, GenerationParams, Integer, StopWord
-from slipway.core.protocol import Conversation, Turn
 from slipway.core.text import quote, shorten
+from slipway.prompts.messages import Chat, Message
 from slipway_predictor.engine import Call
 from slipway_predictor.http.bodies import RefusalError, validated
 from slipway_predictor.http.parameters import Seed, call_with
@@ -100,13 +100,9 @@ class ChatRequest(_Request):
     messages: tuple[_Message, ...] = Field(min_length=1, fail_fast=True)
 
     @property
-    def instance(self) -> Conversation:
-        senders = {"user": "user", "assistant": "bot"}
-        return Conversation(
-            memory="\n\n".join(each.content for each in self.messages if each.role not in senders),
-            chat_history=tuple(
-                Turn(sender=senders[each.role], message=each.content) for each in self.messages if each.role in senders
-            ),
+    def instance(self) -> Chat:
+        return Chat(
+            [Message("system" if each.role == "developer" else each.role, each.content) for each in self.messages]
         )
 
 

@@ -11,10 +11,11 @@ from typing import Any, Protocol, TypeVar
 from fastapi import Request
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.protocol import DEFAULT_MODEL, Conversation, Prediction, Score
+from slipway.core.protocol import DEFAULT_MODEL, Prediction, Score
 from slipway.core.stored import Spec
 from slipway.core.text import shorten
 from slipway.prompts.fit import PromptTooLongError
+from slipway.prompts.messages import Chat
 from slipway.prompts.running import TemplateRefusedError
 from slipway_predictor.engine import Call, Instance
 from slipway_predictor.http.bodies import RefusalError
@@ -30,7 +31,7 @@ class Model(Protocol):
 
     def score(self, text: str) -> Score: ...
 
-    def rank(self, conversation: Conversation, replies: Sequence[str]) -> list[float]: ...
+    def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]: ...
 
 
 class _AbandonedError(Exception):
@@ -53,10 +54,10 @@ class Service:
     async def score(self, request: Request, text: str) -> Score:
         return await self._in_turn(request, lambda _: self._model.score(text))
 
-    async def rank(self, request: Request, conversation: Conversation, replies: Sequence[str]) -> list[float]:
+    async def rank(self, request: Request, chat: Chat, replies: Sequence[str]) -> list[float]:
         if not self.spec.reward_uri:
             raise RefusalError(400, "This service has no reward model. Ask one that has.")
-        return await self._in_turn(request, lambda _: self._model.rank(conversation, replies))
+        return await self._in_turn(request, lambda _: self._model.rank(chat, replies))
 
     async def predict(self, request: Request, instances: Sequence[Instance], call: Call) -> list[Prediction]:
         def work(on_step: Callable[[], None]) -> list[Prediction]:

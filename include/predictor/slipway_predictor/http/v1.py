@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from slipway.core import events
 from slipway.core.protocol import (
+    Conversation,
     Prediction,
     PredictRequest,
     PredictResponse,
@@ -16,6 +17,7 @@ from slipway.core.protocol import (
     ScoreRequest,
     StreamEvent,
 )
+from slipway.prompts.messages import Chat
 from slipway_predictor.http.bodies import RefusalError, read_json, validated
 from slipway_predictor.http.parameters import call_with
 from slipway_predictor.http.service import Service
@@ -40,7 +42,7 @@ def v1_routes(service: Service) -> APIRouter:
         service.require(name)
         body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
         call, warnings = call_with(submitted, body.parameters or {})
-        predictions = await service.predict(request, body.instances, call)
+        predictions = await service.predict(request, list(map(_as_messages, body.instances)), call)
         for place, prediction in enumerate(predictions):
             warnings += [f"instances.{place}: {warning}" for warning in prediction.warnings]
         return _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
@@ -52,7 +54,7 @@ def v1_routes(service: Service) -> APIRouter:
         if len(body.instances) > 1:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
         call, warnings = call_with(submitted, body.parameters or {})
-        parts = await service.stream(request, body.instances[0], call)
+        parts = await service.stream(request, _as_messages(body.instances[0]), call)
         return StreamingResponse(_as_events(parts, warnings), media_type=events.MEDIA_TYPE)
 
     @router.post("/{name}:score")
@@ -65,9 +67,14 @@ def v1_routes(service: Service) -> APIRouter:
     async def rank(name: str, request: Request) -> Response:
         service.require(name)
         body = validated(await read_json(request), RankRequest, 'Send {"conversation": {...}, "replies": ["..."]}.')
-        return _json(Ranking(scores=tuple(await service.rank(request, body.conversation, body.replies))))
+        return _json(Ranking(scores=tuple(await service.rank(request, Chat.of(body.conversation), body.replies))))
 
     return router
+
+
+def _as_messages(instance: Conversation | str) -> Chat | str:
+    """Text is a finished prompt."""
+    return instance if isinstance(instance, str) else Chat.of(instance)
 
 
 def _json(answer: BaseModel) -> Response:

@@ -20,7 +20,8 @@ from slipway.checkpoint.slots import SAME_SAVE
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.template_check import TemplateCheck
 from slipway.core.text import list_first, shorten
-from slipway.prompts.example import EXAMPLE
+from slipway.prompts.example import EXAMPLE_CHAT
+from slipway.prompts.messages import Chat
 from slipway.prompts.presets import NATIVE, preset
 from slipway.stress.conversations import conversations
 from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
@@ -96,13 +97,13 @@ def _try_tokenizer(tokens: Tokens, embeddings: int) -> None:
 
 def _try_template(tokens: Tokens, template: TemplateCheck, *, is_reward: bool) -> None:
     prompting, window = Prompting(tokens, preset(NATIVE), template.variables), template.max_input_tokens
-    for conversation in (EXAMPLE, next(conversations(window, seed=0))):
+    for chat in (EXAMPLE_CHAT, Chat.of(next(conversations(window, seed=0)))):
         if is_reward:
-            prompting.with_replies(conversation, window, ["Yes."])
+            prompting.with_replies(chat, window, ["Yes."])
         else:
-            prompting.prompt(conversation, window, may_shorten=True)
+            prompting.prompt(chat, window, may_shorten=True)
     # With room to spare, so that only the template can have left it out.
-    if EXAMPLE.chat_history[-1].message not in prompting.prompt(EXAMPLE, 1 << 16, may_shorten=True).text.text:
+    if EXAMPLE_CHAT.messages[-1].text not in prompting.prompt(EXAMPLE_CHAT, 1 << 16, may_shorten=True).text.text:
         raise ValueError("it leaves the user's message out")
 
 

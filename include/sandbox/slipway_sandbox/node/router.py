@@ -10,7 +10,7 @@ import threading
 from contextlib import closing, suppress
 from functools import partial
 
-from slipway.cluster.api import Cluster, ClusterError, Network, Object
+from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.status import is_ready
 from slipway_sandbox.home import free_port
 from slipway_sandbox.kserve import DECLARED_PORT, port_of
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class Router:
     def __init__(self, cluster: Cluster, pods: Mirror) -> None:
         self._cluster, self._pods = cluster, pods
-        self._services = Mirror(cluster, cluster.path(Network.SERVICE), threading.Event())
+        self._services = Mirror(cluster, cluster.path(Resource.SERVICE), threading.Event())
         self._listeners: dict[str, asyncio.Server] = {}
         self._ports: dict[str, int] = {}
         """By name, so that a Service that is made again has the same address, as its DNS name would."""
@@ -58,7 +58,7 @@ class Router:
         ports = [{"port": self._ports[name], "protocol": "TCP"}]
         if not ingress or ingress[0]["ports"] != ports:
             status = {"status": {"loadBalancer": {"ingress": [{"ip": "127.0.0.1", "ports": ports}]}}}
-            path = self._cluster.path(Network.SERVICE, name, "status")
+            path = self._cluster.path(Resource.SERVICE, name, "status")
             await asyncio.to_thread(self._cluster.call, "PATCH", path, status)
 
     def _backends(self, name: str) -> list[int]:

@@ -10,15 +10,16 @@ from airflow.sdk import Context
 from slipway.cluster.api import ClusterError, Object, Resource
 from slipway.cluster.manifests import QUANTIZER_CONTAINER
 from slipway.cluster.status import State, is_retrying_pull, judge_quantizer
+from slipway.core.default_reward import blame_build
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.plan import BuildPlan, Kind
-from slipway.ledger import builds
+from slipway.ledger import builds, progress
 from slipway.ledger.tables import BuildRow, BuildState
 from slipway.provider.blame import blame_pod_token
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.operators.polling import watch_briefly
-from slipway.provider.operators.quota import create_within_quota
+from slipway.provider.operators.quota import waiting_for_quota
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import PullTrigger
 
@@ -65,8 +66,11 @@ class BuildPodOperator(KubernetesPodOperator):
         # The parent adds Airflow's labels and applies the deployment's `pod_mutation_hook`.
         manifest = self.client.api_client.sanitize_for_serialization(self.build_pod_request_obj(run.context))
         try:
-            with run.undo_if_taken_over(lambda: run.cluster.delete(Resource.POD, pod)):
-                pod: Object = create_within_quota(run, Resource.POD, manifest, self._quota_until)
+            with (
+                run.undo_if_taken_over(lambda: run.cluster.delete(Resource.POD, pod)),
+                waiting_for_quota(run, Resource.POD, manifest, self._quota_until),
+            ):
+                pod: Object = run.cluster.create(Resource.POD, manifest)
         except ClusterError as error:
             if error.status == 409:
                 return None
@@ -94,8 +98,8 @@ class BuildPodOperator(KubernetesPodOperator):
         return state
 
     def blamed(self, run: Run, error: SlipwayError) -> SlipwayError:
-        error.field = error.field or f"{self.kind}_repo"
-        return run.blame(blame_pod_token(error, run, self.planned(run)))
+        error, row = blame_pod_token(error, run, self.planned(run)), progress.held_submission(run.ledger, run.ticket)
+        return blame_build(error, self.kind, row.asked) if row else error
 
     def report_vanished(self, run: Run) -> NoReturn:
         run.check_not_cancelled()

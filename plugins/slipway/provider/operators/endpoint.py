@@ -8,11 +8,11 @@ from slipway.cluster.checks import check_rights
 from slipway.core.dag_ids import DEPLOY_DAG
 from slipway.core.endpoints import EndpointAction
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import endpoints, reports
+from slipway.ledger import endpoint_queries, endpoints, reports
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.confs import EndpointRequest
 from slipway.provider.links import ReportLink
-from slipway.provider.routing import apply_endpoint
+from slipway.provider.operators.polling import happens_soon
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import RedeployTrigger
 
@@ -61,7 +61,18 @@ class UpdateEndpointOperator(BaseOperator):
 
     def _move(self, run: Run, request: EndpointRequest) -> None:
         endpoints.carry_out(run.ledger, run.ticket, request.action, request.endpoint, run.settings)
-        apply_endpoint(run, request.endpoint)
+        route_callers(run)
+
+
+def route_callers(run: Run) -> None:
+    """Moves the endpoints of the run's submission. A sweep records an address that a load balancer is slow to give."""
+
+    def have_addresses() -> bool:
+        run.workloads.reconcile()
+        with run.ledger.reading() as db:
+            return all(each.url for each in endpoint_queries.pointing_to(db, str(run.ticket.submission_id)))
+
+    happens_soon(have_addresses, run.settings)
 
 
 def _target(run: Run) -> SubmissionRow:

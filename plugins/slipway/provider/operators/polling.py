@@ -15,3 +15,7 @@ def watch_briefly(look: Callable[[], State], settings: Settings) -> State:
     while (state := look()).phase is Phase.STARTING and time.monotonic() < deadline:
         time.sleep(min(settings.poll_s, _MAX_POLL_S))
     return state
+
+
+def happens_soon(is_done: Callable[[], bool], settings: Settings) -> bool:
+    return watch_briefly(lambda: State(Phase.DONE if is_done() else Phase.STARTING), settings).known

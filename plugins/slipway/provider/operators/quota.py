@@ -1,7 +1,9 @@
-"""Creates a pod or a service, and waits while the namespace's ResourceQuota is full."""
+"""Waits while the namespace's ResourceQuota has no room for a pod or a service."""
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from airflow.sdk.exceptions import TaskDeferred
 
@@ -12,14 +14,15 @@ from slipway.provider.triggers import QuotaTrigger
 log = logging.getLogger(__name__)
 
 
-def create_within_quota(run: Run, resource: Resource, manifest: Object, until: float | None) -> Object:
-    """Defers to the operator's `execute`, which must pass `until` on. The wait is as long as that for a node."""
+@contextmanager
+def waiting_for_quota(run: Run, resource: Resource, manifest: Object, until: float | None) -> Iterator[None]:
+    """Wraps its creation. It defers to the operator's `execute`, which must pass `until` on."""
     try:
-        return run.cluster.create(resource, manifest)
+        yield
     except ClusterError as error:
         until = until or time.time() + run.settings.schedule_timeout_s
         if not error.is_over_quota or time.time() > until:
             raise
         log.info("Waiting for quota: %s", error.message)
-    trigger = QuotaTrigger(run.ticket.model_dump(), resource=resource.name, manifest=manifest, until=until)
-    raise TaskDeferred(trigger=trigger, method_name="execute", kwargs={"until": until})
+        trigger = QuotaTrigger(run.ticket.model_dump(), resource=resource.name, manifest=manifest, until=until)
+        raise TaskDeferred(trigger=trigger, method_name="execute", kwargs={"until": until}) from None

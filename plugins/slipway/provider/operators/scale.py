@@ -5,13 +5,11 @@ import time
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import TaskDeferred
 
-from slipway.cluster.status import Phase, State
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import reports, scaling
+from slipway.ledger import services
 from slipway.provider.confs import ScaleRequest
 from slipway.provider.links import ReportLink
-from slipway.provider.operators.polling import watch_briefly
-from slipway.provider.replicas import apply_replicas, missing_replicas
+from slipway.provider.operators.polling import happens_soon
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import ReplicasTrigger
 
@@ -24,10 +22,8 @@ class ScaleOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         with stage(context) as run:
             request = ScaleRequest.read(run.conf)
-            run.ticket = scaling.scale(run.ledger, run.ticket, request.submission_id, request.replicas, run.settings)
-            row = reports.submission_row(run.ledger, request.submission_id)
-            assert row
-            apply_replicas(run, row)
+            run.ticket = services.scale(run.ledger, run.ticket, request.submission_id, request.replicas, run.settings)
+            run.workloads.reconcile()
             self._await(run, None)
 
     def execute_complete(self, context: Context, event: object, until: float) -> None:
@@ -42,13 +38,10 @@ class ScaleOperator(BaseOperator):
 def await_replicas(run: Run, until: float | None) -> str | None:
     """Defers to the operator's `execute_complete`, which must pass `until` on. If they are late, it says so."""
     until = until or time.time() + run.settings.scale_timeout_s
-
-    def look() -> State:
-        return State(Phase.STARTING if missing_replicas(run, run.ticket) else Phase.DONE)
-
-    if watch_briefly(look, run.settings).known:
-        return None
+    are_ready = happens_soon(run.workloads.has_its_replicas, run.settings)
     run.workloads.record_usage()
+    if are_ready:
+        return None
     if time.time() > until:
         return f"Not all of its replicas were ready after {run.settings.scale_timeout_s} s. They are still asked for."
     trigger = ReplicasTrigger(run.ticket.model_dump(), until=until)

@@ -1,57 +1,36 @@
-"""The sweeper's look at deployed services: records their health, and tells on-call of each outage once."""
+"""What the sweeper tells on-call of deployed services: metrics, and one alert for each outage."""
 
 import logging
-from collections import defaultdict
 
 from airflow.providers.common.compat.sdk import Stats
 
-from slipway.cluster.api import Object, Resource
-from slipway.cluster.labels import KSERVE_SERVICE, SUBMISSION, attempt_of, label
-from slipway.cluster.status import judge_health
-from slipway.core.report import Health
-from slipway.ledger import sweep_queries
-from slipway.ledger.sweep_queries import Snapshot
-from slipway.ledger.tables import SubmissionRow
+from slipway.ledger import endpoint_queries, sightings
+from slipway.ledger.wanted import read_wanted
 from slipway.provider.alerts import alert
 from slipway.provider.run import Run
-from slipway.provider.sweep_rules import Inventory
 
 log = logging.getLogger(__name__)
 
 
-def check_health(run: Run, seen: Inventory, snapshot: Snapshot) -> None:
-    services: dict[tuple[str | None, int], Object] = {}
-    pods: dict[tuple[str | None, int], list[Object]] = defaultdict(list)
-    for resource, found in seen.workloads:
-        key = label(found, SUBMISSION), attempt_of(found)
-        if resource is Resource.SERVICE:
-            services[key] = found
-        elif label(found, KSERVE_SERVICE):
-            pods[key].append(found)
-    # One that was deployed after the listing may be missing from it.
-    rows = [row for row, _ in snapshot.open if row.should_serve and (row.deployed_at or seen.at) <= seen.at]
-    healths = [
-        (row, judge_health(services.get((row.id, row.attempt)), pods[row.id, row.attempt], seen.at, run.settings))
-        for row in rows
-    ]
-    sweep_queries.record_health(run.ledger, healths)
-    down = [(row, health) for row, health in healths if not health.ready]
-    Stats.gauge("slipway.services.ready", len(healths) - len(down))
+def report_health(run: Run) -> None:
+    """As the reconciler last recorded it."""
+    deployed = [row for row, _ in read_wanted(run.ledger, None).services if row.should_serve]
+    down = {
+        row: f"{row.id} is deployed, but not ready: {row.service.health.reason}"
+        for row in deployed
+        if row.service.health and not row.is_serving
+    }
+    Stats.gauge("slipway.services.ready", len(deployed) - len(down))
     Stats.gauge("slipway.services.not_ready", len(down))
-    serving = {row.id for row, _ in snapshot.open if row.should_serve} - {row.id for row, _ in down}
-    dark = [each.name for each in snapshot.endpoints if each.submission_id and each.submission_id not in serving]
-    Stats.gauge("slipway.endpoints.not_serving", len(dark))
-    for row, health in down:
-        log.warning("%s is deployed, but not ready: %s", row.id, health.reason)
-    if new := [(row, health) for row, health in down if not row.health_alerted]:
-        _alert(run, new)
-
-
-def _alert(run: Run, down: list[tuple[SubmissionRow, Health]]) -> None:
-    """One alert for all, since a lost node takes many services with it."""
+    endpoints = endpoint_queries.list_endpoints(run.ledger)
+    Stats.gauge("slipway.endpoints.not_serving", sum(not endpoint.serving for endpoint in endpoints))
+    for line in down.values():
+        log.warning("%s", line)
+    if not (new := {row.service_name: line for row, line in down.items() if not row.service.health_alerted}):
+        return
     try:
-        alert(run.context, "\n".join(f"{row.id} is deployed, but not ready: {health.reason}" for row, health in down))
+        alert(run.context, "\n".join(new.values()))  # One for all, since a lost node takes many services with it.
     except Exception:
         log.exception("Could not alert on-call. The next sweep will try again.")
     else:
-        sweep_queries.record_alerted(run.ledger, [row.id for row, _ in down])
+        sightings.record_alerted(run.ledger, new)

@@ -8,7 +8,7 @@ from slipway.core.findings import Finding
 from slipway.core.plan import Kind, Plan
 from slipway.core.text import printable
 from slipway.intake.validate import readable_names, unwrap_conf
-from slipway.ledger import admission, builds, progress, runs, scaling
+from slipway.ledger import admission, builds, progress, runs, services
 from slipway.ledger.rights import developer_to_charge, may_charge_others
 from slipway.ledger.tables import SubmissionRow
 from slipway.preflight import run_preflight
@@ -48,7 +48,7 @@ def preflight(run: Run) -> list[Kind]:
         plan = row.plan or _plan(run, row)
         if plan.service_size is None:
             progress.pin_sizes(run.ledger, run.ticket, plan := pin_sizes(plan, run.settings))
-        replicas = scaling.reserve(run.ledger, run.ticket, run.settings)
+        replicas = services.reserve(run.ledger, run.ticket, run.settings)
         if replicas.max > replicas.min and scales_on_cpu(run.settings):
             progress.record_warning(run.ledger, run.ticket, SCALES_ON_CPU)
         check_platform(run, plan, row.service_name, run.ticket)

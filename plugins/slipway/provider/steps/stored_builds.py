@@ -4,7 +4,7 @@ import logging
 
 from slipway.core.stored import MANIFEST_NAME
 from slipway.core.text import list_first
-from slipway.ledger import builds, sweep_queries
+from slipway.ledger import builds
 from slipway.ledger.tables import BuildRow, BuildState
 from slipway.provider.run import Run
 
@@ -43,14 +43,5 @@ def _is_damaged(run: Run, build: BuildRow) -> bool:
 
 
 def delete_build(run: Run, uri: str) -> None:
-    empty_prefix(run, uri)
-    sweep_queries.mark_deleted(run.ledger, uri)
-
-
-def empty_prefix(run: Run, uri: str) -> None:
-    store = run.store(uri)
-    for name in store.abort_unfinished():
-        log.info("Aborted the upload of %s%s", uri, name)
-    for name in store.sizes():
-        log.info("Deleting %s%s", uri, name)
-        store.delete([name])
+    run.store(uri).empty()
+    builds.mark_deleted(run.ledger, uri)

@@ -11,15 +11,15 @@ from airflow.providers.common.compat.sdk import Stats
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import selector
 from slipway.cluster.lifetimes import lifetimes
+from slipway.cluster.reconcile import Reconciler
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.report import Status
-from slipway.ledger import cleanup, sweep_queries, usage, webhooks
+from slipway.ledger import cleanup, sweep_queries, webhooks
 from slipway.ledger.tables import Closing, SubmissionRow
 from slipway.provider.events import announce
-from slipway.provider.routing import apply_endpoint, apply_endpoints_of, has_drifted
 from slipway.provider.run import Run
-from slipway.provider.steps.health import check_health
-from slipway.provider.steps.stored_builds import delete_build, empty_prefix
+from slipway.provider.steps.health import report_health
+from slipway.provider.steps.stored_builds import delete_build
 from slipway.provider.steps.teardown import finish_cleanup
 from slipway.provider.sweep_rules import Inventory, SweepPlan, decide
 from slipway.provider.webhook import deliver_waiting
@@ -37,52 +37,49 @@ def sweep(run: Run) -> list[str]:
     seen = _list_resources(run)
     snapshot = sweep_queries.take_snapshot(run.ledger, seen.build_uris)
     live_runs = {
-        owner.id
-        for row, owner in snapshot.open
+        holder.id
+        for row, holder in snapshot.open
         if (row.closing or row.status is Status.PENDING)
-        and (owner.dag_id, owner.run_id) != (run.ti.dag_id, run.ti.run_id)  # An earlier try of this sweep is dead.
-        and run.ti.get_dr_count(owner.dag_id, run_ids=[owner.run_id], states=["queued", "running"])
-        and not sweep_queries.is_superseded(run.ledger, owner)
+        and (holder.dag_id, holder.run_id) != (run.ti.dag_id, run.ti.run_id)  # An earlier try of this sweep is dead.
+        and run.ti.get_dr_count(holder.dag_id, run_ids=[holder.run_id], states=["queued", "running"])
+        and not sweep_queries.is_superseded(run.ledger, holder)
     }
-    drifted = [endpoint.name for endpoint in snapshot.endpoints if has_drifted(run, endpoint)]
-    plan = decide(seen, snapshot, live_runs, drifted, run.settings)
-    for line in plan.describe():
-        log.info("%s: %s", "Would" if dry_run else "Will", line)
+    plan = decide(seen, snapshot, live_runs, run.settings)
+    reconciler = Reconciler(run.cluster, run.ledger, run.settings, None)
+    chores = [change.description for change in reconciler.changes()] + plan.describe()
+    for line in chores:
+        log.info("%s: %s", "Would" if dry_run else "To do", line)
     if not dry_run:
-        _record_usage(run, seen)
-        check_health(run, seen, snapshot)
-        _carry_out(run, plan)
+        _carry_out(run, plan, reconciler)
         Stats.gauge("slipway.sweep.last_success", time.time())
-    return plan.describe()
+    return chores
 
 
 def _list_resources(run: Run) -> Inventory:
-    at = datetime.now(UTC)
-    workloads = [(kind, found) for kind in Resource for found in run.cluster.find(kind, selector(run.settings))]
+    at, pods = datetime.now(UTC), run.cluster.find(Resource.POD, selector(run.settings))
     stores = [run.store(builds_uri(bucket, run.settings.installation)) for bucket in run.buckets]
     uploads = [
         (f"s3://{store.bucket}/{upload['Key'].rpartition('/')[0]}/", upload["Initiated"])
         for store in stores
         for upload in store.unfinished()
     ]
-    return Inventory(at, workloads, {uri for store in stores for uri in store.folders()}, uploads)
+    return Inventory(at, pods, {uri for store in stores for uri in store.folders()}, uploads)
 
 
-def _record_usage(run: Run, seen: Inventory) -> None:
-    pods = lifetimes((found for resource, found in seen.workloads if resource is Resource.POD), run.settings)
-    usage.record_pods(run.ledger, pods, seen.at, None)
-    Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
+def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
+    """A step that fails does not stop the others."""
 
+    def reconcile() -> None:
+        pods = lifetimes(reconciler.reconcile().pods, run.settings)
+        Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
 
-def _carry_out(run: Run, plan: SweepPlan) -> None:
-    """Carries out the plan. A step that fails does not stop the others."""
     steps: list[Callable[[], object]] = [
-        *(partial(apply_endpoint, run, name) for name in plan.drifted),
-        *(partial(run.cluster.delete, *orphan) for orphan in plan.orphans),
+        reconcile,
+        partial(report_health, run),
+        *(partial(run.cluster.delete, Resource.POD, pod) for pod in plan.orphans),
         *(partial(_end, run, *ending) for ending in plan.to_end),
         *(partial(delete_build, run, uri) for uri in plan.to_empty),
         *(run.store(uri).abort_unfinished for uri in plan.to_abort),
-        *(partial(sweep_queries.record_missing_service, run.ledger, row) for row in plan.vanished),
     ]
     errors = []
     for step in steps:
@@ -97,12 +94,11 @@ def _carry_out(run: Run, plan: SweepPlan) -> None:
 
 def _end(run: Run, row: SubmissionRow, how: Closing, reason: str) -> None:
     cause = SlipwayError(Code.CANCELLED, f"The sweeper ended it: {reason}.", "Retry or redeploy it if it is wanted.")
-    if not (ticket := sweep_queries.take_over_if_unchanged(run.ledger, run.ticket, row, how, cause)):
+    if not (ticket := cleanup.take_over_if_unchanged(run.ledger, run.ticket, row, how, cause)):
         log.info("%s has changed meanwhile, and is left alone", row.id)
         return
-    apply_endpoints_of(run, row.id)
     run.workloads_of(ticket).remove_and_wait()
     for uri in cleanup.release(run.ledger, ticket, run.settings):
-        empty_prefix(run, uri)
+        run.store(uri).empty()
     if finish_cleanup(run, ticket):
         announce(run, ticket)

@@ -1,5 +1,6 @@
 // On every page: the theme, updates, buttons that ask first, and logs.
 import { NO_ANSWER, element, newKey, request, root, say } from "./api.js";
+import { Idiomorph } from "./idiomorph.js";
 
 const REFRESH_MS = 2000;
 const airflow = window.parent === window ? null : window.parent.document;
@@ -23,13 +24,8 @@ async function fetchPage(url) {
 
 /** Changes only what differs, so that the focus, a selection and an open dialog stay. */
 function update(old, fresh) {
-  if (old.isEqualNode(fresh) || (old.open && old.nodeName === "DIALOG")) return;
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(fresh);
-  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  for (const extra of olds.slice(freshes.length)) extra.remove();
-  freshes.forEach((child, place) => (olds[place] ? update(olds[place], child) : old.append(child)));
+  const beforeNodeMorphed = (node, to) => !(node.isEqualNode(to) || (node.open && node.nodeName === "DIALOG"));
+  Idiomorph.morph(old, fresh, { callbacks: { beforeNodeMorphed } });
 }
 
 async function refresh() {

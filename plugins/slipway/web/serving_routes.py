@@ -1,39 +1,29 @@
-"""The JSON routes for endpoints, replicas, GPU time and comparing models.
+"""The routes for endpoints and replicas.
 
-Those that start a run make its checks first, so that a refusal comes at once. The run makes them again.
+Each makes its run's checks first, so that a refusal comes at once. The run makes them again.
 """
 
-from datetime import UTC, date, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Response
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, Body
 
-from slipway.core import events
-from slipway.core.comparison import ComparisonRequest
 from slipway.core.dag_ids import ENDPOINT_DAG, SCALE_DAG
 from slipway.core.endpoints import Endpoint, EndpointAction, EndpointDetail
 from slipway.core.generation import Integer
-from slipway.core.problems import Problem
 from slipway.core.report import Started
 from slipway.core.submission import EndpointName, SubmissionId
-from slipway.core.usage import Period, Usage, as_csv
-from slipway.ledger import endpoint_queries, endpoints, scaling
-from slipway.ledger import usage as ledger_usage
+from slipway.ledger import endpoint_queries, endpoints, services
 from slipway.provider.confs import ScaleRequest
 from slipway.provider.hooks import PlatformHook
 from slipway.web import lookups
 from slipway.web.access import Platform, may_trigger
 from slipway.web.airflow_api import Airflow, AirflowApi
-from slipway.web.comparing import Contest
-from slipway.web.parameters import BlankIsNone, ByText, IdempotencyKey
-from slipway.web.problems import RefusedError
+from slipway.web.parameters import IdempotencyKey
 from slipway.web.threads import in_own_thread
 
-router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}})
+router = APIRouter()
 
 _CHANGES_AN_ENDPOINT: dict[str, Any] = {"status_code": 202, "dependencies": [may_trigger(ENDPOINT_DAG)]}
-Day = Annotated[date | None, BlankIsNone]
 
 
 @router.get("/endpoints")
@@ -109,41 +99,6 @@ def scale(
 
     def check() -> None:
         with platform.ledger.reading() as db:
-            scaling.check_request(db, row.id, request.replicas, airflow.user_name, platform.settings)
+            services.check_request(db, row.id, request.replicas, airflow.user_name, platform.settings)
 
     return airflow.start_once(SCALE_DAG, f"scale__{row.id}", idempotency_key, request.model_dump(), check)
-
-
-def days_of(since: date | None, until: date | None) -> tuple[date, date]:
-    """By default, this month so far."""
-    today = datetime.now(UTC).date()
-    since = since or min(until or today, today).replace(day=1)
-    if until and until < since:
-        raise RefusedError(422, f"The period would end on {until}, before it begins on {since}.", "Swap the two.")
-    return since, max(since, min(until or today, today))
-
-
-@router.get("/usage", response_model=list[Usage], responses={200: {"content": {"text/csv": {}}}})
-@in_own_thread
-def usage(
-    platform: Platform,
-    since: Day = None,
-    until: Day = None,
-    period: Period = Period.MONTH,
-    developer: ByText = None,
-    format: Literal["json", "csv"] = "json",
-) -> list[Usage] | Response:
-    """GPU time by developer and period, from the start of `since` to the end of `until`, in UTC."""
-    rows = ledger_usage.usage(platform.ledger, *days_of(since, until), period, developer)
-    if format == "json":
-        return rows
-    # Without the byte order mark, Excel would misread names that are not ASCII.
-    headers = {"Content-Disposition": 'attachment; filename="slipway-usage.csv"'}
-    return Response(as_csv(rows).encode("utf-8-sig"), media_type="text/csv", headers=headers)
-
-
-@router.post("/compare", response_class=StreamingResponse)
-async def compare(request: ComparisonRequest, platform: Platform) -> StreamingResponse:
-    """As server-sent events: each `round`, and then the `comparison` or a `problem`."""
-    contest = await in_own_thread(Contest)(request, platform)
-    return StreamingResponse(contest.events(), media_type=events.MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})

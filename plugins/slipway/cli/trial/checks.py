@@ -1,0 +1,57 @@
+"""What `admit`, `preflight` and `inspect` find, except for what needs the ledger or the cluster."""
+
+import importlib.util
+
+from huggingface_hub import get_token
+
+from slipway.cli.trial.process import run_for_build
+from slipway.cluster import arguments
+from slipway.core.errors import SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.plan import Plan
+from slipway.core.submission import Submission
+from slipway.core.template_check import TemplateCheck
+from slipway.hub.folder import FolderRepo, is_folder
+from slipway.hub.remote import HubRepo
+from slipway.hub.repo import Repo
+from slipway.intake.validate import Validation, validate_file
+from slipway.preflight import Preflight, run_preflight
+from slipway.settings import Settings
+
+_INSPECTOR_NEEDS = ("torch", "transformers", "accelerate", "compressed_tensors", "slipway_predictor")
+
+
+def check_file(data: bytes, settings: Settings) -> Validation:
+    validation = validate_file(data, settings, is_folder=is_folder)
+    if validation.submission is None:
+        return validation
+    plan, errors, warnings = preflight(validation.submission, settings)
+    if plan and missing_library():
+        message = "transformers has not tried the model, which needs the extra `predictor`. A run will do that."
+        warnings += (Finding(code="not_inspected", field=None, message=message),)
+    elif plan:
+        try:
+            inspect_builds(plan, validation.submission)
+        except SlipwayError as error:
+            plan, errors = None, (error,)
+    found = tuple(map(Finding.of, errors))
+    return Validation(submission=plan and plan.submission, errors=found, warnings=validation.warnings + warnings)
+
+
+def missing_library() -> str | None:
+    return next((name for name in _INSPECTOR_NEEDS if not importlib.util.find_spec(name)), None)
+
+
+def preflight(submission: Submission, settings: Settings) -> Preflight:
+    def open_repo(name: str, revision: str) -> Repo:
+        if is_folder(name):
+            return FolderRepo(name)
+        return HubRepo(name, revision, endpoint=settings.hub_endpoint, token=get_token())
+
+    return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
+
+
+def inspect_builds(plan: Plan, asked: Submission) -> None:
+    for build in plan.builds:
+        options = arguments.inspector_options(build, TemplateCheck.of(plan.submission, build.kind))
+        run_for_build("inspector", build, options, [build.repo], asked)

@@ -1,0 +1,113 @@
+"""Works out how the cluster differs from the ledger. It does no I/O, so a dry run shows the same changes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from slipway.cluster import endpoints
+from slipway.cluster.api import Object, Resource
+from slipway.cluster.labels import KSERVE_SERVICE, SUBMISSION, attempt_of, belongs_to, is_going, label
+from slipway.cluster.manifests import inference_service
+from slipway.cluster.scaling import scaling_fields, scaling_patch
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.stored import SPEC_NAME
+from slipway.core.ticket import Ticket
+from slipway.ledger.tables import EndpointRow, SubmissionRow
+from slipway.ledger.wanted import Wanted
+from slipway.settings import Settings
+from slipway.storage.keys import spec_uri
+
+
+@dataclass(frozen=True)
+class Seen:
+    at: datetime
+    services: dict[str, Object]
+    """InferenceServices, by name: ours, and any other that has a name that we want."""
+    pods: list[Object]
+    endpoints: dict[str, Object | None]
+    """The Kubernetes Service of each endpoint, by the endpoint's name."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """It creates `body` if nothing was `found`, deletes what was if it has no `body`, and otherwise patches."""
+
+    description: str
+    resource: Resource
+    name: str
+    found: Object | None = None
+    body: Object | None = None
+    obstacle: SlipwayError | None = None
+    """Why it cannot be made."""
+
+    @property
+    def deletes(self) -> bool:
+        return self.body is None and self.obstacle is None
+
+
+def plan_changes(wanted: Wanted, seen: Seen, settings: Settings) -> list[Change]:
+    """A service is deleted only once every endpoint that was leaving it has left, so that no caller is lost."""
+    moves = {row.name: endpoint_change(row, seen.endpoints[row.name], settings) for row in wanted.endpoints}
+    in_use = {submission_id for name, submission_id in wanted.may_select if moves.get(name)}
+    asked = {row.service_name: (row, ticket) for row, ticket in wanted.services}
+    unwanted = [
+        Change(f"delete inferenceservices/{name}", Resource.INFERENCE_SERVICE, name, found)
+        for name, found in seen.services.items()
+        if not (is_going(found) or label(found, SUBMISSION) in in_use)
+        and (name not in asked or _is_earlier(found, asked[name][1], settings))
+    ]
+    # Until an old service's pods have gone, KServe would take their Deployment for the new one's.
+    with_pods = {label(pod, KSERVE_SERVICE) for pod in seen.pods}
+    needed = [
+        change
+        for name, (row, ticket) in asked.items()
+        if name in seen.services or name not in with_pods
+        for change in _service_changes(row, ticket, seen.services.get(name), settings)
+    ]
+    return [*filter(None, moves.values()), *unwanted, *needed]
+
+
+def service_manifest(row: SubmissionRow, ticket: Ticket, settings: Settings) -> Object:
+    assert row.plan
+    spec = spec_uri(settings.model_bucket, settings.installation, row.id, ticket.attempt) + SPEC_NAME
+    return inference_service(row.service_name, row.plan, spec, ticket, settings)
+
+
+def endpoint_change(row: EndpointRow, found: Object | None, settings: Settings) -> Change | None:
+    about = f"repair the endpoint {row.name}", Resource.SERVICE, endpoints.service_name(row.name), found
+    is_ours = found is not None and endpoints.is_ours(found, settings)
+    if row.submission_id is None:
+        return Change(*about) if found and is_ours and not is_going(found) else None
+    manifest = endpoints.endpoint_service(row.name, row.submission_id, row.attempt, row.generation, settings)
+    if found is None:
+        return Change(*about, manifest)
+    if not is_ours:
+        return Change(*about, obstacle=_name_is_taken(found, "use another name for the endpoint"))
+    if is_going(found):
+        message = f"The old Service of the endpoint {row.name} is still being deleted."
+        return Change(*about, obstacle=SlipwayError(Code.CLUSTER_NOT_READY, message, "Retry when it is gone."))
+    patch = endpoints.repair_patch(found, manifest)
+    return Change(*about, patch) if patch else None
+
+
+def _service_changes(row: SubmissionRow, ticket: Ticket, found: Object | None, settings: Settings) -> Iterator[Change]:
+    kind, name = Resource.INFERENCE_SERVICE, row.service_name
+    if found is None:
+        yield Change(f"create inferenceservices/{name}", kind, name, None, service_manifest(row, ticket, settings))
+    elif not belongs_to(found, ticket, settings):
+        obstacle = _name_is_taken(found, "submit under another id")
+        yield Change(f"create inferenceservices/{name}", kind, name, obstacle=obstacle)
+    elif attempt_of(found) == ticket.attempt and not is_going(found) and (replicas := row.service.wanted_replicas):
+        fields = scaling_fields(row.id, replicas, row.stress.concurrency if row.stress else None, settings)
+        if patch := scaling_patch(found, fields):
+            yield Change(f"scale inferenceservices/{name} to {replicas}", kind, name, found, patch)
+
+
+def _is_earlier(found: Object, ticket: Ticket, settings: Settings) -> bool:
+    """One from a later attempt is left alone. Only a ledger that was restored from a backup does not know of it."""
+    return belongs_to(found, ticket, settings) and attempt_of(found) < ticket.attempt
+
+
+def _name_is_taken(found: Object, alternative: str) -> SlipwayError:
+    message = f"The {found['kind']} {found['metadata']['name']} exists already, and Slipway did not make it for this."
+    return SlipwayError(Code.CLUSTER_NOT_READY, message, f"Remove it, or {alternative}.", permanent=True)

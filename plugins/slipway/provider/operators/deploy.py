@@ -1,0 +1,63 @@
+"""The task that starts a submission's service."""
+
+from airflow.sdk import BaseOperator, Context
+
+from slipway.cluster.api import Resource
+from slipway.cluster.changes import service_manifest
+from slipway.cluster.sizing import size_service
+from slipway.core.errors import Code, SlipwayError
+from slipway.ledger import builds, services
+from slipway.ledger.tables import SubmissionRow
+from slipway.provider.links import ReportLink
+from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
+from slipway.provider.operators.polling import watch_briefly
+from slipway.provider.operators.quota import waiting_for_quota
+from slipway.provider.run import Run, stage
+from slipway.provider.triggers import ServiceTrigger
+
+
+class DeployOperator(BaseOperator):
+    """Creates the InferenceService, and waits until it is ready or it is known why it will not be."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context, event: object = None, until: float | None = None) -> None:
+        with stage(context) as run:
+            if not run.is_deployed():
+                self._create(run, row := run.submission(), until)
+                self._await(run, row)
+
+    def execute_complete(self, context: Context, event: object) -> None:
+        with stage(context) as run:
+            if not run.is_deployed():
+                self._await(run, run.submission())
+
+    def _create(self, run: Run, row: SubmissionRow, until: float | None) -> None:
+        with waiting_for_quota(run, Resource.INFERENCE_SERVICE, service_manifest(row, run.ticket, run.settings), until):
+            run.workloads.remove_and_wait(earlier_only=True)
+            services.start(run.ledger, run.ticket)
+            run.workloads.reconcile()
+
+    def _await(self, run: Run, row: SubmissionRow) -> None:
+        assert row.plan
+        name, running_s = row.service_name, size_service(row.plan, run.settings).running_s
+        state = watch_briefly(lambda: run.workloads.service_state(name, running_s), run.settings)
+        run.workloads.record_usage()
+        if not state.known:
+            trigger = ServiceTrigger(run.ticket.model_dump(), name=name, running_s=running_s)
+            self.defer(trigger=trigger, method_name="execute_complete")
+        copy_pod_log(run.workloads.predictor_log(name, POD_LOG_LINES))
+        if state.error:
+            run.check_not_cancelled()
+            error = run.workloads.crash(name) or state.error
+            for build in builds.builds_of(run.ledger, run.ticket).values():
+                if error.field == f"{build.kind}_build":  # The predictor's checksums have found it damaged.
+                    builds.mark_damaged(run.ledger, build)
+            if error.retryable:
+                services.stop(run.ledger, run.ticket)
+                run.workloads.remove_and_wait(role="predictor")
+            raise error
+        run.workloads.reconcile()
+        if not (url := run.submission().service.url):
+            raise SlipwayError(Code.INTERNAL_ERROR, f"The service {name} was lost as it became ready.", "Retry.")
+        self.log.info("%s is ready at %s", name, url)
