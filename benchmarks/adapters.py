@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from benchmarks.llama import generate_llama
 from benchmarks.measuring import medians, show
 from benchmarks.quantizer import ours
-from slipway.checkpoint.description import read_checkpoint
-from slipway.hub.folder import FolderRepo
+from slipway.checkpoint.reader import read_checkpoint
+from slipway.hub.folder_repo import FolderRepo
 
 
 def generate_adapter(folder, base, rank, **options):

@@ -7,9 +7,9 @@ from pathlib import Path
 from benchmarks.llama import generate_llama
 from benchmarks.measuring import afresh, show
 from benchmarks.quantizer import PEER, install_peer, ours
-from slipway.builds.stages import CALIBRATION_TOKENS
-from slipway.builds.texts import calibration_texts
-from slipway_predictor.tokens import Tokens
+from slipway.planning.builds.stages import CALIBRATION_TOKENS
+from slipway.planning.builds.texts import calibration_texts
+from slipway_modeling.tokens import Tokens
 from slipway_quantizer.layerwise.samples import token_rows
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.divergence import divergence, log_probabilities, sample_tokens

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from slipway.checkpoint.tensors import Tensor, write_header
+from slipway.checkpoint.weights.tensors import Tensor, write_header
 from tests.support.tokenizers import save_tokenizer
 
 # Hidden size, intermediate size and layers. The middle one is TinyLlama's shape.

@@ -12,10 +12,10 @@ from benchmarks.measuring import show, timed, whole_process
 from slipway.client import Action
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, label
-from slipway.core.submission import Submission
-from slipway.hub.remote import HubRepo
-from slipway.preflight import run_preflight
+from slipway.hub.hub_repo import HubRepo
+from slipway.planning.preflight import run_preflight
 from slipway.settings import Settings
+from slipway.submission.model import Submission
 from slipway_sandbox.mirror import Mirror
 from tests.support.cases import CASES
 from tests.support.commands import program

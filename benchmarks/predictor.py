@@ -15,14 +15,14 @@ import torch
 import transformers
 
 from benchmarks.measuring import show, timed
-from slipway.core.generation import GenerationParams
-from slipway.core.stored import Spec
-from slipway.prompts.presets import preset
-from slipway.stress.conversations import conversations
-from slipway_predictor.engine import Call
-from slipway_predictor.loading import load_model
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
+from slipway.chat.presets import preset
+from slipway.evaluation.conversations import conversations
+from slipway.storage.formats import Spec
+from slipway.submission.generation import GenerationParams
+from slipway_modeling.loading import load_model
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.engine import Call
+from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_sandbox.home import free_port
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import program

@@ -20,9 +20,9 @@ from typing import Any
 
 from airflow.sdk import DAG, Label, TriggerRule, chain
 
-from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.provider.events import OUTCOMES
+from slipway.core.dags import DEPLOY_DAG
 from slipway.provider.form import submission_params
+from slipway.provider.notifying.events import OUTCOMES
 from slipway.provider.operators.deploy import DeployOperator
 from slipway.provider.operators.inspect import InspectOperator
 from slipway.provider.operators.quantize import QuantizeOperator

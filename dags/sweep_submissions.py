@@ -14,11 +14,11 @@ from datetime import UTC, datetime, timedelta
 
 from airflow.sdk import DAG, Param
 
-from slipway.core.dag_ids import SWEEP_DAG
-from slipway.provider.alerts import page_on_call
-from slipway.provider.events import OUTCOMES
+from slipway.core.dags import SWEEP_DAG
+from slipway.provider.notifying.alerts import page_on_call
+from slipway.provider.notifying.events import OUTCOMES
 from slipway.provider.operators.step import StepOperator
-from slipway.provider.steps.sweep import sweep
+from slipway.provider.sweeper.sweep import sweep
 from slipway.provider.wiring import URGENT, dag_defaults
 from slipway.settings import Settings
 

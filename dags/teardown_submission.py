@@ -8,7 +8,7 @@ It refuses a submission that an endpoint points to, unless `force` is set.
 
 from airflow.sdk import DAG, Param, TriggerRule
 
-from slipway.core.dag_ids import TEARDOWN_DAG
+from slipway.core.dags import TEARDOWN_DAG
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.steps import teardown
 from slipway.provider.wiring import dag_defaults, teardown_tasks, verdict_task

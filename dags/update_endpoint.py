@@ -9,10 +9,10 @@ A request never undoes one that was made later.
 
 from airflow.sdk import DAG, Param
 
-from slipway.core.dag_ids import ENDPOINT_DAG
-from slipway.core.endpoints import EndpointAction
+from slipway.core.dags import ENDPOINT_DAG
 from slipway.provider.operators.endpoint import UpdateEndpointOperator
 from slipway.provider.wiring import dag_defaults, longest_wait, verdict_task
+from slipway.serving.endpoints import EndpointAction
 from slipway.settings import Settings
 
 settings = Settings.load()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from slipway.client import Started
-from slipway.core.dag_ids import DEPLOY_DAG
+from slipway.core.dags import DEPLOY_DAG
 from slipway_sandbox import airflow_setup
 from tests.support.cases import ROOT
 from tests.support.commands import checked, copy_project, program

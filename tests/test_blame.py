@@ -8,15 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from slipway.cluster.exits import explain_late_start
-from slipway.cluster.status import judge_quantizer, judge_service
-from slipway.core.default_reward import blame_default_reward
+from slipway.cluster.state.exits import explain_late_start
+from slipway.cluster.state.status import judge_quantizer, judge_service
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.submission import Submission
-from slipway.hub.remote import HubRepo
-from slipway.preflight import run_preflight
-from slipway.provider import blame
+from slipway.hub.hub_repo import HubRepo
+from slipway.planning.blame import blame_default_reward
+from slipway.planning.preflight import run_preflight
+from slipway.provider.platform import blame
 from slipway.settings import Settings
+from slipway.submission.model import Submission
 from slipway_predictor.blame import platform_fault
 from tests.support.hub import TOKEN
 from tests.support.plans import small_plan

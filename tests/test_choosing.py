@@ -2,12 +2,12 @@
 
 import pytest
 
-from slipway.cluster.arguments import quantizer_arguments
+from slipway.cluster.objects.arguments import quantizer_arguments
 from slipway.core.errors import Code
-from slipway.core.submission import Policy
-from slipway.intake.resubmit import resubmission_conf
-from slipway.intake.validate import validate
 from slipway.settings import Settings
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy
+from slipway.submission.resubmit import resubmission_conf
 from tests.support.large_models import save_large_model
 from tests.support.submitting import check, codes
 

@@ -3,17 +3,17 @@
 import pytest
 import torch
 
-from slipway.builds.texts import PROBE
-from slipway.core.generation import GenerationParams
-from slipway.core.stored import Manifest, Spec
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.pieces import MarkedText
-from slipway.prompts.presets import preset
+from slipway.chat.example import EXAMPLE
+from slipway.chat.presets import preset
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.planning.builds.texts import PROBE
 from slipway.settings import GateSettings
-from slipway_predictor.engine import Call
+from slipway.storage.formats import Manifest, Spec
+from slipway.submission.generation import GenerationParams
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.engine import Call
+from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.reward import RewardModel
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
 from tests.support.divergence import divergence
 from tests.support.models import FAMILIES, save_model, save_reward_model
 from tests.support.predicting import torch_predictor

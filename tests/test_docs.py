@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from slipway import __version__, settings
+from slipway.chat.formatter import Formatter
+from slipway.chat.presets import PRESETS
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.formatter import Formatter
-from slipway.core.generation import GenerationParams
-from slipway.core.stored import Manifest, Spec
-from slipway.core.submission import Submission
-from slipway.prompts.presets import PRESETS
+from slipway.storage.formats import Manifest, Spec
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import Submission
 from tests.support.cases import ROOT
 from tests.support.settings_page import settings_page
 from tests.support.state_diagram import states_page

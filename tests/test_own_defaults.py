@@ -9,13 +9,13 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.generation import GenerationParams
-from slipway.core.stored import Spec
-from slipway.core.submission import Policy
-from slipway.own_defaults import share_window
-from slipway.prompts.presets import preset
+from slipway.chat.presets import preset
+from slipway.planning.own_defaults import share_window
 from slipway.settings import Settings
-from slipway_predictor.server import app_for
+from slipway.storage.formats import Spec
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import Policy
+from slipway_predictor.http.server import app_for
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.models import edit_json, save_reward_model
 from tests.support.predicting import torch_predictor

@@ -8,10 +8,10 @@ from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, Validation
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from slipway import __version__
+from slipway.chat.formatter import Formatter
+from slipway.chat.presets import FORMATTERS, preset
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.formatter import Formatter
-from slipway.core.submission import Policy
-from slipway.prompts.presets import FORMATTERS, preset
+from slipway.submission.model import Policy
 
 _LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
 _PresetOrTemplates = Annotated[

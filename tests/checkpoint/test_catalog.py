@@ -7,9 +7,9 @@ import pytest
 import torch
 import transformers
 
-from slipway.checkpoint.architectures import ARCHITECTURES, CATALOG
-from slipway.core.submission import Profile
-from slipway_predictor import loading
+from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG
+from slipway.submission.model import Profile
+from slipway_modeling import loading
 from tests.support.models import FAMILIES
 from tools.catalog.candidates import vllm_version
 from tools.catalog.family import judge

@@ -7,9 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from slipway.builds.recipe import Recipe
-from slipway.core.stored import Manifest
-from slipway.core.submission import Profile
+from slipway.planning.builds.recipe import Recipe
+from slipway.storage.formats import Manifest
+from slipway.submission.model import Profile
 from tests.support.models import edit_json, edit_weights, save_model, tiny_model
 from tests.support.repos import quantized
 from tests.support.submitting import check, greedy_reply, inspect

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from slipway.cluster.activity import activities
 from slipway.cluster.labels import ROLE
+from slipway.cluster.state.activity import activities
 from slipway.pod_main import DOWNLOADED
 from slipway.settings import Settings
 from slipway_quantizer.progress import Progress

@@ -1,7 +1,7 @@
 import pytest
 
-from slipway.cluster.sizing import size_service
 from slipway.core.errors import Code, SlipwayError
+from slipway.planning.sizing import size_service
 from slipway.settings import Settings
 from tests.support.large_models import LARGE, save_large_model
 from tests.support.submitting import check, inspect

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from slipway.cluster.manifests import inference_service, inspector_pod, quantizer_pod
-from slipway.cluster.scaling import scaling_fields, scaling_patch
-from slipway.cluster.sizing import pin_sizes, size_service
-from slipway.core.plan import Plan
-from slipway.core.replicas import Replicas
-from slipway.intake.validate import validate
+from slipway.cluster.objects.manifests import inference_service, inspector_pod, quantizer_pod
+from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
+from slipway.planning.plan import Plan
+from slipway.planning.sizing import pin_sizes, size_service
+from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
+from slipway.submission.intake.validate import validate
 from tests.support.cases import case
 from tests.support.plans import TICKET, small_plan
 

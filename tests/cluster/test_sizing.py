@@ -4,20 +4,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.builds.layout import lay_out
-from slipway.builds.planning import plan_build
-from slipway.checkpoint.architectures import ARCHITECTURES
-from slipway.checkpoint.description import Checkpoint
-from slipway.checkpoint.dimensions import Dimensions
-from slipway.checkpoint.slots import Slot
-from slipway.checkpoint.tensors import Tensor
-from slipway.checkpoint.weights import WeightFile
-from slipway.cluster.sizing import GIB, size_quantizer, size_service
+from slipway.checkpoint.family.architectures import ARCHITECTURES
+from slipway.checkpoint.family.dimensions import Dimensions
+from slipway.checkpoint.reader import Checkpoint
+from slipway.checkpoint.weights.files import WeightFile
+from slipway.checkpoint.weights.slots import Slot
+from slipway.checkpoint.weights.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.generation import GenerationParams
-from slipway.core.plan import BuildPlan, Plan
-from slipway.core.submission import Profile, Submission
+from slipway.planning.builds.estimates import plan_build
+from slipway.planning.builds.layout import lay_out
+from slipway.planning.plan import BuildPlan, Plan
+from slipway.planning.sizing import GIB, size_quantizer, size_service
 from slipway.settings import Settings
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import Profile, Submission
 
 KEYS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 # The family, the sizes above, and billions of parameters. All have 8 key heads of 128.

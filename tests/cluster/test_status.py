@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from slipway.cluster.status import Phase, judge_quantizer, judge_service, service_url
+from slipway.cluster.state.status import Phase, judge_quantizer, judge_service, service_url
 from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
 

@@ -6,9 +6,9 @@ import re
 from typer.main import get_command
 
 from slipway.cli.main import app
-from slipway.core.report import Report
-from slipway.core.submission import Policy
-from slipway.intake.validate import validate
+from slipway.reports.report import Report
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy
 from tests.support.cases import ROOT
 from tests.support.stack import QUICK
 

@@ -5,19 +5,21 @@ from itertools import islice
 
 import pytest
 
-from slipway.core.protocol import Conversation
-from slipway.core.stored import Spec
-from slipway.core.submission import Profile
-from slipway.hub.folder import FolderRepo
-from slipway.intake.resubmit import resubmission_conf
-from slipway.ledger import admission, endpoint_queries, listing, progress, reports
+from slipway.chat.example import EXAMPLE
+from slipway.chat.presets import FORMATTERS
+from slipway.chat.protocol import Conversation
+from slipway.evaluation.conversations import conversations
+from slipway.hub.folder_repo import FolderRepo
+from slipway.ledger import listing, reports
 from slipway.ledger.database import Ledger
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.presets import FORMATTERS
+from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.submissions import admission, submission_queries
 from slipway.storage.builds import fetch_build
 from slipway.storage.folder import FolderStore
-from slipway.stress.conversations import conversations
-from slipway_predictor.engine import Call
+from slipway.storage.formats import Spec
+from slipway.submission.model import Profile
+from slipway.submission.resubmit import resubmission_conf
+from slipway_predictor.engines.engine import Call
 from slipway_quantizer.build import build
 from tests.support.ledger import SETTINGS, admit, claim, clean_up, deploy, new_run, withdraw
 from tests.support.models import edit_json
@@ -128,19 +130,21 @@ def test_a_released_submission_is_redeployed_as_it_was_pinned_whatever_todays_ru
     ledger, written = upgraded
     for name in ("inactive", "native", "mistyped", "from-the-form", "resubmitted"):
         before = written[name]["submission"]
-        confs = [before, reports.submission_row(ledger, name).content.model_dump(mode="json")]
+        confs = [before, submission_queries.submission_row(ledger, name).content.model_dump(mode="json")]
         if name in CONFS and name != "mistyped":
             confs.append(CONFS[name] | {"model_repo": "acme/chat", "submission_id": name})
         for conf in confs:
             again = admission.validate_conf(ledger, conf, SETTINGS).accepted()
             ticket = deploy(ledger, admission.admit(ledger, new_run(ledger, user="ada"), again, (), SETTINGS))
-            assert progress.live_submission(ledger, ticket).served.model_dump(mode="json") == before
+            assert submission_queries.live_submission(ledger, ticket).served.model_dump(mode="json") == before
             clean_up(ledger, withdraw(ledger, ticket, keep_builds=True, user="ada"))
 
 
 def test_a_resubmit_of_a_released_submission_keeps_its_choices_and_none_of_the_old_defaults(upgraded):
     def chosen(name):
-        conf = resubmission_conf(reports.submission_row(upgraded[0], name).asked, {}, SETTINGS, keep_developer=False)
+        conf = resubmission_conf(
+            submission_queries.submission_row(upgraded[0], name).asked, {}, SETTINGS, keep_developer=False
+        )
         return conf["generation_params"], "formatter" in conf
 
     assert chosen("deployed") == ({}, False)

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.comparison import Comparison, Contestant, Reply, Round, wilson_interval
 from slipway.core.errors import SlipwayError
-from slipway.intake.conversations import read_conversations
+from slipway.evaluation.comparison import Comparison, Contestant, Reply, Round, wilson_interval
+from slipway.evaluation.conversation_file import read_conversations
 
 EMPTY = Comparison(a=Contestant(submission_id="a"), b=Contestant(submission_id="b"), judge="a", reward_repo="r")
 REPLIES = st.builds(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.naming import service_names, submission_id, version_of
-from slipway.core.submission import Submission
+from slipway.submission.model import Submission
+from slipway.submission.naming import service_names, submission_id, version_of
 
 REPOS = st.from_regex(r"[A-Za-z0-9][\w.-]{0,40}/[A-Za-z0-9][\w.-]{0,40}", fullmatch=True).filter(str.isascii)
 

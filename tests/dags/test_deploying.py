@@ -10,7 +10,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from slipway.client import Conversation, Turn
 from slipway.cluster.api import Resource
-from slipway.core.dag_ids import DEPLOY_DAG
+from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway.storage.s3 import S3Store

@@ -8,7 +8,7 @@ import pytest
 
 from slipway.client import Action, ApiError
 from slipway.cluster.api import Resource
-from slipway.core.dag_ids import ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
+from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from tests.support.callers import calling, marked, timing_pods
 from tests.support.commands import run, slipway_json

@@ -7,8 +7,8 @@ from standardwebhooks import Webhook
 
 from slipway.client import Action, SlipwayError, Started
 from slipway.cluster.api import Resource
-from slipway.cluster.manifests import image_probe
-from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.cluster.objects.manifests import image_probe
+from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway.storage.keys import split_uri

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from slipway.cluster.api import Resource
-from slipway.cluster.manifests import image_probe
-from slipway.core.dag_ids import SWEEP_DAG
+from slipway.cluster.objects.manifests import image_probe
+from slipway.core.dags import SWEEP_DAG
 from slipway.settings import Settings
 from slipway_sandbox import processes
 from tests.support.serving import eventually

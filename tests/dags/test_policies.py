@@ -8,9 +8,9 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.definitions.param import process_params
 
 from slipway.bundled import DAGS
-from slipway.core.formatter import Formatter
-from slipway.core.generation import GenerationParams
-from slipway.core.submission import Submission
+from slipway.chat.formatter import Formatter
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import Submission
 from tests.support.cases import case
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.hub.remote import HubRepo
+from slipway.hub.hub_repo import HubRepo
 from tests.support.hub import TOKEN
 from tests.support.serving import serving
 

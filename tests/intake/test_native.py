@@ -2,11 +2,11 @@
 
 import pytest
 
-from slipway.core.submission import Policy, Submission
-from slipway.intake.resubmit import resubmission_conf
-from slipway.intake.validate import validate, validate_file
-from slipway.prompts.presets import preset
+from slipway.chat.presets import preset
 from slipway.settings import Settings
+from slipway.submission.intake.validate import validate, validate_file
+from slipway.submission.model import Policy, Submission
+from slipway.submission.resubmit import resubmission_conf
 
 NATIVE_BY_DEFAULT = Policy(default_formatter=preset("native"))
 

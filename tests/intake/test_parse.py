@@ -5,9 +5,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.submission import Policy
-from slipway.intake.parse import parse_file
-from slipway.intake.validate import validate, validate_file
+from slipway.submission.intake.parse import parse_file
+from slipway.submission.intake.validate import validate, validate_file
+from slipway.submission.model import Policy
 from tests.support.cases import CASES, case
 
 RECORD = case("quoted-stop-words", model_name="Café")

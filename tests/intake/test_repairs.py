@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.submission import Policy
-from slipway.intake.validate import validate
-from slipway.prompts.presets import preset
+from slipway.chat.presets import preset
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy
 
 
 def judge(**conf):

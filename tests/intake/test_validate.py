@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.formatter import Formatter
-from slipway.core.generation import GenerationParams
-from slipway.core.submission import Policy, Profile, Submission
-from slipway.intake.resubmit import resubmission_conf
-from slipway.intake.validate import validate, validate_file
-from slipway.prompts.presets import PRESETS, preset
+from slipway.chat.formatter import Formatter
+from slipway.chat.presets import PRESETS, preset
+from slipway.submission.generation import GenerationParams
+from slipway.submission.intake.validate import validate, validate_file
+from slipway.submission.model import Policy, Profile, Submission
+from slipway.submission.resubmit import resubmission_conf
 from tests.support.cases import CASES, case
 
 POLICY = Policy()

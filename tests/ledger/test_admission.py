@@ -3,13 +3,14 @@ from functools import partial
 
 import pytest
 
+from slipway.chat.presets import preset
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.submission import Submission
-from slipway.intake.resubmit import resubmission_conf
-from slipway.intake.validate import validate
-from slipway.ledger import admission, progress, reports
-from slipway.prompts.presets import preset
+from slipway.ledger import reports
+from slipway.ledger.submissions import admission, submission_queries
 from slipway.settings import Settings
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Submission
+from slipway.submission.resubmit import resubmission_conf
 from tests.support.ledger import SETTINGS, admit, clean_up, code_of, deploy, fail, new_run, withdraw
 
 
@@ -29,7 +30,7 @@ def test_runs_that_arrive_together_get_distinct_ids_within_their_quota(ledger):
 
 def test_ids_that_differ_only_in_punctuation_get_different_services(ledger):
     names = {
-        progress.live_submission(ledger, admit(ledger, submission_id=each)).service_name
+        submission_queries.live_submission(ledger, admit(ledger, submission_id=each)).service_name
         for each in ("a_v1", "a-v1", "A.v1")
     }
     assert len(names) == 3
@@ -41,7 +42,7 @@ def test_defaults_are_pinned_and_only_the_same_content_may_take_an_id_again(ledg
     assert code_of(lambda: admit(ledger, submission_id="x", profile="fp8")) is Code.DUPLICATE_SUBMISSION
     stored = reports.submission_report(ledger, "x").submission
     again = admit(ledger, Settings(default_reward_repo="new/default"), **dict(stored))
-    assert progress.live_submission(ledger, again).content.reward_repo is None
+    assert submission_queries.live_submission(ledger, again).content.reward_repo is None
     assert reports.run_report(ledger, first.run_id).failure.code is Code.TOO_SLOW
     assert code_of(lambda: admission.readmit(ledger, first, SETTINGS)) is Code.CANCELLED
 
@@ -58,10 +59,10 @@ def test_a_refused_duplicate_that_is_cleared_does_not_revive_what_was_torn_down_
 
 def test_a_resubmit_starts_from_what_was_asked_and_takes_todays_defaults(ledger):
     then = Settings(max_latency_s=9, default_reward_repo="old/reward")
-    row = progress.live_submission(ledger, admit(ledger, then, profile="fp8"))
+    row = submission_queries.live_submission(ledger, admit(ledger, then, profile="fp8"))
     now = Settings(max_latency_s=3, default_reward_repo="new/reward")
     asked = validate(resubmission_conf(row.asked, {"formatter": "chatml"}, now, keep_developer=False), now).accepted()
-    pinned = progress.live_submission(ledger, admit(ledger, now, **dict(asked))).content
+    pinned = submission_queries.live_submission(ledger, admit(ledger, now, **dict(asked))).content
     assert (row.content.max_latency_s, row.content.reward_repo) == (9, "old/reward")
     assert (pinned.max_latency_s, pinned.reward_repo, pinned.profile) == (3, "new/reward", "fp8")
     assert pinned.reward_formatter == preset("chatml")
@@ -72,9 +73,11 @@ def test_a_default_formatter_is_pinned_for_a_redeploy_and_not_for_a_resubmit(led
         admit(ledger, Settings(default_formatter="chatml"), submission_id="x"),
         Settings(default_formatter="native"),
     )
-    row = progress.live_submission(ledger, ticket)
+    row = submission_queries.live_submission(ledger, ticket)
     clean_up(ledger, fail(ledger, ticket))
-    assert progress.live_submission(ledger, admit(ledger, now, submission_id="x")).content.formatter == preset("chatml")
+    assert submission_queries.live_submission(
+        ledger, admit(ledger, now, submission_id="x")
+    ).content.formatter == preset("chatml")
     assert (
         validate(resubmission_conf(row.asked, {}, now, keep_developer=False), now)
         .accepted()
@@ -86,12 +89,12 @@ def test_a_default_formatter_is_pinned_for_a_redeploy_and_not_for_a_resubmit(led
 @pytest.mark.parametrize("given", ["asked", "content"])
 def test_a_redeploy_keeps_its_pins_and_is_not_refused_when_the_defaults_have_changed(ledger, given):
     ticket = admit(ledger, Settings(max_latency_s=9, default_reward_repo="old/reward"))
-    row = progress.live_submission(ledger, ticket)
+    row = submission_queries.live_submission(ledger, ticket)
     clean_up(ledger, fail(ledger, ticket))
     now = Settings(max_latency_s=3, default_reward_repo="new/reward")
     conf = getattr(row, given).model_dump(mode="json") | {"submission_id": row.id}
     again = admission.validate_conf(ledger, conf, now).accepted()
-    assert progress.live_submission(ledger, admit(ledger, now, **dict(again))).content == row.content
+    assert submission_queries.live_submission(ledger, admit(ledger, now, **dict(again))).content == row.content
     assert not admission.validate_conf(ledger, conf | {"submission_id": "another_v1", "max_latency_s": 9}, now).ok
 
 
@@ -99,5 +102,5 @@ def test_a_limit_that_was_left_to_the_model_is_not_the_same_as_one_that_equals_a
     clean_up(ledger, fail(ledger, admit(ledger, submission_id="x")))
     limited = {"generation_params": {"max_input_tokens": 1024}}
     assert code_of(lambda: admit(ledger, submission_id="x", **limited)) is Code.DUPLICATE_SUBMISSION
-    content = progress.live_submission(ledger, admit(ledger, submission_id="x")).content
+    content = submission_queries.live_submission(ledger, admit(ledger, submission_id="x")).content
     assert (content.formatter, content.generation_params.given) == (None, {})

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import admission, builds, cleanup
+from slipway.ledger.submissions import admission, builds, cleanup
 from tests.support.ledger import SETTINGS, admit, claim, deploy, fail, withdraw
 
 

@@ -1,10 +1,12 @@
 import pytest
 
-from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
-from slipway.core.submission import Submission
-from slipway.ledger import admission, builds, cleanup, progress, reports, runs
+from slipway.ledger import reports
+from slipway.ledger.runs import run_log
+from slipway.ledger.submissions import admission, builds, cleanup, progress
 from slipway.ledger.tables import now
+from slipway.submission.model import Submission
 from tests.support.ledger import (
     MANIFEST,
     PORTAL,
@@ -45,7 +47,7 @@ def test_a_failed_redeploy_comes_back_to_inactive(ledger):
 @pytest.mark.parametrize("has_a_row", [True, False])
 def test_a_run_that_is_cancelled_before_it_has_a_submission_never_gets_one(ledger, has_a_row):
     def open_run(requested_at, fingerprint=""):
-        return runs.open_run(ledger, DEPLOY_DAG, "early", fingerprint, requested_at, PORTAL)
+        return run_log.open_run(ledger, DEPLOY_DAG, "early", fingerprint, requested_at, PORTAL)
 
     def admit_run(ticket):
         return admission.admit(ledger, ticket, Submission(model_repo="a/b"), (), SETTINGS)

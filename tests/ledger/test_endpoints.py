@@ -2,12 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from slipway.core.dag_ids import ENDPOINT_DAG, SWEEP_DAG
+from slipway.core.dags import ENDPOINT_DAG, SWEEP_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.refusals import NotFoundError, WrongStateError
-from slipway.ledger import endpoint_queries, listing, reports, sweep_queries
+from slipway.ledger import listing, reports, sweep_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.tables import Closing, now
-from slipway.provider.sweep_rules import Inventory, decide
+from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.settings import Settings
 from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, fail, new_run, withdraw
 

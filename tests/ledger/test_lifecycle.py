@@ -8,15 +8,16 @@ import pytest
 from sqlalchemy import event, inspect
 from sqlalchemy.orm import Session
 
-from slipway.core.dag_ids import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.report import Action
-from slipway.ledger import admission, builds, lifecycle, reports, sweep_queries
+from slipway.ledger import sweep_queries
+from slipway.ledger.submissions import admission, builds, lifecycle, submission_queries
+from slipway.ledger.submissions.transitions import TRANSITIONS, Actor
 from slipway.ledger.tables import RunRow, SubmissionRow
-from slipway.ledger.transitions import TRANSITIONS, Actor
-from slipway.provider.sweep_rules import Inventory, decide
+from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.settings import Settings
-from slipway.web.actions import offered
+from slipway.submission.status import Action
+from slipway.web.api.actions import offered
 from tests.support.ledger import MANIFEST, SETTINGS, admit, claim, clean_up, deploy, fail, new_run, withdraw
 
 ACTORS = {DEPLOY_DAG: Actor.DEPLOY_RUN, TEARDOWN_DAG: Actor.TEARDOWN_RUN, SWEEP_DAG: Actor.SWEEPER}
@@ -42,7 +43,7 @@ class Life:
 
     @property
     def row(self):
-        return reports.submission_row(self.ledger, self.id)
+        return submission_queries.submission_row(self.ledger, self.id)
 
     def any_ticket(self):
         return self.tickets[-1] if self.rng.random() < 0.85 else self.rng.choice(self.tickets)

@@ -1,5 +1,6 @@
 from slipway.core.errors import Code
-from slipway.ledger import listing, runs
+from slipway.ledger import listing
+from slipway.ledger.runs import run_log
 from tests.support.ledger import admit, clean_up, deploy, fail, new_run, withdraw
 
 
@@ -23,7 +24,7 @@ def test_an_outcome_outlives_the_teardown_and_runs_include_the_refused(ledger):
     second = deploy(ledger, admit(ledger, submission_id="second-time"))
     clean_up(ledger, failed := fail(ledger, admit(ledger, submission_id="failed", developer_uid="ada")))
     admit(ledger, submission_id="pending")
-    runs.record_warnings(ledger, refused := new_run(ledger), (), {"developer_uid": "ada", "model_repo": "no repo"})
+    run_log.record_warnings(ledger, refused := new_run(ledger), (), {"developer_uid": "ada", "model_repo": "no repo"})
     fail(ledger, refused, Code.INVALID_SUBMISSION)
 
     def submissions(**query):

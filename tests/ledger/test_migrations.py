@@ -3,11 +3,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from slipway.chat.presets import preset
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import reports
 from slipway.ledger.database import Ledger
+from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import Base
-from slipway.prompts.presets import preset
 from slipway.settings import Settings
 from tests.support.cases import ROOT
 from tests.support.ledger import SETTINGS, admit, new_run
@@ -36,4 +37,4 @@ def test_rows_of_the_first_format_open_whole(database_url):
     # It did not store who submitted it, or what they asked for.
     settings = Settings(admins=["root"])
     again = admit(ledger, settings, "root", submission_id="acme-chat_v2", developer_uid=report.submission.developer_uid)
-    assert reports.submission_row(ledger, again.submission_id).content.formatter == preset("pygmalion")
+    assert submission_queries.submission_row(ledger, again.submission_id).content.formatter == preset("pygmalion")

@@ -4,11 +4,13 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.dag_ids import SCALE_DAG
+from slipway.core.dags import SCALE_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.plan import Size
-from slipway.core.replicas import Replicas, default_replicas
-from slipway.ledger import progress, reports, services
+from slipway.ledger import reports
+from slipway.ledger.serving import services
+from slipway.ledger.submissions import progress, submission_queries
+from slipway.planning.plan import Size
+from slipway.serving.replicas import Replicas, default_replicas
 from slipway.settings import Settings
 from tests.support.ledger import admit, clean_up, code_of, deploy, new_run, withdraw
 from tests.support.plans import small_plan
@@ -18,7 +20,7 @@ QUOTAS = Settings(max_gpus_per_developer=4, max_gpus=6)
 
 def reserve(ledger, gpus=1, **fields):
     ticket = admit(ledger, **fields)
-    plan = small_plan(progress.live_submission(ledger, ticket).content)
+    plan = small_plan(submission_queries.live_submission(ledger, ticket).content)
     progress.pin_plan(ledger, ticket, plan.model_copy(update={"service_size": Size(gpus, 1, 1, 1)}), ())
     services.reserve(ledger, ticket, QUOTAS)
     return ticket

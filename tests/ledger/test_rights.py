@@ -1,12 +1,14 @@
 import pytest
 
-from slipway.core.dag_ids import SCALE_DAG, TEARDOWN_DAG
+from slipway.core.dags import SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.core.refusals import NotAllowedError
-from slipway.core.replicas import Replicas
-from slipway.core.submission import Submission
-from slipway.ledger import admission, cleanup, endpoint_queries, reports, scaling
+from slipway.ledger import reports, scaling
+from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.submissions import admission, cleanup
+from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
+from slipway.submission.model import Submission
 from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, new_run, withdraw
 
 OWNERS = Settings(admins=["root"])

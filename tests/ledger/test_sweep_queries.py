@@ -1,7 +1,8 @@
 from datetime import UTC, datetime
 
-from slipway.core.report import Health
-from slipway.ledger import reports, sweep_queries
+from slipway.ledger import sweep_queries
+from slipway.ledger.submissions import submission_queries
+from slipway.serving.service import Health
 from tests.support.ledger import admit, claim, deploy, withdraw
 
 DOWN = Health(ready=False, reason="No pod is ready.", at=datetime(2026, 1, 1, tzinfo=UTC))
@@ -15,8 +16,8 @@ def test_a_snapshot_can_ask_about_more_builds_than_postgres_has_parameters(ledge
 
 def test_recording_health_is_no_update_and_skips_a_submission_that_was_taken_over(ledger):
     kept, taken = (deploy(ledger, admit(ledger)) for _ in range(2))
-    seen = [reports.submission_row(ledger, ticket.submission_id) for ticket in (kept, taken)]
+    seen = [submission_queries.submission_row(ledger, ticket.submission_id) for ticket in (kept, taken)]
     withdraw(ledger, taken)
     sweep_queries.record_health(ledger, [(row, DOWN) for row in seen])
-    after = [reports.submission_row(ledger, row.id) for row in seen]
+    after = [submission_queries.submission_row(ledger, row.id) for row in seen]
     assert ([row.health.ready for row in after], after[0].updated_at) == ([False, True], seen[0].updated_at)

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.cluster.lifetimes import lifetimes
-from slipway.cluster.manifests import inspector_pod, quantizer_pod
-from slipway.core.usage import GpuSeconds, Period, PodLifetime, Usage, as_csv
-from slipway.ledger import reports, usage
+from slipway.accounts.usage import GpuSeconds, Period, PodLifetime, Usage, as_csv
+from slipway.cluster.objects.manifests import inspector_pod, quantizer_pod
+from slipway.cluster.state.lifetimes import lifetimes
+from slipway.ledger import reports
+from slipway.ledger.accounts import metering, usage_queries
 from slipway.settings import Settings
 from tests.support.ledger import admit
 from tests.support.plans import TICKET, small_plan
@@ -29,7 +30,7 @@ def pod(uid, start, end=None, role="predictor", gpus=1, owner="a"):
 def record(ledger):
     for name, developer in (("a", "ada"), ("b", None)):
         admit(ledger, submission_id=name, developer_uid=developer)
-    return lambda seconds, *pods, of=None: usage.record_pods(ledger, pods, at(seconds), of)
+    return lambda seconds, *pods, of=None: metering.record_pods(ledger, pods, at(seconds), of)
 
 
 def used(ledger, name="a"):
@@ -60,7 +61,7 @@ def test_a_pod_is_split_among_the_periods_that_it_spans_in_utc(ledger, record):
     ledger.engine.dispose()
 
     def rows(period, since=date(2026, 2, 1), until=date(2026, 3, 31), developer=None):
-        found = usage.usage(ledger, since, until, period, developer)
+        found = usage_queries.usage(ledger, since, until, period, developer)
         return [
             (str(row.period)[5:], row.developer_uid, row.gpu_seconds.quantize + row.gpu_seconds.serve) for row in found
         ]

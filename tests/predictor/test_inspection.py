@@ -9,7 +9,7 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from slipway.core.errors import Code, Owner, SlipwayError
-from slipway.core.template_check import TemplateCheck
+from slipway.planning.template_check import TemplateCheck
 from tests.support.commands import slipway_json
 from tests.support.models import edit_json, edit_weights, save_model, save_reward_model
 from tests.support.repos import ORDINARY, quantized

@@ -14,13 +14,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from slipway.core.generation import GenerationParams
-from slipway.core.stored import Spec
-from slipway.prompts.presets import preset
+from slipway.chat.presets import preset
+from slipway.storage.formats import Spec
+from slipway.submission.generation import GenerationParams
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.torch_engine import TorchEngine
+from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
-from slipway_predictor.server import app_for
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
 from tests.support.models import edit_json, save_model
 from tests.support.serving import eventually, serving_app
 from tests.support.templates import CHATML

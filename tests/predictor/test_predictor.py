@@ -8,19 +8,19 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.protocol import Conversation, Turn
-from slipway.core.reasoning import left_open
-from slipway.core.stored import Spec
-from slipway.core.submission import Policy
-from slipway.intake.validate import validate
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.pieces import MarkedText
-from slipway.prompts.presets import preset
+from slipway.chat.example import EXAMPLE
+from slipway.chat.presets import preset
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.chat.protocol import Conversation, Turn
+from slipway.chat.reasoning import left_open
+from slipway.storage.formats import Spec
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy
+from slipway_modeling.tokens import Tokens
 from slipway_predictor import reward as reward_module
-from slipway_predictor.engine import Call
+from slipway_predictor.engines.engine import Call
 from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
-from slipway_predictor.tokens import Tokens
 from tests.support.cases import REWARD_MODEL, real_model
 from tests.support.models import save_reward_model
 from tests.support.predicting import Writing

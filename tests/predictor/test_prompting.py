@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from slipway.chat.example import EXAMPLE
+from slipway.chat.presets import preset
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.chat.protocol import Conversation, Turn
+from slipway.chat.template_kwargs import DEFAULT_KWARGS
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.protocol import Conversation, Turn
-from slipway.core.template_kwargs import DEFAULT_KWARGS
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.pieces import MarkedText
-from slipway.prompts.presets import preset
-from slipway_predictor.chat_template import ChatTemplate, TemplateOverLimitError
+from slipway_modeling.chat_template import ChatTemplate, TemplateOverLimitError
+from slipway_modeling.tokens import Tokens
 from slipway_predictor.prompting import Prompting
-from slipway_predictor.tokens import Tokens
 from tests.support.cases import CHAT_MODEL, REWARD_MODEL, real_model
 from tests.support.templates import CHATML, download_templates, save_with_template
 from tests.support.tokenizers import save_sentencepiece

@@ -7,18 +7,18 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.core.protocol import Conversation, Turn, predict_url
-from slipway.core.workload import Workload
-from slipway.prompts.example import EXAMPLE
-from slipway.prompts.pieces import MarkedText
-from slipway.prompts.presets import preset
+from slipway.chat.example import EXAMPLE
+from slipway.chat.presets import preset
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.chat.protocol import Conversation, Turn, predict_url
+from slipway.evaluation.gate.check import run_gate
+from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
-from slipway.stress.gate import run_gate
-from slipway_predictor.engine import Call
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.engine import Call
+from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
-from slipway_predictor.server import app_for
-from slipway_predictor.tokens import Tokens
 from tests.support.models import edit_json, save_reward_model
 from tests.support.predicting import CPU, Writing, spec_of
 from tests.support.serving import serving_app

@@ -20,14 +20,14 @@ import pytest
 import transformers
 from pydantic import ValidationError
 
+from slipway.chat.presets import preset
+from slipway.chat.protocol import Prediction, PredictRequest
 from slipway.core.errors import Code, Failure, SlipwayError
-from slipway.core.generation import GenerationParams
-from slipway.core.protocol import Prediction, PredictRequest
-from slipway.core.stored import Spec
-from slipway.prompts.presets import preset
 from slipway.storage.builds import fetch_build
 from slipway.storage.folder import FolderStore
-from slipway_predictor.server import app_for
+from slipway.storage.formats import Spec
+from slipway.submission.generation import GenerationParams
+from slipway_predictor.http.server import app_for
 from slipway_sandbox.home import free_port
 from tests.support.commands import checked, program
 from tests.support.serving import eventually, serving_app

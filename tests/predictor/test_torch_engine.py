@@ -4,13 +4,13 @@ import pytest
 import torch
 import transformers
 
-from slipway.core.generation import GenerationParams
-from slipway_predictor import linear
-from slipway_predictor.loading import load_model
-from slipway_predictor.sampling import sample
-from slipway_predictor.shared_decoder import SharedDecoder
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
+from slipway.submission.generation import GenerationParams
+from slipway_modeling.loading import load_model
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines import linear
+from slipway_predictor.engines.sampling import sample
+from slipway_predictor.engines.shared_decoder import SharedDecoder
+from slipway_predictor.engines.torch_engine import TorchEngine
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.models import FAMILIES, save_model
 from tests.support.predicting import complete

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.formatter import Formatter
-from slipway.core.protocol import Conversation, Turn
-from slipway.prompts.draft import Draft
-from slipway.prompts.fit import fit_draft, fit_finished_prompt
-from slipway.prompts.pieces import Piece
-from slipway.prompts.presets import PRESETS, preset
-from slipway.prompts.rendering import FiveTemplates, render_prompt
+from slipway.chat.formatter import Formatter
+from slipway.chat.presets import PRESETS, preset
+from slipway.chat.prompts.draft import Draft
+from slipway.chat.prompts.fit import fit_draft, fit_finished_prompt
+from slipway.chat.prompts.pieces import Piece
+from slipway.chat.prompts.rendering import FiveTemplates, render_prompt
+from slipway.chat.protocol import Conversation, Turn
 from tests.support.tokenizers import byte_level
 
 BARE = Formatter(

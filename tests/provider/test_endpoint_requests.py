@@ -18,8 +18,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from slipway.cluster.api import ClusterError
 from slipway.cluster.labels import ATTEMPT, SUBMISSION
-from slipway.core.dag_ids import ENDPOINT_DAG
-from slipway.ledger import endpoint_queries, reports
+from slipway.core.dags import ENDPOINT_DAG
+from slipway.ledger.runs import run_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.provider import routing
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.operators.endpoint import UpdateEndpointOperator
@@ -192,7 +193,7 @@ class Fleet(RuleBasedStateMachine):
             assert times == sorted(times, reverse=True)
         for run in self.runs:
             if isinstance(run, EndpointRun):
-                own_failure = reports.run_row(Subject.ledger, run.run_id).failure
+                own_failure = run_queries.run_row(Subject.ledger, run.run_id).failure
                 assert (own_failure is None) == (run.state == "success")
 
 

@@ -7,10 +7,11 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
-from slipway.core.dag_ids import DEPLOY_DAG, SWEEP_DAG
+from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import cleanup, reports, sweep_queries
-from slipway.provider.sweep_rules import Inventory, decide
+from slipway.ledger import reports, sweep_queries
+from slipway.ledger.submissions import cleanup
+from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.settings import Settings
 from tests.support.ledger import SETTINGS, new_run
 from tests.support.scheduler import AirflowRun, Subject, stand_in

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipway.cluster.api import Resource
-from slipway.core.report import Status
 from slipway.ledger.sweep_queries import Snapshot
 from slipway.ledger.tables import BuildRow, BuildState, Closing, SubmissionRow
-from slipway.provider.sweep_rules import Inventory, decide
+from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.settings import Settings
+from slipway.submission.status import Status
 
 NOW = datetime(2026, 1, 2, tzinfo=UTC)
 OLD, YOUNG = NOW - timedelta(hours=2), NOW - timedelta(minutes=1)

@@ -4,8 +4,9 @@ import pytest
 from standardwebhooks import Webhook
 
 from slipway.core.errors import Code
-from slipway.ledger import lifecycle, webhooks
-from slipway.provider import webhook
+from slipway.ledger.runs import run_queries
+from slipway.ledger.submissions import lifecycle
+from slipway.provider.notifying import webhook
 from slipway.settings import Settings
 from tests.support.ledger import admit, clean_up, deploy, fail, new_run, withdraw
 from tests.support.serving import serving
@@ -45,6 +46,6 @@ def test_a_status_and_its_webhook_are_stored_together_or_not_at_all(ledger, monk
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(lifecycle, "publish", die_before_the_commit) or deploy(ledger, ticket)
-    assert webhooks.waiting(ledger) == []
+    assert run_queries.waiting(ledger) == []
     deploy(ledger, ticket)
-    assert [json.loads(each.body)["status"] for each in webhooks.waiting(ledger)] == ["deployed"]
+    assert [json.loads(each.body)["status"] for each in run_queries.waiting(ledger)] == ["deployed"]

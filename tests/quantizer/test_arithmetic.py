@@ -7,8 +7,8 @@ from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_in
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.builds.layout import Scheme
-from slipway_quantizer.arithmetic import Quantizer
+from slipway.planning.builds.layout import Scheme
+from slipway_quantizer.converting.arithmetic import Quantizer
 
 pytestmark = pytest.mark.models
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway_quantizer.blocks import all_finite
+from slipway_quantizer.converting.blocks import all_finite
 
 pytestmark = pytest.mark.models
 

@@ -8,10 +8,10 @@ import transformers
 from safetensors.torch import load_file
 
 from slipway.core.errors import Code, Failure, SlipwayError
-from slipway.core.stored import Manifest
-from slipway.core.submission import Profile
-from slipway.hub.remote import HubRepo
+from slipway.hub.hub_repo import HubRepo
 from slipway.storage.folder import FolderStore
+from slipway.storage.formats import Manifest
+from slipway.submission.model import Profile
 from slipway_quantizer.build import build
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import run

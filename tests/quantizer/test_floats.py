@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from slipway_quantizer.floats import from_bits, to_bits, widen
+from slipway_quantizer.converting.floats import from_bits, to_bits, widen
 
 pytestmark = [
     pytest.mark.models,

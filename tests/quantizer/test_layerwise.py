@@ -13,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from slipway.builds.recipe import Recipe
-from slipway.builds.texts import PROBE, calibration_texts, held_out_texts
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.stored import Manifest
-from slipway.core.submission import Profile
-from slipway.hub.remote import HubRepo
+from slipway.hub.hub_repo import HubRepo
+from slipway.planning.builds.recipe import Recipe
+from slipway.planning.builds.texts import PROBE, calibration_texts, held_out_texts
 from slipway.storage.folder import FolderStore
-from slipway_predictor.tokens import Tokens
+from slipway.storage.formats import Manifest
+from slipway.submission.model import Profile
+from slipway_modeling.tokens import Tokens
 from slipway_quantizer.build import build
 from slipway_quantizer.layerwise.gptq import gptq, hessian
 from slipway_quantizer.layerwise.samples import token_rows

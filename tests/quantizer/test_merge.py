@@ -8,11 +8,11 @@ import pytest
 import torch
 import transformers
 
-from slipway.builds.recipe import Recipe
 from slipway.core.errors import Code, SlipwayError
-from slipway.hub.remote import HubRepo
-from slipway_predictor.tokens import Tokens
-from slipway_quantizer import workers
+from slipway.hub.hub_repo import HubRepo
+from slipway.planning.builds.recipe import Recipe
+from slipway_modeling.tokens import Tokens
+from slipway_quantizer.streaming import workers
 from tests.support.adapters import save_adapter
 from tests.support.commands import run
 from tests.support.models import edit_json, edit_weights, save_model

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from slipway.bundled import DEPLOY
-from slipway.cluster.scaling import scaling_fields
-from slipway.core.replicas import Replicas
+from slipway.cluster.objects.scaling import scaling_fields
+from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
 from slipway_sandbox.home import free_port
 from slipway_sandbox.installing import install

@@ -10,7 +10,7 @@ import pytest
 
 from slipway.cluster import checks
 from slipway.cluster.api import ClusterError, Resource
-from slipway.cluster.manifests import image_probe, inference_service
+from slipway.cluster.objects.manifests import image_probe, inference_service
 from slipway.settings import Settings
 from slipway_sandbox import processes
 from slipway_sandbox.certificates import tls_file

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from slipway.core.workload import Workload
+from slipway.evaluation.gate import capacity
+from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
-from slipway.stress import capacity
 from tests.support.ledger import judged
 from tests.support.serving import serving
 

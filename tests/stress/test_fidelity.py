@@ -10,19 +10,19 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from slipway.builds.texts import PROBE
+from slipway.chat.presets import preset
+from slipway.chat.protocol import predict_url
 from slipway.core.errors import Code, Owner
-from slipway.core.generation import GenerationParams
-from slipway.core.protocol import predict_url
-from slipway.core.stored import Manifest, Spec
-from slipway.core.workload import Workload
-from slipway.prompts.presets import preset
+from slipway.evaluation.gate.check import run_gate
+from slipway.planning.builds.texts import PROBE
+from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
-from slipway.stress.gate import run_gate
+from slipway.storage.formats import Manifest, Spec
+from slipway.submission.generation import GenerationParams
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.torch_engine import TorchEngine
+from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
-from slipway_predictor.server import app_for
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.models import edit_json, save_model
 from tests.support.repos import quantized

@@ -8,13 +8,12 @@ from itertools import count, islice
 import pytest
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.workload import Workload
+from slipway.evaluation.conversations import conversations
+from slipway.evaluation.gate.check import run_gate
+from slipway.evaluation.gate.replies import is_degenerate
+from slipway.evaluation.gate.statistics import is_decided
+from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
-from slipway.stress import gate
-from slipway.stress.conversations import conversations
-from slipway.stress.gate import run_gate
-from slipway.stress.replies import is_degenerate
-from slipway.stress.statistics import is_decided
 from tests.support.commands import slipway_json
 from tests.support.ledger import judged
 from tests.support.serving import serving

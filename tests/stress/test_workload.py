@@ -5,9 +5,9 @@ import json
 import pytest
 
 from slipway.core.errors import SlipwayError
-from slipway.core.submission import Submission
+from slipway.evaluation.gate.check import check_service
 from slipway.settings import Settings
-from slipway.stress.gate import check_service
+from slipway.submission.model import Submission
 from tests.support.serving import serving
 
 WIDE = {"max_input_tokens": 6144, "max_output_tokens": 2048}

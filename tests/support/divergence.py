@@ -5,9 +5,9 @@ from itertools import islice
 import torch
 import transformers
 
-from slipway.prompts.presets import preset
-from slipway.prompts.rendering import render_prompt
-from slipway.stress.conversations import conversations
+from slipway.chat.presets import preset
+from slipway.chat.prompts.rendering import render_prompt
+from slipway.evaluation.conversations import conversations
 
 
 def sample_tokens(folder, rows=4, length=256):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 import transformers
 
-from slipway.checkpoint.architectures import ARCHITECTURES
-from slipway.checkpoint.tensors import Tensor, write_header
+from slipway.checkpoint.family.architectures import ARCHITECTURES
+from slipway.checkpoint.weights.tensors import Tensor, write_header
 from tests.support.prequantized import CONFIGS, prequantized
 from tests.support.tokenizers import save_tokenizer
 from tools.catalog.naming import stored_tensors

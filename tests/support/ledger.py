@@ -4,17 +4,20 @@ import uuid
 
 import pytest
 
-from slipway.core.dag_ids import DEPLOY_DAG, ENDPOINT_DAG, TEARDOWN_DAG
-from slipway.core.endpoints import EndpointAction
+from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.stored import Manifest
-from slipway.core.submission import Submission
-from slipway.ledger import admission, builds, cleanup, endpoints, progress, reports, runs
+from slipway.evaluation.gate.check import judge
+from slipway.evaluation.gate.fidelity import Fidelity
+from slipway.evaluation.gate.load import Answer
+from slipway.ledger import reports
+from slipway.ledger.runs import run_log
+from slipway.ledger.serving import endpoints
+from slipway.ledger.submissions import admission, build_queries, builds, cleanup, progress, submission_queries
 from slipway.ledger.tables import now
+from slipway.serving.endpoints import EndpointAction
 from slipway.settings import Settings
-from slipway.stress.fidelity import Fidelity
-from slipway.stress.gate import judge
-from slipway.stress.load import Answer
+from slipway.storage.formats import Manifest
+from slipway.submission.model import Submission
 from tests.support.plans import small_plan
 
 PORTAL = "portal"
@@ -28,7 +31,7 @@ def judged(latencies, limit_s=4, settings=SETTINGS):
 
 
 def new_run(ledger, dag_id=DEPLOY_DAG, user=PORTAL):
-    return runs.open_run(ledger, dag_id, uuid.uuid4().hex, "", now(), user)
+    return run_log.open_run(ledger, dag_id, uuid.uuid4().hex, "", now(), user)
 
 
 def admit(ledger, settings=SETTINGS, user=PORTAL, **fields):
@@ -38,9 +41,9 @@ def admit(ledger, settings=SETTINGS, user=PORTAL, **fields):
 
 
 def claim(ledger, ticket):
-    progress.pin_plan(ledger, ticket, small_plan(progress.live_submission(ledger, ticket).content), ())
+    progress.pin_plan(ledger, ticket, small_plan(submission_queries.live_submission(ledger, ticket).content), ())
     builds.claim_builds(ledger, ticket, SETTINGS)
-    return builds.builds_of(ledger, ticket)["model"]
+    return build_queries.builds_of(ledger, ticket)["model"]
 
 
 def deploy(ledger, ticket, settings=SETTINGS):
@@ -53,7 +56,7 @@ def deploy(ledger, ticket, settings=SETTINGS):
 
 
 def fail(ledger, ticket, code=Code.TOO_SLOW):
-    runs.record_failure(ledger, ticket, SlipwayError(code, "Found.", "Do.").at("deploy"))
+    run_log.record_failure(ledger, ticket, SlipwayError(code, "Found.", "Do.").at("deploy"))
     return ticket
 
 

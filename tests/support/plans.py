@@ -1,9 +1,9 @@
 """A plan and a ticket, for tests that need no repo."""
 
-from slipway.core.plan import BuildPlan, Plan
-from slipway.core.submission import Policy, Submission
+from slipway.chat.presets import preset
 from slipway.core.ticket import Ticket
-from slipway.prompts.presets import preset
+from slipway.planning.plan import BuildPlan, Plan
+from slipway.submission.model import Policy, Submission
 
 TICKET = Ticket(run=1, run_id="run", submission_id="acme-chat_v1", attempt=2)
 

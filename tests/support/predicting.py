@@ -2,13 +2,13 @@
 
 import torch
 
-from slipway.core.generation import GenerationParams
-from slipway.core.stored import Spec
-from slipway.prompts.presets import preset
-from slipway_predictor.engine import Call, Sample
+from slipway.chat.presets import preset
+from slipway.storage.formats import Spec
+from slipway.submission.generation import GenerationParams
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.engine import Call, Sample
+from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.predictor import Predictor
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
 
 CPU = torch.device("cpu")
 

@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import save_file
 
 from slipway.core.errors import Code
-from slipway.core.submission import Profile
-from slipway.hub.folder import FolderRepo
+from slipway.hub.folder_repo import FolderRepo
 from slipway.storage.folder import FolderStore
+from slipway.submission.model import Profile
 from slipway_quantizer.build import build
 from tests.support.models import edit_json, edit_weights, save_model, tiny_model, to_pickle
 from tests.support.tokenizers import save_sentencepiece, save_tekken

@@ -8,9 +8,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
-from slipway.ledger import builds, cleanup, progress, reports
+from slipway.ledger.submissions import build_queries, builds, progress, submission_queries
 from slipway.provider import run as run_module
 from slipway.provider.run import TaskFailedError, stage
 from slipway.provider.steps import intake, outcome, teardown
@@ -96,7 +96,7 @@ class Subject:
 
     @property
     def status(self):
-        row = reports.submission_row(self.ledger, self.id)
+        row = submission_queries.submission_row(self.ledger, self.id)
         return row and row.status
 
     def claim(self, run):
@@ -105,7 +105,7 @@ class Subject:
     def build(self, run):
         if not run.is_deployed():
             run.check_not_cancelled()
-            self.objects.add(builds.builds_of(self.ledger, run.ticket)["model"].uri)
+            self.objects.add(build_queries.builds_of(self.ledger, run.ticket)["model"].uri)
             builds.complete_build(self.ledger, run.ticket, "model", MANIFEST, {})
 
     def serve(self, run):
@@ -115,7 +115,7 @@ class Subject:
             progress.record_stress(self.ledger, run.ticket, judged([1]).stress)
 
     def delete_service(self, ticket):
-        if cleanup.needs_cleanup(self.ledger, ticket):
+        if submission_queries.needs_cleanup(self.ledger, ticket):
             self.services = {attempt for attempt in self.services if attempt > ticket.attempt}
 
 

@@ -13,8 +13,8 @@ import psycopg
 import pytest
 
 from slipway.client import Started
-from slipway.core.submission import Policy
 from slipway.ledger.database import Ledger
+from slipway.submission.model import Policy
 from slipway_sandbox import processes
 from slipway_sandbox import servers as components
 from slipway_sandbox.home import Home

@@ -16,9 +16,10 @@ from slipway.client import Action, Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, label
 from slipway.cluster.workloads import Workloads
-from slipway.core.dag_ids import SWEEP_DAG
-from slipway.ledger import cleanup, runs
+from slipway.core.dags import SWEEP_DAG
 from slipway.ledger.database import Ledger
+from slipway.ledger.runs import run_log
+from slipway.ledger.submissions import cleanup
 from slipway.settings import Settings
 from slipway.storage.s3 import S3Store
 from slipway_sandbox.home import Home
@@ -230,7 +231,7 @@ class Stack:
         """Between tests: the steps of a teardown, without the ten seconds that a run takes."""
         ledger, settings = Ledger(self.home.database_url("slipway")), Settings(admins=["admin"])
         for submission_id in submission_ids:
-            ticket = runs.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
+            ticket = run_log.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
             ticket = cleanup.withdraw(ledger, ticket, submission_id, settings, keep_builds=False, force=True)
             Workloads(self.cluster, ticket, settings, meter=lambda *_: None).remove_and_wait()
             uris = cleanup.release(ledger, ticket, settings)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from slipway.ledger.transitions import TRANSITIONS
+from slipway.ledger.submissions.transitions import TRANSITIONS
 
 _PAGE = """# A submission's states
 

@@ -2,14 +2,14 @@
 
 import os
 
-from slipway.builds.layout import lay_out
-from slipway.checkpoint.adapter import open_base
-from slipway.checkpoint.description import read_checkpoint
-from slipway.core.submission import Profile
-from slipway.hub.folder import FolderRepo
-from slipway.intake.validate import validate
-from slipway.preflight import run_preflight
+from slipway.checkpoint.adapter.lora import open_base
+from slipway.checkpoint.reader import read_checkpoint
+from slipway.hub.folder_repo import FolderRepo
+from slipway.planning.builds.layout import lay_out
+from slipway.planning.preflight import run_preflight
 from slipway.settings import Settings
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Profile
 from slipway_predictor.inspection.checks import inspect_build
 from tests.support.predicting import complete
 

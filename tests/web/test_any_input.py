@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
-from slipway.core.protocol import MAX_REQUEST_BYTES, Conversation
-from slipway.core.submission import Submission
+from slipway.chat.protocol import MAX_REQUEST_BYTES, Conversation
+from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.submission.model import Submission
 from slipway.web.app import ROUTERS
 from tests.support.crowd import admin_http
 from tests.support.serving import eventually

@@ -3,11 +3,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.core.submission import Policy, Submission
-from slipway.intake.fields import form_fields
-from slipway.intake.resubmit import resubmission_conf
-from slipway.intake.validate import validate
-from slipway.web.form import fill_form
+from slipway.submission.fields import form_fields
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy, Submission
+from slipway.submission.resubmit import resubmission_conf
+from slipway.web.pages.form import fill_form
 
 KEYS = st.sampled_from([*form_fields(), *Submission.model_fields, "native", "odd"])
 VALUES = st.recursive(

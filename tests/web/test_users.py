@@ -9,7 +9,7 @@ import pytest
 
 from slipway.client import Action, ApiError, Client, Started
 from slipway.cluster.api import Resource
-from slipway.core.dag_ids import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
 from tests.support.commands import run
 from tests.support.models import edit_json, save_model
 from tests.support.templates import CHATML

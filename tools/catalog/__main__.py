@@ -11,7 +11,7 @@ import warnings
 import torch
 import transformers
 
-from slipway.checkpoint.architectures import CATALOG
+from slipway.checkpoint.family.architectures import CATALOG
 from tools.catalog.candidates import candidates, vllm_classes, vllm_version
 from tools.catalog.family import Verdict, judge
 

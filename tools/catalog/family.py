@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from slipway.checkpoint.architectures import ARCHITECTURES, Architecture, Role
-from slipway.core.submission import Profile
+from slipway.checkpoint.family.architectures import ARCHITECTURES, Architecture, Role
 from slipway.core.text import shorten
+from slipway.submission.model import Profile
 from tools.catalog.survey import Survey
 from tools.catalog.tiny import Json, tiny_config
 from tools.catalog.trial import try_as_reward_model, try_by_layer, try_profiles

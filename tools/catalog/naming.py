@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers.core_model_loading import revert_weight_conversion
 
-from slipway.checkpoint.names import split_suffix
+from slipway.checkpoint.family.names import split_suffix
 
 
 def pattern_of(name: str) -> str:

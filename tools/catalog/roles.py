@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from slipway.checkpoint.architectures import Role
+from slipway.checkpoint.family.architectures import Role
 
 # By the last word of a module's name. Routers, gates and indexers are left out: they are small and sensitive.
 _ROWS = "o_proj out_proj dense wo down_proj w2 fc2 fc_out c_proj dense_4h_to_h output_linear"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from slipway.checkpoint.architectures import Architecture, Role
-from slipway.checkpoint.dimensions import TIED, Dimensions, text_config
-from slipway.checkpoint.names import split_suffix
+from slipway.checkpoint.family.architectures import Architecture, Role
+from slipway.checkpoint.family.dimensions import TIED, Dimensions, text_config
+from slipway.checkpoint.family.names import split_suffix
 from tools.catalog.naming import Naming, pattern_of, stored_tensors
 from tools.catalog.roles import role_of
 from tools.catalog.tiny import Json, make_model, random_model

@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from slipway.checkpoint.dimensions import TIED
+from slipway.checkpoint.family.dimensions import TIED
 
 Json = dict[str, Any]
 

@@ -8,19 +8,19 @@ import torch
 import transformers
 from torch import Tensor
 
-from slipway.builds.layout import lay_out
-from slipway.builds.texts import PROBE
-from slipway.checkpoint.description import read_checkpoint
-from slipway.core.formatter import Formatter
-from slipway.core.generation import GenerationParams
-from slipway.core.submission import Profile
-from slipway.hub.folder import FolderRepo
-from slipway.prompts.pieces import MarkedText
+from slipway.chat.formatter import Formatter
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.checkpoint.reader import read_checkpoint
+from slipway.hub.folder_repo import FolderRepo
+from slipway.planning.builds.layout import lay_out
+from slipway.planning.builds.texts import PROBE
 from slipway.storage.folder import FolderStore
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import Profile
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.inspection.checks import inspect_build
 from slipway_predictor.reward import RewardModel
-from slipway_predictor.tokens import Tokens
-from slipway_predictor.torch_engine import TorchEngine
 from slipway_quantizer.build import build
 from tools.catalog.tiny import Json, random_model, save_repo
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
-from slipway.checkpoint.dimensions import Dimensions, text_config
+from slipway.checkpoint.family.dimensions import Dimensions, text_config
 from tools.catalog.tiny import Json
 
 _LEFT_OUT = object()

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from slipway.core.protocol import MAX_SCORED_TOKENS, Candidate, Prediction, Score
-from slipway.core.stored import Spec
-from slipway.prompts.messages import Chat
-from slipway_predictor.engine import Call, Engine, Instance, Job
+from slipway.chat.messages import Chat
+from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Prediction, Score
+from slipway.storage.formats import Spec
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.engine import Call, Engine, Instance, Job
 from slipway_predictor.prompting import Prompting
-from slipway_predictor.replies import Reply
+from slipway_predictor.replies.reply import Reply
 from slipway_predictor.reward import RewardModel
-from slipway_predictor.tokens import Tokens
 
 _LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
 

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slipway.chat.formatter import Formatter
+from slipway.chat.messages import Chat
+from slipway.chat.prompts.draft import Format
+from slipway.chat.prompts.fit import PromptTooLongError, fit_draft, fit_finished_prompt, render_whole
+from slipway.chat.prompts.native import NativeTemplate
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.chat.prompts.rendering import FiveTemplates
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.formatter import Formatter
-from slipway.prompts.draft import Format
-from slipway.prompts.fit import PromptTooLongError, fit_draft, fit_finished_prompt, render_whole
-from slipway.prompts.messages import Chat
-from slipway.prompts.native import NativeTemplate
-from slipway.prompts.pieces import MarkedText
-from slipway.prompts.rendering import FiveTemplates
-from slipway_predictor.chat_template import ChatTemplate
-from slipway_predictor.engine import Instance
-from slipway_predictor.reply_marks import ReplyMarks, find_reply_marks
-from slipway_predictor.tokens import Tokens
+from slipway_modeling.chat_template import ChatTemplate
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.engines.engine import Instance
+from slipway_predictor.replies.reply_marks import ReplyMarks, find_reply_marks
 
 
 class Prompt(NamedTuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 import transformers
 
-from slipway.core.formatter import Formatter
-from slipway.core.plan import REWARD_BATCH_TOKENS
-from slipway.prompts.pieces import MarkedText
-from slipway_predictor.loading import load_model
-from slipway_predictor.tokens import Tokens
+from slipway.chat.formatter import Formatter
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.planning.plan import REWARD_BATCH_TOKENS
+from slipway_modeling.loading import load_model
+from slipway_modeling.tokens import Tokens
 
 
 class RewardModel:

@@ -14,17 +14,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from slipway.chat.example import EXAMPLE_CHAT
 from slipway.checkpoint.chat_template import no_chat_template
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
-from slipway.core.stored import Spec
 from slipway.pod_main import DOWNLOADED
-from slipway.prompts.example import EXAMPLE_CHAT
 from slipway.storage.builds import fetch_build
+from slipway.storage.formats import Spec
 from slipway.storage.store import Store
 from slipway.storage.uris import open_store
 from slipway_predictor.blame import platform_fault
-from slipway_predictor.engine import Call, Engine
-from slipway_predictor.server import app_for, run_server
+from slipway_predictor.engines.engine import Call, Engine
+from slipway_predictor.http.server import app_for, run_server
 
 if TYPE_CHECKING:
     from slipway_predictor.predictor import Predictor
@@ -76,12 +76,12 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
     with ThreadPoolExecutor() as pool:
         downloads = [pool.submit(_download, store, folder) for store, folder in wanted]
         # These take seconds to import, which the downloads hide.
-        from slipway_predictor.loading import choose_device
+        from slipway_modeling.loading import choose_device
+        from slipway_modeling.tokens import Tokens
+        from slipway_predictor.engines.torch_engine import TorchEngine
+        from slipway_predictor.engines.vllm_engine import VllmEngine
         from slipway_predictor.predictor import Predictor
         from slipway_predictor.reward import RewardModel
-        from slipway_predictor.tokens import Tokens
-        from slipway_predictor.torch_engine import TorchEngine
-        from slipway_predictor.vllm_engine import VllmEngine
 
         log.info(DOWNLOADED, max(download.result() for download in downloads) - started)
     device, params = choose_device(options.device), spec.generation_params

@@ -5,18 +5,18 @@ import logging
 from functools import partial
 from itertools import groupby
 
-from slipway.builds.layout import Layout, lay_out
-from slipway.builds.small_files import as_json, copied_files
-from slipway.checkpoint.description import read_checkpoint
-from slipway.core.stored import MANIFEST_NAME, Manifest, StoredFile
-from slipway.core.submission import Profile
+from slipway.checkpoint.reader import read_checkpoint
 from slipway.core.text import format_size, printable
 from slipway.hub.repo import Repo
+from slipway.planning.builds.layout import Layout, lay_out
+from slipway.planning.builds.small_files import as_json, copied_files
+from slipway.storage.formats import MANIFEST_NAME, Manifest, StoredFile
 from slipway.storage.store import Store
+from slipway.submission.model import Profile
 from slipway_quantizer.journal import Journal, finished_build
-from slipway_quantizer.pipeline import Pipeline
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.shards import Shard, plan_shards
+from slipway_quantizer.streaming.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import signal
 import sys
 
 from slipway import __version__
-from slipway.builds.sources import add_source_arguments, open_sources
-from slipway.core.submission import Profile
+from slipway.planning.builds.sources import add_source_arguments, open_sources
 from slipway.pod_main import program
 from slipway.storage.uris import open_store
+from slipway.submission.model import Profile
 from slipway_quantizer.build import DEFAULT_SHARD_BYTES, build
 
 

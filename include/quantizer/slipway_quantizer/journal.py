@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from slipway.builds.layout import Layout
-from slipway.builds.recipe import Recipe
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.frozen import Frozen
-from slipway.core.stored import Manifest, StoredFile
 from slipway.core.text import list_first
+from slipway.planning.builds.layout import Layout
+from slipway.planning.builds.recipe import Recipe
 from slipway.storage.builds import read_manifest
+from slipway.storage.formats import Manifest, StoredFile
 from slipway.storage.store import Store
 from slipway_quantizer.shards import Shard
 

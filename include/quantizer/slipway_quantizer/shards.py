@@ -3,9 +3,9 @@
 import struct
 from dataclasses import dataclass
 
-from slipway.builds.layout import Conversion, Layout
-from slipway.builds.stages import plan_stages
-from slipway.checkpoint.tensors import Tensor, write_header
+from slipway.checkpoint.weights.tensors import Tensor, write_header
+from slipway.planning.builds.layout import Conversion, Layout
+from slipway.planning.builds.stages import plan_stages
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import yaml
 from psycopg import sql
 
 from slipway.bundled import DEPLOY
-from slipway.core.submission import Policy
 from slipway.ledger.database import Ledger
 from slipway.settings import ClientSettings, Settings
+from slipway.submission.model import Policy
 from slipway_sandbox.certificates import kubeconfig
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import program

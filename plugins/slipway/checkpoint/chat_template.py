@@ -1,6 +1,6 @@
 """Reads a repo's chat template as text. Only pods run one."""
 
-from slipway.checkpoint.description import Checkpoint
+from slipway.checkpoint.reader import Checkpoint
 from slipway.core.errors import Code, SlipwayError
 
 

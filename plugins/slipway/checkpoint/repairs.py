@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import json5
 
-from slipway.checkpoint.architectures import Architecture
-from slipway.checkpoint.dimensions import TIED, Dimensions
-from slipway.checkpoint.quantized import QUANTIZATION_KEYS, quantization_of
+from slipway.checkpoint.family.architectures import Architecture
+from slipway.checkpoint.family.dimensions import TIED, Dimensions
+from slipway.checkpoint.weights.quantized import QUANTIZATION_KEYS, quantization_of
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import list_first, quote
 from slipway.hub.repo import Repo

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from slipway.checkpoint.description import Checkpoint
+from slipway.checkpoint.reader import Checkpoint
 from slipway.checkpoint.repairs import GENERATION_CONFIG
-from slipway.core.generation import GenerationParams
+from slipway.submission.generation import GenerationParams
 
 _TRANSFORMERS_DEFAULTS = {
     "temperature": 1.0,

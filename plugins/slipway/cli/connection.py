@@ -9,9 +9,8 @@ import typer
 from slipway.cli.conventions import emit, exit_for
 from slipway.cli.display import err, out, progress, show_report
 from slipway.cli.environment import adopt_sandbox
-from slipway.core.dag_ids import DEPLOY_DAG
+from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, Owner, SlipwayError
-from slipway.core.report import Started
 from slipway.settings import ClientSettings
 
 if TYPE_CHECKING:

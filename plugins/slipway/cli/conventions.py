@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.core.problems import ProblemKind
 from slipway.core.text import printable
-from slipway.intake.limits import MAX_BYTES
+from slipway.submission.intake.limits import MAX_BYTES
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
 File = Annotated[

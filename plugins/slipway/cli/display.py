@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from slipway.core.findings import Finding
-from slipway.core.report import Report, Stress
 from slipway.core.text import format_duration, format_size, printable
-from slipway.intake.validate import Validation
+from slipway.evaluation.stress import Stress
+from slipway.reports.report import Report
+from slipway.submission.intake.validate import Validation
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)

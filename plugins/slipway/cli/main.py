@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from slipway import __version__
-from slipway.cli import chatting, ending, fleet, installation, local, remote, sandbox
+from slipway.cli.commands import chat, fleet, installation, local, sandbox, submissions, teardown
 from slipway.cli.conventions import guarded
-from slipway.core.report import Action
+from slipway.submission.status import Action
 
 _PANELS: dict[str, dict[str, Any]] = {
     "Check a submission on this machine": {
@@ -20,20 +20,20 @@ _PANELS: dict[str, dict[str, Any]] = {
         "architectures": local.architectures,
     },
     "Submit and look": {
-        "submit": remote.submit,
-        "status": remote.status,
-        "list": remote.list_command("list", "List submissions, newest first."),
-        "runs": remote.list_command(
+        "submit": submissions.submit,
+        "status": submissions.status,
+        "list": submissions.list_command("list", "List submissions, newest first."),
+        "runs": submissions.list_command(
             "runs", "List deploy runs, newest first, with those refused before they had an id."
         ),
-        "logs": remote.logs,
-        "chat": chatting.chat,
+        "logs": submissions.logs,
+        "chat": chat.chat,
     },
     "Change a submission": {
-        "resubmit": remote.resubmit,
-        **{action: remote.action_command(action) for action in (Action.RETRY, Action.REDEPLOY)},
-        "cancel": remote.cancel,
-        **{action: ending.ending_command(action) for action in (Action.DEACTIVATE, Action.TEARDOWN)},
+        "resubmit": submissions.resubmit,
+        **{action: submissions.action_command(action) for action in (Action.RETRY, Action.REDEPLOY)},
+        "cancel": submissions.cancel,
+        **{action: teardown.ending_command(action) for action in (Action.DEACTIVATE, Action.TEARDOWN)},
     },
     "Run a fleet": {
         "promote": fleet.promote,

@@ -6,12 +6,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from slipway.accounts.usage import Usage
 from slipway.cli.display import TONES, err, line, out
-from slipway.core.comparison import Comparison
-from slipway.core.endpoints import Endpoint, EndpointDetail
-from slipway.core.report import Page, RunPage, Status, Summary
 from slipway.core.text import printable
-from slipway.core.usage import Usage
+from slipway.evaluation.comparison import Comparison
+from slipway.reports.lists import Page, RunPage, Summary
+from slipway.serving.endpoints import Endpoint, EndpointDetail
+from slipway.submission.status import Status
 
 _TIME = "%Y-%m-%d %H:%M %Z"
 

@@ -1,12 +1,15 @@
 """A typed client for Slipway, which needs neither Airflow nor torch. Its errors are all `SlipwayError`."""
 
+from slipway.accounts.usage import Period
+from slipway.chat.protocol import Conversation, Turn
 from slipway.client.client import Client, Ended
 from slipway.client.session import ApiError
+from slipway.core.dags import Started
 from slipway.core.errors import SlipwayError
 from slipway.core.problems import ProblemKind
-from slipway.core.protocol import Conversation, Turn
-from slipway.core.report import Action, Filters, Outcome, Report, Started, Status
-from slipway.core.usage import Period
+from slipway.reports.lists import Filters, Outcome
+from slipway.reports.report import Report
+from slipway.submission.status import Action, Status
 
 __all__ = [
     "Action",

@@ -8,19 +8,22 @@ from datetime import date
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
+from slipway.accounts.usage import Period, Usage
+from slipway.chat.protocol import Conversation, Prediction, StreamEvent
 from slipway.client.session import ApiError, Session
 from slipway.client.task_logs import task_logs
-from slipway.core.comparison import DEFAULT_CONVERSATIONS, Comparison, ComparisonEvent, Round
-from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.endpoints import Endpoint, EndpointDetail
+from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
-from slipway.core.protocol import Conversation, Prediction, StreamEvent
-from slipway.core.report import Action, Log, Logs, Page, Report, RunPage, Started
-from slipway.core.submission import Submission
-from slipway.core.usage import Period, Usage
-from slipway.intake.limits import INTEGERS, check_limits
-from slipway.intake.validate import Validation, unwrap_conf
+from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, Comparison, ComparisonEvent, Round
+from slipway.reports.lists import Page, RunPage
+from slipway.reports.logs import Log, Logs
+from slipway.reports.report import Report
+from slipway.serving.endpoints import Endpoint, EndpointDetail
+from slipway.submission.intake.limits import INTEGERS, check_limits
+from slipway.submission.intake.validate import Validation, unwrap_conf
+from slipway.submission.model import Submission
+from slipway.submission.status import Action
 
 _API = "/slipway/api"
 

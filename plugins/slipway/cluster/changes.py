@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from slipway.cluster import endpoints
 from slipway.cluster.api import Object, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, SUBMISSION, attempt_of, belongs_to, is_going, label
-from slipway.cluster.manifests import inference_service
-from slipway.cluster.scaling import scaling_fields, scaling_patch
+from slipway.cluster.objects import endpoints
+from slipway.cluster.objects.manifests import inference_service
+from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.stored import SPEC_NAME
 from slipway.core.ticket import Ticket
+from slipway.ledger.serving.wanted import Wanted
 from slipway.ledger.tables import EndpointRow, SubmissionRow
-from slipway.ledger.wanted import Wanted
 from slipway.settings import Settings
+from slipway.storage.formats import SPEC_NAME
 from slipway.storage.keys import spec_uri
 
 

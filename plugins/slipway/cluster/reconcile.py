@@ -10,14 +10,15 @@ from datetime import UTC, datetime, timedelta
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.changes import Change, Seen, endpoint_change, plan_changes
-from slipway.cluster.endpoints import endpoint_url, service_name
 from slipway.cluster.labels import KSERVE_SERVICE, attempt_of, belongs_to, created_at, label, selector
-from slipway.cluster.lifetimes import lifetimes
-from slipway.cluster.status import judge_health, service_url
+from slipway.cluster.objects.endpoints import endpoint_url, service_name
+from slipway.cluster.state.lifetimes import lifetimes
+from slipway.cluster.state.status import judge_health, service_url
 from slipway.core.errors import SlipwayError
-from slipway.ledger import sightings, usage
+from slipway.ledger.accounts import metering
 from slipway.ledger.database import Ledger
-from slipway.ledger.wanted import Wanted, read_wanted
+from slipway.ledger.serving import sightings
+from slipway.ledger.serving.wanted import Wanted, read_wanted
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Reconciler:
         errors: dict[str, SlipwayError] = {}
         for _ in range(_ROUNDS):
             wanted, seen = self._look()
-            usage.record_pods(self._ledger, lifetimes(seen.pods, self._settings), seen.at, self._id)
+            metering.record_pods(self._ledger, lifetimes(seen.pods, self._settings), seen.at, self._id)
             changes = self._plan(wanted, seen)
             if not (untried := [change for change in changes if change.description not in errors]):
                 self._record(wanted, seen)

@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.changes import Seen
-from slipway.cluster.exits import NotReadyError, explain_late_start
 from slipway.cluster.labels import KSERVE_SERVICE, ROLE, attempt_of, belongs_to, is_going, label, selector
-from slipway.cluster.lifetimes import lifetimes
-from slipway.cluster.manifests import PREDICTOR_CONTAINER
+from slipway.cluster.objects.manifests import PREDICTOR_CONTAINER
 from slipway.cluster.reconcile import Reconciler
-from slipway.cluster.status import Phase, State, find_crash, is_ready, judge_service
+from slipway.cluster.state.exits import NotReadyError, explain_late_start
+from slipway.cluster.state.lifetimes import lifetimes
+from slipway.cluster.state.status import Phase, State, find_crash, is_ready, judge_service
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.replicas import Replicas
 from slipway.core.text import shorten
 from slipway.core.ticket import Ticket
-from slipway.ledger import usage
+from slipway.ledger.accounts import metering
 from slipway.ledger.database import Ledger
-from slipway.ledger.wanted import read_wanted
+from slipway.ledger.serving.wanted import read_wanted
+from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Workloads:
 
     def record_usage(self) -> None:
         listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, self._selector)
-        usage.record_pods(self._ledger, lifetimes(pods, self._settings), listed_at, self._ticket.submission_id)
+        metering.record_pods(self._ledger, lifetimes(pods, self._settings), listed_at, self._ticket.submission_id)
 
     def has_its_replicas(self) -> bool:
         """Whether as many are ready as must always run. A service that is not wanted lacks none."""

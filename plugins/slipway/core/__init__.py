@@ -1,1 +1,1 @@
-"""The vocabulary that all other packages share: frozen models and errors. It does no I/O."""
+"""Errors and small types that every package shares. It does no I/O."""

@@ -22,7 +22,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.submission import Policy
+from slipway.submission.model import Policy
 
 BATCH = 200
 """The most rows that one transaction writes. Other writers wait while it holds the lock."""

@@ -9,9 +9,10 @@ from typing import Any
 from sqlalchemy import RowMapping, Select, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
-from slipway.core.report import Filters, Outcome, Page, RunPage, RunSummary, Status, Summary
 from slipway.ledger.database import Ledger
 from slipway.ledger.tables import SEARCHED, SEARCHED_IN_RUNS, EndpointRow, RunRow, ServiceRow, SubmissionRow
+from slipway.reports.lists import Filters, Outcome, Page, RunPage, RunSummary, Summary
+from slipway.submission.status import Status
 
 
 def list_submissions(ledger: Ledger, filters: Filters) -> Page:

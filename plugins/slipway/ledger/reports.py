@@ -5,16 +5,19 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from slipway.core.accuracy import accuracy_warnings, build_figures
-from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.report import LIVE, Build, Change, Report, Service, Stage, Status, Try
+from slipway.core.dags import DEPLOY_DAG
 from slipway.core.ticket import Ticket
-from slipway.ledger.builds import claimed_builds
+from slipway.ledger.accounts.usage_queries import gpu_seconds
 from slipway.ledger.database import Ledger
-from slipway.ledger.endpoint_queries import pointing_to
-from slipway.ledger.ownership import find, find_run
+from slipway.ledger.runs.run_queries import last_try
+from slipway.ledger.runs.tickets import find, find_run
+from slipway.ledger.serving.endpoint_queries import pointing_to
+from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
-from slipway.ledger.usage import gpu_seconds
+from slipway.reports.accuracy import accuracy_warnings, build_figures
+from slipway.reports.report import Build, Change, Report, Stage, Try
+from slipway.serving.service import Service
+from slipway.submission.status import LIVE, Status
 
 _TRIES = 20
 
@@ -23,11 +26,6 @@ def submission_report(ledger: Ledger, submission_id: str) -> Report | None:
     with ledger.reading() as db:
         row = find(db, submission_id)
         return build_report(db, row) if row else None
-
-
-def submission_row(ledger: Ledger, submission_id: str) -> SubmissionRow | None:
-    with ledger.reading() as db:
-        return find(db, submission_id)
 
 
 def run_report(ledger: Ledger, run_id: str, dag_id: str | None = None) -> Report | None:
@@ -49,32 +47,9 @@ def try_report(ledger: Ledger, run_id: str, number: int) -> Report | None:
         return ended.report.model_copy(update={"tries": _tries(db, TryRow.run == run.id)})
 
 
-def last_try(db: Session, run: RunRow) -> TryRow | None:
-    return db.scalar(select(TryRow).filter_by(run=run.id).order_by(TryRow.number.desc()).limit(1))
-
-
-def run_row(ledger: Ledger, run_id: str, dag_id: str | None = None) -> RunRow | None:
-    with ledger.reading() as db:
-        return find_run(db, run_id, dag_id)
-
-
 def own_report(ledger: Ledger, ticket: Ticket) -> Report:
     with ledger.reading() as db:
         return report_of_run(db, db.get_one(RunRow, ticket.run))
-
-
-def layer_errors(ledger: Ledger, submission_id: str) -> dict[str, float]:
-    with ledger.reading() as db:
-        manifests = [build.manifest for _, build in claimed_builds(db, submission_id) if build.kind == "model"]
-    return manifests[0].layer_errors if manifests and manifests[0] else {}
-
-
-def recent_refusals(ledger: Ledger, limit: int, developer: str | None) -> list[RunRow]:
-    """Runs that were refused before they had an id."""
-    refused = select(RunRow).filter_by(dag_id=DEPLOY_DAG, submission_id=None).where(RunRow.failure.is_not(None))
-    refused = refused.filter_by(developer_uid=developer) if developer else refused
-    with ledger.reading() as db:
-        return list(db.scalars(refused.order_by(RunRow.id.desc()).limit(limit)))
 
 
 def build_report(db: Session, row: SubmissionRow) -> Report:

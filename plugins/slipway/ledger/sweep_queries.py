@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from sqlalchemy import or_, select
 from sqlalchemy.orm import defer
 
-from slipway.core.report import Status
 from slipway.ledger.database import Ledger, is_any
 from slipway.ledger.tables import BuildRow, BuildState, EndpointRow, RunRow, SubmissionRow
+from slipway.submission.status import Status
 
 
 @dataclass(frozen=True)

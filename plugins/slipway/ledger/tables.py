@@ -8,14 +8,17 @@ from pydantic import TypeAdapter
 from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from slipway.core.endpoints import EndpointAction
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
-from slipway.core.plan import Kind, Plan
-from slipway.core.replicas import Replicas
-from slipway.core.report import Health, Report, Status, Stress
-from slipway.core.stored import Manifest
-from slipway.core.submission import Profile, Submission
+from slipway.evaluation.stress import Stress
+from slipway.planning.plan import Plan
+from slipway.reports.report import Report
+from slipway.serving.endpoints import EndpointAction
+from slipway.serving.replicas import Replicas
+from slipway.serving.service import Health
+from slipway.storage.formats import Manifest
+from slipway.submission.model import Kind, Profile, Submission
+from slipway.submission.status import Status
 
 SEARCHED = ("id", "model_repo", "model_name", "developer_uid")
 SEARCHED_IN_RUNS = ("run_id", "submission_id", *SEARCHED[1:])

@@ -10,12 +10,12 @@ from airflow.sdk import Param, get_parsing_context
 from airflow.sdk.definitions._internal.types import NOTSET
 from pydantic.fields import FieldInfo
 
-from slipway.core.formatter import Formatter
-from slipway.core.generation import GenerationParams
-from slipway.core.placeholders import PLACEHOLDERS
-from slipway.core.submission import PROFILE_CHOICES
-from slipway.intake.fields import as_typed, default_of, form_fields, help_for, title_of
-from slipway.prompts.presets import FORMATTERS
+from slipway.chat.formatter import Formatter
+from slipway.chat.placeholders import PLACEHOLDERS
+from slipway.chat.presets import FORMATTERS
+from slipway.submission.fields import as_typed, default_of, form_fields, help_for, title_of
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import PROFILE_CHOICES
 
 # The form draws the first type that is not null.
 _ANYTHING = ["null", "string", "number", "boolean", "array", "object"]

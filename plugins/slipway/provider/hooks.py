@@ -13,7 +13,7 @@ from slipway.cluster.api import Cluster
 from slipway.cluster.workloads import Workloads
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
-from slipway.hub.remote import HubRepo
+from slipway.hub.hub_repo import HubRepo
 from slipway.ledger.database import Ledger
 from slipway.settings import Settings
 from slipway.storage.s3 import CLIENT_CONFIG, S3Store, storage_errors

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from slipway.core.errors import Failure, SlipwayError
 from slipway.core.findings import Finding
-from slipway.core.plan import Plan
-from slipway.core.report import Report
-from slipway.core.submission import Submission
 from slipway.core.ticket import Ticket
-from slipway.hub.remote import tls_context
-from slipway.intake.validate import Validation
+from slipway.hub.hub_repo import tls_context
 from slipway.ledger.tables import Base
+from slipway.planning.plan import Plan
+from slipway.reports.report import Report
 from slipway.settings import Settings
+from slipway.submission.intake.validate import Validation
+from slipway.submission.model import Submission
 
 _MODULES = (
     "slipway.provider.wiring",
@@ -24,7 +24,7 @@ _MODULES = (
     "slipway.provider.steps.intake",
     "slipway.provider.steps.publishing",
     "slipway.provider.steps.storage",
-    "slipway.provider.steps.sweep",
+    "slipway.provider.sweeper.sweep",
     # These are imported on first use.
     "kubernetes.client.api.core_v1_api",
     "sqlalchemy.dialects.postgresql.psycopg",

@@ -14,15 +14,16 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
 from slipway.cluster.workloads import Workloads
-from slipway.core.default_reward import blame_default_reward
 from slipway.core.errors import Code, Failure, Owner, SlipwayError
-from slipway.core.plan import Plan
-from slipway.core.report import Status
 from slipway.core.ticket import Ticket
-from slipway.ledger import cleanup, progress, runs
+from slipway.ledger.runs import run_log
+from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
+from slipway.planning.blame import blame_default_reward
+from slipway.planning.plan import Plan
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.skipping import skip_tasks
+from slipway.submission.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Run(PlatformHook):
         """Read once, so that a task from an earlier attempt keeps its old ticket and can write nothing."""
         dag_run = self.context["dag_run"]
         identity = self.ti.dag_id, self.ti.run_id, fingerprint(dag_run)
-        return runs.open_run(self.ledger, *identity, dag_run.run_after, dag_run.triggering_user_name)
+        return run_log.open_run(self.ledger, *identity, dag_run.run_after, dag_run.triggering_user_name)
 
     @property
     def workloads(self) -> Workloads:
@@ -55,11 +56,11 @@ class Run(PlatformHook):
 
     def submission(self) -> SubmissionRow:
         """The submission's row. Raises `cancelled` as `check_not_cancelled` does."""
-        return progress.live_submission(self.ledger, self.ticket)
+        return submission_queries.live_submission(self.ledger, self.ticket)
 
     def plan(self) -> Plan:
         """What preflight pinned. It can be read after the submission has failed too."""
-        return progress.pinned_plan(self.ledger, self.ticket)
+        return submission_queries.pinned_plan(self.ledger, self.ticket)
 
     def check_not_cancelled(self) -> None:
         """Raises `cancelled` if another run has taken the submission over, or it has already failed or ended."""
@@ -67,7 +68,7 @@ class Run(PlatformHook):
 
     def is_deployed(self) -> bool:
         """True when a task was cleared after the submission was deployed. The task then has nothing to do."""
-        row = progress.held_submission(self.ledger, self.ticket)
+        row = submission_queries.held_submission(self.ledger, self.ticket)
         if row is None or row.status is not Status.DEPLOYED:
             return False
         log.info("%s is deployed, so this task has nothing to do", row.id)
@@ -86,7 +87,7 @@ class Run(PlatformHook):
 
     def blame(self, error: SlipwayError) -> SlipwayError:
         """Moves a fault in the platform's default reward model from the submitter to the platform."""
-        row = progress.held_submission(self.ledger, self.ticket) if error.field == "reward_repo" else None
+        row = submission_queries.held_submission(self.ledger, self.ticket) if error.field == "reward_repo" else None
         return blame_default_reward(error, row.asked) if row else error
 
     @property
@@ -115,9 +116,9 @@ def stage(context: Context, *, timed: bool = True, recorded: bool = True) -> Ite
     place = (run.ti.task_id, run.ti.map_index if run.ti.map_index is not None else -1)
     try:
         if timed:
-            runs.begin_stage(run.ledger, run.ticket, *place)
+            run_log.begin_stage(run.ledger, run.ticket, *place)
         yield run
-        if timed and (seconds := runs.end_stage(run.ledger, run.ticket, *place)) is not None:
+        if timed and (seconds := run_log.end_stage(run.ledger, run.ticket, *place)) is not None:
             Stats.timing(f"slipway.stage.{run.ti.task_id}", timedelta(seconds=seconds))
     except TaskFailedError:
         raise
@@ -135,9 +136,9 @@ def stage(context: Context, *, timed: bool = True, recorded: bool = True) -> Ite
 
 def _record(run: Run, failure: Failure, place: tuple[str, int]) -> None:
     try:
-        runs.end_stage(run.ledger, run.ticket, *place)
-        runs.record_failure(run.ledger, run.ticket, failure)
-        if failure.owner is Owner.SUBMITTER and cleanup.made_nothing(run.ledger, run.ticket):
+        run_log.end_stage(run.ledger, run.ticket, *place)
+        run_log.record_failure(run.ledger, run.ticket, failure)
+        if failure.owner is Owner.SUBMITTER and submission_queries.made_nothing(run.ledger, run.ticket):
             # record_teardown still runs, to record the final status and announce it.
             skip_tasks(_CLEANUP_TASKS)
     except SlipwayError as error:

@@ -13,15 +13,16 @@ from asgiref.sync import sync_to_async
 
 from slipway.cluster.api import Resource
 from slipway.cluster.checks import has_quota
-from slipway.cluster.manifests import quantizer_pod_name
-from slipway.cluster.status import is_retrying_pull, judge_quantizer
+from slipway.cluster.objects.manifests import quantizer_pod_name
+from slipway.cluster.state.status import is_retrying_pull, judge_quantizer
 from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
 from slipway.core.errors import SlipwayError
-from slipway.core.report import Status
 from slipway.core.ticket import Ticket
-from slipway.ledger import builds, progress, reports
+from slipway.ledger import reports
+from slipway.ledger.submissions import build_queries, submission_queries
 from slipway.ledger.tables import BuildState
 from slipway.provider.hooks import PlatformHook
+from slipway.submission.status import Status
 
 # A trigger waits out an outage this long, so that it does not cost the task a retry.
 _OUTAGE_S = 30
@@ -79,8 +80,8 @@ class BuildTrigger(PollingTrigger):
 
     def is_due(self) -> bool:
         ledger, kind = self.hook.ledger, self.arguments["kind"]
-        is_open = builds.lease_is_open(ledger, self.ticket, kind)
-        build = builds.builds_of(ledger, self.ticket)[kind]
+        is_open = build_queries.lease_is_open(ledger, self.ticket, kind)
+        build = build_queries.builds_of(ledger, self.ticket)[kind]
         if build.state is BuildState.COMPLETE:
             return True
         pod = self.hook.cluster.get(Resource.POD, quantizer_pod_name(build.id))
@@ -102,7 +103,7 @@ class QuotaTrigger(PollingTrigger):
     """Until the namespace's quota has room. Arguments: `resource`, `manifest`, and `until`, a Unix time."""
 
     def is_due(self) -> bool:
-        progress.live_submission(self.hook.ledger, self.ticket)  # Raises if the run was cancelled meanwhile.
+        submission_queries.live_submission(self.hook.ledger, self.ticket)  # Raises if the run was cancelled meanwhile.
         late: bool = time.time() > self.arguments["until"]
         return late or has_quota(self.hook.cluster, Resource[self.arguments["resource"]], self.arguments["manifest"])
 
@@ -120,5 +121,5 @@ class RedeployTrigger(PollingTrigger):
 
     def is_due(self) -> bool:
         run = reports.run_report(self.hook.ledger, self.arguments["run_id"])
-        row = reports.submission_row(self.hook.ledger, str(self.ticket.submission_id))
+        row = submission_queries.submission_row(self.hook.ledger, str(self.ticket.submission_id))
         return all(each is not None and each.status is not Status.PENDING for each in (run, row))

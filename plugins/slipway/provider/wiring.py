@@ -5,9 +5,9 @@ from typing import Any
 
 from airflow.sdk import DAG, BaseOperator, TriggerRule
 
-from slipway.core.dag_ids import STAGES
-from slipway.provider.alerts import page_on_call
-from slipway.provider.events import OUTCOMES
+from slipway.core.dags import STAGES
+from slipway.provider.notifying.alerts import page_on_call
+from slipway.provider.notifying.events import OUTCOMES
 from slipway.provider.operators.delete_objects import DeleteObjectsOperator
 from slipway.provider.operators.delete_service import DeleteServiceOperator
 from slipway.provider.operators.step import StepOperator

@@ -11,7 +11,7 @@ import tenacity
 from pydantic import ValidationError
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.stored import MANIFEST_NAME, Manifest, StoredFile
+from slipway.storage.formats import MANIFEST_NAME, Manifest, StoredFile
 from slipway.storage.store import Store
 
 log = logging.getLogger(__name__)

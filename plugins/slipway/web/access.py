@@ -6,9 +6,9 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import Depends, HTTPException, Request
 
-from slipway.core.dag_ids import DEPLOY_DAG, TEARDOWN_DAG
-from slipway.core.report import Action
+from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.provider.hooks import PlatformHook
+from slipway.submission.status import Action
 from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
 

@@ -13,8 +13,8 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from anyio import from_thread
 from fastapi import Depends, Request
 
+from slipway.core.dags import Started
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.report import Started
 from slipway.core.text import shorten
 from slipway.web.access import bearer_token, require_may_trigger
 from slipway.web.addresses import address

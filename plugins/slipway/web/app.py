@@ -12,15 +12,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from slipway import __version__
+from slipway.chat.protocol import MAX_REQUEST_BYTES
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.problems import Problem
-from slipway.core.protocol import MAX_REQUEST_BYTES
 from slipway.core.text import shorten
-from slipway.web import chat, comparing, fleet_pages, pages, routes, serving_routes, usage_routes
 from slipway.web.access import is_not_forged, may_read
 from slipway.web.addresses import PREFIX
+from slipway.web.api import chat, comparison, serving_routes, submission_routes, usage_routes
+from slipway.web.pages import fleet_pages, submission_pages
+from slipway.web.pages.rendering import STYLE_SHEET, page
 from slipway.web.problems import BusyError, RefusedError, problem_of, status_of
-from slipway.web.rendering import STYLE_SHEET, page
 from slipway.web.threads import in_own_thread
 
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE_SHEET.encode()).digest()).decode()
@@ -39,9 +40,9 @@ _REMEDIES = {
 }
 _MESSAGES = {401: "You are not logged in, or your login has expired"}
 # The submissions' come last, since their last route would take `scale` or `chat` for an action.
-_API = (serving_routes.router, chat.router, comparing.router, usage_routes.router, routes.router)
+_API = (serving_routes.router, chat.router, comparison.router, usage_routes.router, submission_routes.router)
 _PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
-ROUTERS = {"/api": _API, "": (pages.router, fleet_pages.router)}
+ROUTERS = {"/api": _API, "": (submission_pages.router, fleet_pages.router)}
 """By prefix."""
 
 

@@ -2,16 +2,19 @@
 
 from typing import Any
 
-from slipway.core.dag_ids import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
-from slipway.core.endpoints import EndpointDetail
+from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import MARKED_FAILED, Code, Owner, SlipwayError
 from slipway.core.findings import refusal
-from slipway.core.report import Report, Status
 from slipway.core.text import printable, quote
-from slipway.intake.limits import check_deliverable
-from slipway.ledger import endpoint_queries, reports
+from slipway.ledger import reports
+from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
+from slipway.reports.report import Report
+from slipway.serving.endpoints import EndpointDetail
+from slipway.submission.intake.limits import check_deliverable
+from slipway.submission.status import Status
 from slipway.web.airflow_api import AirflowApi
 from slipway.web.problems import RefusedError, not_found
 
@@ -24,7 +27,7 @@ _FIRST_TASKS = {
 
 
 def submission(platform: PlatformHook, submission_id: str) -> tuple[SubmissionRow, Report]:
-    row = reports.submission_row(platform.ledger, submission_id) if submission_id.isprintable() else None
+    row = submission_queries.submission_row(platform.ledger, submission_id) if submission_id.isprintable() else None
     if not (row and (report := reports.submission_report(platform.ledger, submission_id))):
         raise not_found("submission", submission_id)
     return row, report

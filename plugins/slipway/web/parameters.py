@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Query, Request
 
-from slipway.core.report import BlankIsNone, Filters
+from slipway.reports.lists import BlankIsNone, Filters
 
 ByText = Annotated[str | None, BlankIsNone]
 ListFilters = Annotated[Filters, Query()]

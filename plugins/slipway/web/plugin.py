@@ -12,7 +12,8 @@ from slipway.web.app import create_app
 preload()
 
 _ICON = (
-    "data:image/svg+xml;base64," + base64.b64encode((Path(__file__).parent / "static/icon.svg").read_bytes()).decode()
+    "data:image/svg+xml;base64,"
+    + base64.b64encode((Path(__file__).parent / "pages/static/icon.svg").read_bytes()).decode()
 )
 
 

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from slipway.core.protocol import MAX_REQUEST_BYTES
+from slipway.chat.protocol import MAX_REQUEST_BYTES
 from slipway.core.text import shorten
 
 _Body = TypeVar("_Body", bound=BaseModel)

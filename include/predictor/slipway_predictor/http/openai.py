@@ -10,8 +10,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
-from slipway.core import events
-from slipway.core.protocol import DEFAULT_MODEL, Prediction
+from slipway.chat import streams
+from slipway.chat.protocol import DEFAULT_MODEL, Prediction
 from slipway_predictor.http.bodies import RefusalError, read_json
 from slipway_predictor.http.openai_requests import ChatRequest, CompletionRequest, read_request
 from slipway_predictor.http.service import Service
@@ -30,7 +30,7 @@ def openai_routes(service: Service) -> APIRouter:
         call, shape = asked.call(service.spec.generation_params), _Shape(asked, is_native=service.spec.formatter.native)
         if asked.stream:
             parts = await service.stream(request, asked.instance, call)
-            return StreamingResponse(shape.chunks(parts), media_type=events.MEDIA_TYPE)
+            return StreamingResponse(shape.chunks(parts), media_type=streams.MEDIA_TYPE)
         [prediction] = await service.predict(request, [asked.instance], call)
         return JSONResponse(shape.whole(prediction))
 
@@ -90,14 +90,14 @@ class _Shape:
             elif text := part.lstrip() if at_start else part:
                 at_start = False
                 yield _event(self._with_choice({"delta": {"content": text}} if self._is_chat else {"text": text}))
-        yield events.as_event("[DONE]")
+        yield streams.as_event("[DONE]")
 
     def _with_choice(self, said: dict[str, Any], finish_reason: str | None = None) -> dict[str, Any]:
         return self._head | {"choices": [{"index": 0, **said, "logprobs": None, "finish_reason": finish_reason}]}
 
 
 def _event(value: object) -> str:
-    return events.as_event(json.dumps(value))
+    return streams.as_event(json.dumps(value))
 
 
 def _usage(prediction: Prediction) -> dict[str, int]:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
+from slipway.chat.messages import Chat, Message
 from slipway.core.frozen import Frozen
-from slipway.core.generation import MAX_STOP_WORDS, GenerationParams, Integer, StopWord
 from slipway.core.text import quote, shorten
-from slipway.prompts.messages import Chat, Message
-from slipway_predictor.engine import Call
+from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams, Integer, StopWord
+from slipway_predictor.engines.engine import Call
 from slipway_predictor.http.bodies import RefusalError, validated
 from slipway_predictor.http.parameters import Seed, call_with
 

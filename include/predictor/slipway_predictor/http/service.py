@@ -10,14 +10,14 @@ from typing import Any, Protocol, TypeVar
 
 from fastapi import Request
 
+from slipway.chat.messages import Chat
+from slipway.chat.prompts.fit import PromptTooLongError
+from slipway.chat.prompts.template_calls import TemplateRefusedError
+from slipway.chat.protocol import DEFAULT_MODEL, Prediction, Score
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.protocol import DEFAULT_MODEL, Prediction, Score
-from slipway.core.stored import Spec
 from slipway.core.text import shorten
-from slipway.prompts.fit import PromptTooLongError
-from slipway.prompts.messages import Chat
-from slipway.prompts.running import TemplateRefusedError
-from slipway_predictor.engine import Call, Instance
+from slipway.storage.formats import Spec
+from slipway_predictor.engines.engine import Call, Instance
 from slipway_predictor.http.bodies import RefusalError
 from slipway_predictor.http.metrics import Metrics
 

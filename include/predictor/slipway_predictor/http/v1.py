@@ -6,8 +6,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from slipway.core import events
-from slipway.core.protocol import (
+from slipway.chat import streams
+from slipway.chat.messages import Chat
+from slipway.chat.protocol import (
     Conversation,
     Prediction,
     PredictRequest,
@@ -17,7 +18,6 @@ from slipway.core.protocol import (
     ScoreRequest,
     StreamEvent,
 )
-from slipway.prompts.messages import Chat
 from slipway_predictor.http.bodies import RefusalError, read_json, validated
 from slipway_predictor.http.parameters import call_with
 from slipway_predictor.http.service import Service
@@ -55,7 +55,7 @@ def v1_routes(service: Service) -> APIRouter:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
         call, warnings = call_with(submitted, body.parameters or {})
         parts = await service.stream(request, _as_messages(body.instances[0]), call)
-        return StreamingResponse(_as_events(parts, warnings), media_type=events.MEDIA_TYPE)
+        return StreamingResponse(_as_events(parts, warnings), media_type=streams.MEDIA_TYPE)
 
     @router.post("/{name}:score")
     async def score(name: str, request: Request) -> Response:

@@ -10,24 +10,24 @@ import torch
 import transformers
 from compressed_tensors.utils.match import is_match
 
-from slipway.builds.layout import Layout
-from slipway.builds.small_files import as_json, copied_files
+from slipway.chat.example import EXAMPLE_CHAT
+from slipway.chat.messages import Chat
+from slipway.chat.presets import NATIVE, preset
 from slipway.checkpoint.chat_template import no_chat_template
-from slipway.checkpoint.names import Names
-from slipway.checkpoint.quantized import method_of, quantization_of
+from slipway.checkpoint.family.names import Names
 from slipway.checkpoint.repairs import GENERATION_CONFIG
-from slipway.checkpoint.slots import SAME_SAVE
+from slipway.checkpoint.weights.quantized import method_of, quantization_of
+from slipway.checkpoint.weights.slots import SAME_SAVE
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.template_check import TemplateCheck
 from slipway.core.text import list_first, shorten
-from slipway.prompts.example import EXAMPLE_CHAT
-from slipway.prompts.messages import Chat
-from slipway.prompts.presets import NATIVE, preset
-from slipway.stress.conversations import conversations
+from slipway.evaluation.conversations import conversations
+from slipway.planning.builds.layout import Layout
+from slipway.planning.builds.small_files import as_json, copied_files
+from slipway.planning.template_check import TemplateCheck
+from slipway_modeling.loading import chat_model_class, outside_towers
+from slipway_modeling.tokens import Tokens
 from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
-from slipway_predictor.loading import chat_model_class, outside_towers
 from slipway_predictor.prompting import Prompting
-from slipway_predictor.tokens import Tokens
 
 _SAMPLE = "Hello! How are you, 龍?\n"
 

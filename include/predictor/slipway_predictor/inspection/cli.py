@@ -5,12 +5,12 @@ import gc
 import logging
 
 from slipway import __version__
-from slipway.builds.layout import lay_out
-from slipway.builds.sources import add_source_arguments, open_sources
-from slipway.checkpoint.description import read_checkpoint
-from slipway.core.submission import Profile
-from slipway.core.template_check import TemplateCheck
+from slipway.checkpoint.reader import read_checkpoint
+from slipway.planning.builds.layout import lay_out
+from slipway.planning.builds.sources import add_source_arguments, open_sources
+from slipway.planning.template_check import TemplateCheck
 from slipway.pod_main import program
+from slipway.submission.model import Profile
 from slipway_predictor.cli import prepare_for_imports
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from slipway.builds.layout import Layout
-from slipway.checkpoint.names import without_wrappers
-from slipway.checkpoint.quantized import QUANTIZATION_KEYS, is_companion, unpacked
-from slipway.checkpoint.tensors import FLOATS
+from slipway.checkpoint.family.names import without_wrappers
+from slipway.checkpoint.weights.quantized import QUANTIZATION_KEYS, is_companion, unpacked
+from slipway.checkpoint.weights.tensors import FLOATS
+from slipway.planning.builds.layout import Layout
 
 _NEEDS_VALUES = re.compile(r"(\b|_)meta\b|data-(in)?dependent", re.IGNORECASE)
 

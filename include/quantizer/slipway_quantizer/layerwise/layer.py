@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from slipway.builds.layout import Conversion, Scheme
-from slipway_quantizer.blocks import Block
-from slipway_quantizer.device import Device
-from slipway_quantizer.floats import FP8_MAX
+from slipway.planning.builds.layout import Conversion, Scheme
+from slipway_quantizer.converting.blocks import Block
+from slipway_quantizer.converting.device import Device
+from slipway_quantizer.converting.floats import FP8_MAX
 from slipway_quantizer.layerwise.gptq import gptq
 from slipway_quantizer.layerwise.packing import TYPES, Packed, dequantize, pack_4_bits
 

@@ -5,8 +5,8 @@ import math
 
 from torch import Tensor
 
-from slipway.builds.texts import PROBE_DIGEST
-from slipway.core.stored import Measurements
+from slipway.planning.builds.texts import PROBE_DIGEST
+from slipway.storage.formats import Measurements
 from slipway_quantizer.layerwise.layer import Layer
 from slipway_quantizer.layerwise.model import HollowModel
 from slipway_quantizer.layerwise.streams import InPlaceOfLinear, Stream

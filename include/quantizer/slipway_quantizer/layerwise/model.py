@@ -10,7 +10,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import convert_and_load_state_dict_in_model
 from transformers.modeling_utils import LoadStateDictConfig
 
-from slipway.checkpoint.description import Checkpoint
+from slipway.checkpoint.reader import Checkpoint
 
 
 class HollowModel:

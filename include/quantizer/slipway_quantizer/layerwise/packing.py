@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slipway.builds.layout import Conversion, Scheme
+from slipway.planning.builds.layout import Conversion, Scheme
 
 TYPES = {
     "BF16": torch.bfloat16,

@@ -9,16 +9,16 @@ from pathlib import Path
 import torch
 import transformers
 
-from slipway.builds.layout import Conversion, Layout
-from slipway.builds.small_files import as_json, copied_files
-from slipway.builds.stages import CALIBRATION_TOKENS, HELD_OUT_TOKENS, plan_stages
-from slipway.builds.texts import PROBE, calibration_texts, held_out_texts
-from slipway.core.stored import Measurements
 from slipway.core.text import list_first
+from slipway.planning.builds.layout import Conversion, Layout
+from slipway.planning.builds.small_files import as_json, copied_files
+from slipway.planning.builds.stages import CALIBRATION_TOKENS, HELD_OUT_TOKENS, plan_stages
+from slipway.planning.builds.texts import PROBE, calibration_texts, held_out_texts
+from slipway.storage.formats import Measurements
 from slipway.storage.store import Store
-from slipway_predictor.loading import chat_model_class
-from slipway_predictor.tokens import Tokens
-from slipway_quantizer.device import Device, choose
+from slipway_modeling.loading import chat_model_class
+from slipway_modeling.tokens import Tokens
+from slipway_quantizer.converting.device import Device, choose
 from slipway_quantizer.journal import Journal
 from slipway_quantizer.layerwise.layer import MIN_TOKENS, Layer
 from slipway_quantizer.layerwise.measuring import Measuring

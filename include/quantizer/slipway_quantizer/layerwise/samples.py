@@ -7,11 +7,11 @@ from itertools import cycle, islice
 import torch
 from torch import Tensor
 
-from slipway.builds.texts import Texts
+from slipway.chat.prompts.template_calls import TemplateRefusedError, taking_plain_text
 from slipway.core.text import shorten
-from slipway.prompts.running import TemplateRefusedError, taking_plain_text
-from slipway_predictor.chat_template import ChatTemplate, TemplateOverLimitError
-from slipway_predictor.tokens import Tokens
+from slipway.planning.builds.texts import Texts
+from slipway_modeling.chat_template import ChatTemplate, TemplateOverLimitError
+from slipway_modeling.tokens import Tokens
 
 log = logging.getLogger(__name__)
 

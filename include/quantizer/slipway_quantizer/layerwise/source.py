@@ -3,11 +3,11 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event
 
-from slipway.builds.stages import Stage, file_lifetimes
-from slipway.checkpoint.description import Checkpoint
-from slipway_quantizer.blocks import all_finite, not_finite
-from slipway_quantizer.merge import Merge
-from slipway_quantizer.tensor_file import TensorFile
+from slipway.checkpoint.reader import Checkpoint
+from slipway.planning.builds.stages import Stage, file_lifetimes
+from slipway_quantizer.converting.blocks import all_finite, not_finite
+from slipway_quantizer.converting.merge import Merge
+from slipway_quantizer.streaming.tensor_file import TensorFile
 
 
 class Source:

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 
-from slipway.builds.layout import Conversion
-from slipway.core.stored import StoredFile
+from slipway.planning.builds.layout import Conversion
+from slipway.storage.formats import StoredFile
 from slipway.storage.store import Store
 from slipway_quantizer.journal import Journal, Receipt
 from slipway_quantizer.layerwise.layer import Layer

@@ -8,12 +8,12 @@ importlib.import_module("slipway_predictor.cli").prepare_for_imports()
 for module in (
     "slipway_predictor.startup",
     "slipway_predictor.predictor",
-    "slipway_predictor.torch_engine",
+    "slipway_predictor.engines.torch_engine",
     "slipway_predictor.inspection.checks",
     "slipway_predictor.inspection.cli",
     "slipway_quantizer.cli",
     "slipway_quantizer.layerwise.run",
-    "slipway.hub.remote",
+    "slipway.hub.hub_repo",
     "slipway.storage.s3",
     # transformers imports these on first use.
     "transformers.modeling_utils",

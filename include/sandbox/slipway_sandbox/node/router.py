@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
-from slipway.cluster.status import is_ready
+from slipway.cluster.state.status import is_ready
 from slipway_sandbox.home import free_port
 from slipway_sandbox.kserve import DECLARED_PORT, port_of
 from slipway_sandbox.mirror import Mirror

@@ -5,18 +5,18 @@ import importlib.util
 from huggingface_hub import get_token
 
 from slipway.cli.trial.process import run_for_build
-from slipway.cluster import arguments
+from slipway.cluster.objects import arguments
 from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding
-from slipway.core.plan import Plan
-from slipway.core.submission import Submission
-from slipway.core.template_check import TemplateCheck
-from slipway.hub.folder import FolderRepo, is_folder
-from slipway.hub.remote import HubRepo
+from slipway.hub.folder_repo import FolderRepo, is_folder
+from slipway.hub.hub_repo import HubRepo
 from slipway.hub.repo import Repo
-from slipway.intake.validate import Validation, validate_file
-from slipway.preflight import Preflight, run_preflight
+from slipway.planning.plan import Plan
+from slipway.planning.preflight import Preflight, run_preflight
+from slipway.planning.template_check import TemplateCheck
 from slipway.settings import Settings
+from slipway.submission.intake.validate import Validation, validate_file
+from slipway.submission.model import Submission
 
 _INSPECTOR_NEEDS = ("torch", "transformers", "accelerate", "compressed_tensors", "slipway_predictor")
 

@@ -11,12 +11,12 @@ from typing import Self
 import httpx
 
 from slipway.cli.display import err
-from slipway.cluster import exits
-from slipway.core.default_reward import blame_build
+from slipway.cluster.state import exits
 from slipway.core.errors import Failure, SlipwayError
-from slipway.core.plan import BuildPlan
-from slipway.core.submission import Submission
 from slipway.core.text import printable
+from slipway.planning.blame import blame_build
+from slipway.planning.plan import BuildPlan
+from slipway.submission.model import Submission
 
 _MODULES = {
     "inspector": "slipway_predictor.inspection",

@@ -10,19 +10,20 @@ from typing import Any
 from slipway.cli.display import err
 from slipway.cli.trial import checks
 from slipway.cli.trial.process import Process, run_for_build
-from slipway.cluster import arguments
-from slipway.cluster.sizing import size_service
-from slipway.core import naming
-from slipway.core.accuracy import accuracy_warnings, build_figures
-from slipway.core.dag_ids import STAGES
+from slipway.cluster.objects import arguments
+from slipway.core.dags import STAGES
 from slipway.core.errors import SlipwayError
-from slipway.core.report import Build, Report, Stage, Status
-from slipway.core.stored import MANIFEST_NAME, SPEC_NAME, Manifest, Spec
-from slipway.core.submission import Submission
-from slipway.hub.folder import is_folder
-from slipway.intake.validate import validate_file
+from slipway.evaluation.gate.check import check_service
+from slipway.hub.folder_repo import is_folder
+from slipway.planning.sizing import size_service
+from slipway.reports.accuracy import accuracy_warnings, build_figures
+from slipway.reports.report import Build, Report, Stage
 from slipway.settings import Settings
-from slipway.stress.gate import check_service
+from slipway.storage.formats import MANIFEST_NAME, SPEC_NAME, Manifest, Spec
+from slipway.submission import naming
+from slipway.submission.intake.validate import validate_file
+from slipway.submission.model import Submission
+from slipway.submission.status import Status
 
 _SERVICE = "trial"
 _DEVICE = "auto"

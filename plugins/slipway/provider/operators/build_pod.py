@@ -8,20 +8,21 @@ from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from airflow.sdk import Context
 
 from slipway.cluster.api import ClusterError, Object, Resource
-from slipway.cluster.manifests import QUANTIZER_CONTAINER
-from slipway.cluster.status import State, is_retrying_pull, judge_quantizer
-from slipway.core.default_reward import blame_build
+from slipway.cluster.objects.manifests import QUANTIZER_CONTAINER
+from slipway.cluster.state.status import State, is_retrying_pull, judge_quantizer
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.plan import BuildPlan, Kind
-from slipway.ledger import builds, progress
+from slipway.ledger.submissions import build_queries, submission_queries
 from slipway.ledger.tables import BuildRow, BuildState
-from slipway.provider.blame import blame_pod_token
+from slipway.planning.blame import blame_build
+from slipway.planning.plan import BuildPlan
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
-from slipway.provider.operators.polling import watch_briefly
-from slipway.provider.operators.quota import waiting_for_quota
+from slipway.provider.platform.blame import blame_pod_token
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import PullTrigger
+from slipway.provider.waiting.polling import watch_briefly
+from slipway.provider.waiting.quota import waiting_for_quota
+from slipway.submission.model import Kind
 
 
 class BuildPodOperator(KubernetesPodOperator):
@@ -98,7 +99,10 @@ class BuildPodOperator(KubernetesPodOperator):
         return state
 
     def blamed(self, run: Run, error: SlipwayError) -> SlipwayError:
-        error, row = blame_pod_token(error, run, self.planned(run)), progress.held_submission(run.ledger, run.ticket)
+        error, row = (
+            blame_pod_token(error, run, self.planned(run)),
+            submission_queries.held_submission(run.ledger, run.ticket),
+        )
         return blame_build(error, self.kind, row.asked) if row else error
 
     def report_vanished(self, run: Run) -> NoReturn:
@@ -108,7 +112,7 @@ class BuildPodOperator(KubernetesPodOperator):
         )
 
     def _resume(self, run: Run, *, had_pod: bool) -> None:
-        build = builds.builds_of(run.ledger, run.ticket).get(self.kind)
+        build = build_queries.builds_of(run.ledger, run.ticket).get(self.kind)
         if build is None:
             run.check_not_cancelled()  # The likely reason why its builds were released.
             raise SlipwayError(Code.INTERNAL_ERROR, "The build is not claimed.", "Clear preflight.", permanent=True)

@@ -5,11 +5,11 @@ import time
 from airflow.sdk import BaseOperator, Context
 
 from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
-from slipway.ledger import cleanup
+from slipway.ledger.submissions import submission_queries
 from slipway.provider.links import ReportLink
-from slipway.provider.operators.polling import happens_soon
 from slipway.provider.run import stage
 from slipway.provider.triggers import RemovalTrigger
+from slipway.provider.waiting.polling import happens_soon
 
 
 class DeleteServiceOperator(BaseOperator):
@@ -19,7 +19,7 @@ class DeleteServiceOperator(BaseOperator):
 
     def execute(self, context: Context, event: object = None, since: float | None = None) -> None:
         with stage(context) as run:
-            if not cleanup.needs_cleanup(run.ledger, run.ticket):
+            if not submission_queries.needs_cleanup(run.ledger, run.ticket):
                 self.log.info("This run holds nothing that is to be removed")
                 return
             since = since or time.time()

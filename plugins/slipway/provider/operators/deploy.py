@@ -4,16 +4,17 @@ from airflow.sdk import BaseOperator, Context
 
 from slipway.cluster.api import Resource
 from slipway.cluster.changes import service_manifest
-from slipway.cluster.sizing import size_service
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import builds, services
+from slipway.ledger.serving import services
+from slipway.ledger.submissions import build_queries, builds
 from slipway.ledger.tables import SubmissionRow
+from slipway.planning.sizing import size_service
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
-from slipway.provider.operators.polling import watch_briefly
-from slipway.provider.operators.quota import waiting_for_quota
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import ServiceTrigger
+from slipway.provider.waiting.polling import watch_briefly
+from slipway.provider.waiting.quota import waiting_for_quota
 
 
 class DeployOperator(BaseOperator):
@@ -50,7 +51,7 @@ class DeployOperator(BaseOperator):
         if state.error:
             run.check_not_cancelled()
             error = run.workloads.crash(name) or state.error
-            for build in builds.builds_of(run.ledger, run.ticket).values():
+            for build in build_queries.builds_of(run.ledger, run.ticket).values():
                 if error.field == f"{build.kind}_build":  # The predictor's checksums have found it damaged.
                     builds.mark_damaged(run.ledger, build)
             if error.retryable:

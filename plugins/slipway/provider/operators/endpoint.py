@@ -5,16 +5,17 @@ from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import TriggerDagRun
 
 from slipway.cluster.checks import check_rights
-from slipway.core.dag_ids import DEPLOY_DAG
-from slipway.core.endpoints import EndpointAction
+from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import endpoint_queries, endpoints, reports
+from slipway.ledger import reports
+from slipway.ledger.serving import endpoint_queries, endpoints
+from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
-from slipway.provider.confs import EndpointRequest
 from slipway.provider.links import ReportLink
-from slipway.provider.operators.polling import happens_soon
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import RedeployTrigger
+from slipway.provider.waiting.polling import happens_soon
+from slipway.serving.endpoints import EndpointAction, EndpointRequest
 
 
 class UpdateEndpointOperator(BaseOperator):
@@ -76,6 +77,6 @@ def route_callers(run: Run) -> None:
 
 
 def _target(run: Run) -> SubmissionRow:
-    row = reports.submission_row(run.ledger, str(run.ticket.submission_id))
+    row = submission_queries.submission_row(run.ledger, str(run.ticket.submission_id))
     assert row
     return row

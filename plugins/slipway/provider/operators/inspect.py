@@ -1,9 +1,9 @@
 """The task that has transformers judge a planned build, in a pod with no GPU."""
 
 from slipway.cluster.api import Resource
-from slipway.cluster.manifests import inspector_pod, inspector_pod_name
-from slipway.core.template_check import TemplateCheck
+from slipway.cluster.objects.manifests import inspector_pod, inspector_pod_name
 from slipway.ledger.tables import BuildRow
+from slipway.planning.template_check import TemplateCheck
 from slipway.provider.operators.build_pod import BuildPodOperator
 from slipway.provider.run import Run
 

@@ -2,10 +2,11 @@
 
 from slipway.cluster.api import Object, Resource
 from slipway.cluster.labels import attempt_of, belongs_to
-from slipway.cluster.manifests import quantizer_pod, quantizer_pod_name
-from slipway.cluster.status import Phase
+from slipway.cluster.objects.manifests import quantizer_pod, quantizer_pod_name
+from slipway.cluster.state.status import Phase
 from slipway.core.errors import Code, Owner, SlipwayError
-from slipway.ledger import builds, runs
+from slipway.ledger.runs import run_log
+from slipway.ledger.submissions import builds
 from slipway.ledger.tables import BuildRow
 from slipway.provider.operators.build_pod import BuildPodOperator
 from slipway.provider.run import Run
@@ -50,7 +51,7 @@ class QuantizeOperator(BuildPodOperator):
         error = self.blamed(run, state.error or no_manifest)
         if error.code.owner is Owner.SUBMITTER:
             # The submission is doomed, so its other pod must not go on using a GPU. The cause is recorded first.
-            runs.record_failure(run.ledger, run.ticket, error.at(self.task_id))
+            run_log.record_failure(run.ledger, run.ticket, error.at(self.task_id))
             run.workloads.remove(role=self.role)
         run.cluster.delete(Resource.POD, pod)
         raise error

@@ -6,12 +6,12 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import TaskDeferred
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger import services
-from slipway.provider.confs import ScaleRequest
+from slipway.ledger.serving import services
 from slipway.provider.links import ReportLink
-from slipway.provider.operators.polling import happens_soon
 from slipway.provider.run import Run, stage
 from slipway.provider.triggers import ReplicasTrigger
+from slipway.provider.waiting.polling import happens_soon
+from slipway.serving.replicas import ScaleRequest
 
 
 class ScaleOperator(BaseOperator):

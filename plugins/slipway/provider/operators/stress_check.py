@@ -4,12 +4,12 @@ from airflow.sdk import BaseOperator, Context
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
-from slipway.ledger import builds, progress
+from slipway.evaluation.gate.check import check_service
+from slipway.ledger.submissions import build_queries, progress
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.operators.scale import await_replicas
 from slipway.provider.run import Run, stage
-from slipway.stress.gate import check_service
 
 
 class StressCheckOperator(BaseOperator):
@@ -27,7 +27,7 @@ class StressCheckOperator(BaseOperator):
             row = run.submission()
             if not row.service.url:
                 raise SlipwayError(Code.INTERNAL_ERROR, "There is no service yet.", "Clear deploy.", permanent=True)
-            build = builds.builds_of(run.ledger, run.ticket)["model"].manifest
+            build = build_queries.builds_of(run.ledger, run.ticket)["model"].manifest
             try:
                 stress, fault = check_service(
                     row.service.url, row.service_name, row.asked, row.served, run.settings, build

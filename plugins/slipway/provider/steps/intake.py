@@ -2,20 +2,23 @@
 
 import logging
 
-from slipway.cluster.scaling import SCALES_ON_CPU, scales_on_cpu
-from slipway.cluster.sizing import pin_sizes
+from slipway.accounts.rights import developer_to_charge, may_charge_others
+from slipway.cluster.objects.scaling import SCALES_ON_CPU, scales_on_cpu
 from slipway.core.findings import Finding
-from slipway.core.plan import Kind, Plan
 from slipway.core.text import printable
-from slipway.intake.validate import readable_names, unwrap_conf
-from slipway.ledger import admission, builds, progress, runs, services
-from slipway.ledger.rights import developer_to_charge, may_charge_others
+from slipway.ledger.runs import run_log
+from slipway.ledger.serving import services
+from slipway.ledger.submissions import admission, build_queries, progress
 from slipway.ledger.tables import SubmissionRow
-from slipway.preflight import run_preflight
-from slipway.provider.blame import check_secrets_backends
-from slipway.provider.readiness import check_platform
+from slipway.planning.plan import Plan
+from slipway.planning.preflight import run_preflight
+from slipway.planning.sizing import pin_sizes
+from slipway.provider.platform.blame import check_secrets_backends
+from slipway.provider.platform.readiness import check_platform
 from slipway.provider.run import Run
 from slipway.provider.steps.stored_builds import claim_sound_builds
+from slipway.submission.intake.validate import readable_names, unwrap_conf
+from slipway.submission.model import Kind
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ def admit(run: Run) -> str | None:
     else:
         validation = admission.validate_conf(run.ledger, run.conf, run.settings)
         _log(validation.warnings)
-        runs.record_warnings(run.ledger, run.ticket, validation.warnings, _names(run))
+        run_log.record_warnings(run.ledger, run.ticket, validation.warnings, _names(run))
         run.ticket = admission.admit(run.ledger, run.ticket, validation.accepted(), validation.warnings, run.settings)
     log.info("This is %s, attempt %d", run.ticket.submission_id, run.ticket.attempt)
     return run.ticket.submission_id
@@ -53,7 +56,7 @@ def preflight(run: Run) -> list[Kind]:
             progress.record_warning(run.ledger, run.ticket, SCALES_ON_CPU)
         check_platform(run, plan, row.service_name, run.ticket)
         claim_sound_builds(run)
-    return list(builds.builds_of(run.ledger, run.ticket))
+    return list(build_queries.builds_of(run.ledger, run.ticket))
 
 
 def _plan(run: Run, row: SubmissionRow) -> Plan:

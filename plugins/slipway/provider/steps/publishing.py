@@ -1,7 +1,7 @@
 """The step that makes a submission deployed."""
 
-from slipway.ledger import progress
-from slipway.provider.events import announce
+from slipway.ledger.submissions import progress
+from slipway.provider.notifying.events import announce
 from slipway.provider.operators.endpoint import route_callers
 from slipway.provider.run import Run
 

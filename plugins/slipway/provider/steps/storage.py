@@ -1,8 +1,8 @@
 """The steps that prepare S3 for a submission."""
 
-from slipway.core.stored import SPEC_NAME, Spec
-from slipway.ledger import builds, progress
+from slipway.ledger.submissions import build_queries, progress
 from slipway.provider.run import Run
+from slipway.storage.formats import SPEC_NAME, Spec
 from slipway.storage.keys import spec_uri
 
 
@@ -19,7 +19,7 @@ def upload_spec(run: Run) -> None:
     if run.is_deployed():
         return
     row, settings = run.submission(), run.settings
-    uris: dict[str, str] = {kind: build.uri for kind, build in builds.builds_of(run.ledger, run.ticket).items()}
+    uris: dict[str, str] = {kind: build.uri for kind, build in build_queries.builds_of(run.ledger, run.ticket).items()}
     spec = Spec.of(row.served, row.service_name, uris, settings.model_aliases)
     store = run.store(spec_uri(settings.model_bucket, settings.installation, row.id, row.attempt))
     progress.record_spec(run.ledger, run.ticket, store.uri)

@@ -2,11 +2,11 @@
 
 import logging
 
-from slipway.core.stored import MANIFEST_NAME
 from slipway.core.text import list_first
-from slipway.ledger import builds
+from slipway.ledger.submissions import build_queries, builds
 from slipway.ledger.tables import BuildRow, BuildState
 from slipway.provider.run import Run
+from slipway.storage.formats import MANIFEST_NAME
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 def claim_sound_builds(run: Run) -> None:
     """Claims the plan's builds. One that is lost or damaged is exchanged for a new one, which `quantize` will make."""
     builds.claim_builds(run.ledger, run.ticket, run.settings)
-    claimed = builds.builds_of(run.ledger, run.ticket).values()
+    claimed = build_queries.builds_of(run.ledger, run.ticket).values()
     if not (damaged := [build for build in claimed if _is_damaged(run, build)]):
         return
     for build in damaged:

@@ -1,12 +1,17 @@
 """The steps of a teardown, shared by the failure branch and by `teardown_submission`."""
 
-from slipway.core.dag_ids import DEPLOY_DAG
+from typing import Self
+
+from pydantic import model_validator
+
+from slipway.core.confs import Conf
+from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
-from slipway.ledger import cleanup
-from slipway.provider.confs import TeardownRequest
-from slipway.provider.events import announce
+from slipway.ledger.submissions import cleanup
+from slipway.provider.notifying.events import announce
 from slipway.provider.run import Run
+from slipway.submission.model import SubmissionId
 
 
 def take_ownership(run: Run) -> str | None:
@@ -39,3 +44,22 @@ def finish_cleanup(run: Run, ticket: Ticket) -> bool:
             message = f"{store.uri} still holds {left} objects or uploads."
             raise SlipwayError(Code.STORAGE_UNAVAILABLE, message, "Clear release_builds.", permanent=True)
     return cleanup.finish(run.ledger, ticket, uris)
+
+
+class TeardownRequest(Conf):
+    problem = "The conf does not name a submission to end."
+    remedy = (
+        'Give {"submission_id": "…"}, with "keep_builds": true to deactivate it, '
+        'and "force": true if an endpoint points to it. To cancel a run, give only its "run_id".'
+    )
+
+    submission_id: SubmissionId | None = None
+    keep_builds: bool | None = False
+    force: bool = False
+    run_id: str | None = None
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if (self.submission_id is None) == (self.run_id is None) or not (self.run_id or "").isprintable():
+            raise ValueError(self.problem)
+        return self

@@ -2,12 +2,14 @@
 
 import logging
 
-from slipway.core.dag_ids import DEPLOY_DAG, STAGES, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, STAGES, TEARDOWN_DAG
 from slipway.core.errors import MARKED_FAILED, Code, Failure, SlipwayError
-from slipway.core.report import Status
-from slipway.ledger import cleanup, progress, reports, runs, tries
+from slipway.ledger import reports
+from slipway.ledger.runs import run_log, tries
+from slipway.ledger.submissions import submission_queries
 from slipway.provider.run import Run, TaskFailedError
 from slipway.provider.skipping import skip_tasks
+from slipway.submission.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,9 @@ def verdict(run: Run) -> dict[str, object]:
     run.ti.xcom_push("return_value", result)
     if failure:
         has_tried = not is_deploy or _states(run).get("record_teardown") in _FAILED
-        raise TaskFailedError(failure, cleanup_failed=has_tried and cleanup.needs_cleanup(run.ledger, run.ticket))
+        raise TaskFailedError(
+            failure, cleanup_failed=has_tried and submission_queries.needs_cleanup(run.ledger, run.ticket)
+        )
     if is_deploy and report.endpoints:  # The run is not green while its endpoint's callers cannot reach it.
         run.workloads.reconcile()
     log.info("%s is %s", report.submission_id or "The cancelled run", report.status)
@@ -49,14 +53,16 @@ def _states(run: Run) -> dict[str, str]:
 
 def _request_is_done(run: Run) -> bool:
     """For a teardown, a scaling or a change of an endpoint. One that is not done is given its failure."""
-    if run.ti.dag_id == TEARDOWN_DAG and (overtaken := cleanup.interruption(run.ledger, run.ticket, run.settings)):
-        runs.record_failure(run.ledger, run.ticket, overtaken.at("verdict"))
+    if run.ti.dag_id == TEARDOWN_DAG and (
+        overtaken := submission_queries.interruption(run.ledger, run.ticket, run.settings)
+    ):
+        run_log.record_failure(run.ledger, run.ticket, overtaken.at("verdict"))
         return False
     states, [last] = _states(run), run.context["task"].upstream_task_ids
     failed = next((task for task, state in states.items() if state == "failed"), None)
-    if not failed and states.get(last) == "success" and not cleanup.needs_cleanup(run.ledger, run.ticket):
+    if not failed and states.get(last) == "success" and not submission_queries.needs_cleanup(run.ledger, run.ticket):
         return True
-    runs.record_failure(run.ledger, run.ticket, _without_a_cause(failed or last).at(failed or last), overwrite=False)
+    run_log.record_failure(run.ledger, run.ticket, _without_a_cause(failed or last).at(failed or last), overwrite=False)
     return False
 
 
@@ -64,7 +70,7 @@ def _fail_if_still_pending(run: Run) -> None:
     """Records a failure for a task that could not: it was killed, marked failed, or could not reach the ledger."""
     if reports.own_report(run.ledger, run.ticket).status is not Status.PENDING:
         return
-    row = progress.held_submission(run.ledger, run.ticket)
+    row = submission_queries.held_submission(run.ledger, run.ticket)
     if run.ticket.submission_id and (row is None or row.status is not Status.PENDING):
         return
     states = _states(run)
@@ -78,7 +84,7 @@ def _fail_if_still_pending(run: Run) -> None:
         error = SlipwayError(Code.CANCELLED, message, "Retry it if it is wanted.")
     else:
         error = _without_a_cause(failed)
-    runs.record_failure(run.ledger, run.ticket, error.at(failed or "settle"), overwrite=False)
+    run_log.record_failure(run.ledger, run.ticket, error.at(failed or "settle"), overwrite=False)
 
 
 def _without_a_cause(task: str) -> SlipwayError:

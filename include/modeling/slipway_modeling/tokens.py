@@ -1,0 +1,128 @@
+"""A build's tokenizer, as the predictor uses it."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from slipway.chat.formatter import Formatter
+from slipway.chat.prompts.pieces import MarkedText
+from slipway.checkpoint.family.dimensions import text_config
+from slipway.checkpoint.vocabulary import TEKKEN
+from slipway_modeling.control_tokens import ControlTokens
+
+_BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
+
+
+def _load(folder: Path) -> Any:
+    """A file that defines the whole tokenizer is taken at its word.
+
+    `AutoTokenizer` picks a class by the model's type, and that class may rebuild the file into another tokenizer.
+    """
+    if (folder / "tokenizer.json").exists():
+        return transformers.TokenizersBackend.from_pretrained(folder)
+    if (folder / TEKKEN).exists():  # Mistral's own library begins every text with a BOS, and the file does not say so.
+        return transformers.TokenizersBackend.from_pretrained(
+            folder, bos_token="<s>", eos_token="</s>", add_bos_token=True
+        )
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def _chat_template(loaded: Any, folder: Path) -> str | None:
+    template = loaded.chat_template
+    if not template and (path := folder / "chat_template.json").exists():  # A multimodal model's processor has it.
+        template = json.loads(path.read_bytes()).get("chat_template")
+    return (template.get("default") if isinstance(template, dict) else template) or None
+
+
+class Tokens:
+    def __init__(self, folder: Path, formatter: Formatter | None = None) -> None:
+        """An added token that the `formatter` or the chat template uses counts as a control token."""
+        loaded = _load(folder)
+        self.chat_template = _chat_template(loaded, folder)
+        self.named: dict[str, object] = loaded.special_tokens_map
+        """`bos_token` and the like, for the chat template."""
+        # The bare tokenizer holds no state between calls, so threads can share it.
+        self._tokenizer = loaded.backend_tokenizer
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        paths = (folder / "config.json", folder / "generation_config.json")
+        configs = [json.loads(path.read_bytes()) for path in paths if path.exists()]
+        ends = [loaded.eos_token_id, *(config.get("eos_token_id") for config in (*configs, text_config(configs[0])))]
+        listed = (end for given in ends for end in (given if isinstance(given, list) else [given]))
+        self.rows: int = text_config(configs[0]).get("vocab_size") or len(loaded)
+        """How many tokens the model has an embedding for."""
+        self.end_ids = {end for end in listed if isinstance(end, int)}
+        sample = self._tokenizer.encode("a")
+        # What the tokenizer puts before a text. It is usually a BOS, which tokenizer_config.json may fail to name.
+        self._opening: list[int] = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
+        self._bos: int | None = self._opening[0] if self._opening else loaded.bos_token_id
+        self._word: list[int] = self._tokenizer.encode("a", add_special_tokens=False).ids
+        self._word_chars = len(self._tokenizer.decode(self._word, False))
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.special_by_id: dict[int, str] = {index: token.content for index, token in added.items() if token.special}
+        self.special = {text: index for index, text in self.special_by_id.items()}
+        templates = [self.chat_template or "", *(formatter.templates().values() if formatter else ())]
+        self._control = ControlTokens(self._tokenizer, "".join(templates), self.rows)
+        self.control = list(self._control.by_id.values())
+        self.reserved = len(self._opening)
+        """How many tokens `encode` puts before those that `starts` counts."""
+
+    def starts(self, text: MarkedText | str) -> list[int]:
+        """The position of each token's first character, for `fit_draft`."""
+        encoding = self._tokenize(text)
+        return [start for start, _ in encoding.offsets[self._opening_in(encoding.ids) :]]
+
+    def encode(self, prompt: MarkedText | str, *, add_opening: bool = True) -> list[int]:
+        """With one BOS, whether the tokenizer adds it or the template does, and never an EOS.
+
+        A model's own template writes all that the model was trained with, and needs no opening added.
+        """
+        ids = self._with_rows(self._tokenize(prompt))
+        if add_opening:
+            ids[: self._opening_in(ids)] = self._opening
+        while ids[:2] == [self._bos, self._bos]:
+            del ids[0]
+        return ids or [self._bos if self._bos is not None else min(self.end_ids, default=0)]
+
+    def encode_tail(self, text: MarkedText | str, window: int) -> list[int]:
+        """For a classifier: the end of the text, inside the special tokens that the tokenizer puts around it."""
+        encoding = self._tokenize(text)
+        room = window - self._tokenizer.num_special_tokens_to_add(False)
+        encoding.truncate(min(room, len(encoding) - self._opening_in(encoding.ids)), direction="left")
+        return self._with_rows(self._tokenizer.post_process(encoding)) or [self._bos or 0]
+
+    def decode(self, ids: list[int], *, continuing: bool) -> str:
+        """SentencePiece drops the space that begins a text, so one that is `continuing` is decoded after a word."""
+        if not continuing:
+            return str(self._tokenizer.decode(ids, False))
+        return str(self._tokenizer.decode(self._word + ids, False)[self._word_chars :])
+
+    def continues_bytes(self, token: int) -> bool:
+        """A run of byte tokens is decoded as one, so a wrong byte at its end spoils characters that were whole."""
+        text = self._tokenizer.id_to_token(token)
+        return text is None or bool(_BYTE_TOKEN.fullmatch(text))  # Decoding skips an id that has no token.
+
+    def count_control(self, text: MarkedText) -> Counter[str]:
+        by_id = self._control.by_id
+        return Counter(by_id[index] for index in self._tokenize(text).ids if index in by_id)
+
+    def stop_ids(self, stop_words: Sequence[str]) -> set[int]:
+        """Only those that the model can emit: vLLM fails a request with an id past the vocabulary."""
+        wanted = self.end_ids | {self.special[word] for word in stop_words if word in self.special}
+        return {index for index in wanted if 0 <= index < self.rows}
+
+    def _opening_in(self, ids: list[int]) -> int:
+        """How many of the first tokens are the tokenizer's own opening, written out by a template."""
+        return self.reserved if ids[: self.reserved] == self._opening else 0
+
+    def _tokenize(self, text: MarkedText | str) -> Any:
+        """All of a plain string counts as a template's."""
+        return self._control.tokenize(MarkedText.from_template(text) if isinstance(text, str) else text)
+
+    def _with_rows(self, encoding: Any) -> list[int]:
+        return [index for index in encoding.ids if index < self.rows]

@@ -1,0 +1,1 @@
+"""What generates candidates: vLLM, or torch in this process."""

@@ -1,0 +1,112 @@
+"""The fast path for Llama's family: all candidates attend to one copy of the prompt's keys and values.
+
+Shapes: N rows (the prompt's P tokens, or B candidates), H key heads, G query heads for each, D a head's width.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from slipway_predictor.engines.linear import Linear, linear
+
+
+def _fused(*modules: Any, norm: Any = None) -> Linear:
+    """One product for several. A norm's gain is folded into the weights that follow it."""
+    weight = torch.cat([module.weight for module in modules])
+    bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
+    return linear(weight if norm is None else weight.mul_(norm.weight), bias)
+
+
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        attention, mlp = layer.self_attn, layer.mlp
+        self.qkv = _fused(attention.q_proj, attention.k_proj, attention.v_proj, norm=layer.input_layernorm)
+        self.out = _fused(attention.o_proj)
+        self.gate_up = _fused(mlp.gate_proj, mlp.up_proj, norm=layer.post_attention_layernorm)
+        self.down = _fused(mlp.down_proj)
+        self.head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None
+        self.prompt_keys = self.prompt_values = torch.empty(0)  # [H, D, P] and [H, P, D]
+
+
+class SharedDecoder:
+    @staticmethod
+    def applies(config: Any, window: int) -> bool:
+        slides = (getattr(config, "sliding_window", None) or window) < window
+        return (
+            config.model_type in ("llama", "mistral", "qwen2", "qwen3") and config.hidden_act == "silu" and not slides
+        )
+
+    def __init__(self, model: Any) -> None:
+        """Takes the model apart, so that its weights are not held twice."""
+        body, config = model.model, model.config
+        self._key_heads, self._heads = config.num_key_value_heads, config.num_attention_heads
+        self._width, self._epsilon = body.layers[0].self_attn.head_dim, config.rms_norm_eps
+        self._embed, self._rotary, self._last_norm = body.embed_tokens, body.rotary_emb, body.norm
+        self._layers = [_Layer(body.layers.pop(0)) for _ in range(len(body.layers))]
+        self._head = _fused(model.lm_head)
+        self._own = self._cos = self._sin = torch.empty(0)
+        self._prompt_length = self._steps = 0
+
+    def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
+        return self._run_prompt(prompt, candidates, most_steps, only_last=True)
+
+    def read(self, tokens: Tensor) -> Tensor:
+        return self._run_prompt(tokens, 0, 0, only_last=False)
+
+    def _run_prompt(self, prompt: Tensor, candidates: int, most_steps: int, *, only_last: bool) -> Tensor:
+        x = self._embed(prompt)
+        self._prompt_length, self._steps = len(prompt), 0
+        cos, sin = self._rotary(x, torch.arange(len(prompt) + most_steps, device=x.device)[None])
+        # With the sign in the sine, rotating a head's halves is a roll.
+        sign = torch.tensor([-1, 1], device=x.device).repeat_interleave(self._width // 2)
+        self._cos, self._sin = cos[0, :, None], (sin * sign)[0, :, None]  # [positions, 1, D]
+        # [layers, keys and values, H, B, steps, D]
+        self._own = x.new_empty(len(self._layers), 2, self._key_heads, candidates, most_steps, self._width)
+        for layer in self._layers:
+            q, k, v = (part.transpose(0, 1) for part in self._project(layer, x, slice(len(prompt))))
+            layer.prompt_keys, layer.prompt_values = k.transpose(1, 2).contiguous(), v.contiguous()
+            last = only_last and layer is self._layers[-1]
+            if last:
+                q, x = q[:, -1:], x[-1:]  # Nothing reads this layer's output for the earlier tokens.
+            seen = functional.scaled_dot_product_attention(
+                q[None], k[None], v[None], is_causal=not last, enable_gqa=True
+            )
+            x = self._finish(layer, x, seen[0].transpose(0, 1).flatten(1))
+        return self._head(self._last_norm(x))
+
+    def step(self, tokens: Tensor) -> Tensor:
+        x = self._embed(tokens)
+        heads, rows, split, step = self._key_heads, len(tokens), self._prompt_length, self._steps
+        self._steps += 1
+        for layer, (keys, values) in zip(self._layers, self._own[..., : step + 1, :], strict=True):
+            q, k, v = self._project(layer, x, slice(split + step, split + step + 1))
+            keys[:, :, step], values[:, :, step] = k.transpose(0, 1), v.transpose(0, 1)
+            q = q.unflatten(1, (heads, -1)).transpose(0, 1).contiguous().mul_(self._width**-0.5)  # [H, B, G, D]
+            on_own = (q @ keys.mT).flatten(1, 2)
+            weights = torch.cat([q.flatten(1, 2).bmm(layer.prompt_keys), on_own], 2).softmax(2)  # [H, B G, P + steps]
+            from_own = weights[..., split:].unflatten(1, (rows, -1)) @ values
+            seen = from_own.flatten(1, 2).baddbmm_(weights[..., :split], layer.prompt_values)
+            x = self._finish(layer, x, seen.unflatten(1, (rows, -1)).transpose(0, 1).flatten(1))
+        return self._head(self._last_norm(x))
+
+    def keep(self, rows: Tensor) -> None:
+        self._own = self._own[:, :, :, rows]
+
+    def _normalize(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, x.shape[-1:], eps=self._epsilon)
+
+    def _project(self, layer: _Layer, x: Tensor, positions: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries [N, H G, D], and keys and values [N, H, D]."""
+        qkv = layer.qkv(self._normalize(x)).unflatten(1, (-1, self._width))
+        qk, v = qkv[:, : -self._key_heads], qkv[:, -self._key_heads :]
+        if norms := layer.head_norms:
+            qk = torch.cat([norms[0](qk[:, : self._heads]), norms[1](qk[:, self._heads :])], 1)
+        qk = qk.roll(self._width // 2, 2).mul_(self._sin[positions]).addcmul_(qk, self._cos[positions])
+        return qk[:, : self._heads], qk[:, self._heads :], v
+
+    def _finish(self, layer: _Layer, x: Tensor, seen: Tensor) -> Tensor:
+        x = layer.out(seen).add_(x)
+        gate, up = layer.gate_up(self._normalize(x)).chunk(2, 1)
+        return layer.down(functional.silu(gate).mul_(up)).add_(x)

@@ -1,0 +1,157 @@
+"""Generates with vLLM, which runs as a child on loopback and is driven through its completions API."""
+
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import torch
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams
+from slipway_modeling.tokens import Tokens
+from slipway_predictor.blame import platform_fault
+from slipway_predictor.engines.engine import Job, Sample
+from slipway_predictor.engines.vllm_completions import MODEL, Completions
+from slipway_predictor.replies.reply_marks import MAX_CLOSINGS
+
+log = logging.getLogger(__name__)
+
+_ERROR = re.compile(r"\b\w*Error: .{1,400}")
+_MIN_AT_ONCE = 8
+_MAX_SEQUENCES = 256
+_SHARE_OF_FREE_MEMORY = 0.94
+# vLLM would give up on its own engine after ten minutes. The deploy task holds a deadline that fits the build.
+_ENGINE_START_S = 24 * 3600
+
+
+class VllmEngine:
+    def __init__(
+        self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device, *, gpus: int, at_once: int
+    ) -> None:
+        self.at_once = max(at_once, _MIN_AT_ONCE)
+        port, key = _free_port(), secrets.token_urlsafe()
+        self._process = _launch(folder, params, device, gpus, self.at_once, port, key)
+        self._last_lines: deque[str] = deque(maxlen=8)
+        self._first_error = ""
+        self._platform_fault: SlipwayError | None = None
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+        self._relay.start()
+        self._http = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {key}"},
+            timeout=300,
+            # vLLM closes an idle connection just as httpx would reuse it. On loopback a new one costs nothing.
+            limits=httpx.Limits(max_keepalive_connections=0),
+            trust_env=False,
+        )
+        self._completions = Completions(self._http, tokens)
+        try:
+            self._await_health()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, job: Job) -> list[Sample]:
+        return self._completions.run(job)
+
+    def logprobs(self, tokens: list[int]) -> list[float]:
+        return self._completions.logprobs(tokens)
+
+    def check(self) -> None:
+        if (code := self._process.poll()) is not None:
+            self._relay.join(2)
+            if self._platform_fault:
+                raise self._platform_fault
+            # Its last lines often only say that a worker failed, and a long message loses its end.
+            lines = "\n".join(self._last_lines)
+            message = f"vLLM exited with code {code}. {self._first_error}\nIts last lines:\n{lines}"
+            raise SlipwayError(Code.MODEL_CRASHED, message, "Check that vLLM can serve this model and profile.")
+
+    def close(self) -> None:
+        self._http.close()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(15)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # Its workers can outlive it.
+        self._process.wait()
+
+    def _await_health(self) -> None:
+        """Waits without a limit, since the deploy task enforces the deadline."""
+        while True:
+            self.check()
+            with suppress(httpx.TransportError):
+                if self._http.get("/health", timeout=5).is_success:
+                    return
+            time.sleep(0.25)
+
+    def _relay_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            for line in filter(None, map(str.rstrip, output)):
+                log.info("vllm: %s", line)
+                self._last_lines.append(line[:300])
+                if self._first_error or self._platform_fault or re.search(r"\b(DEBUG|INFO|WARNING)\b", line):
+                    continue
+                # Only the first error counts. After a model's crash, NCCL often fails too.
+                if found := _ERROR.search(line):
+                    self._first_error = found[0]
+                if found or "error: " in line:
+                    self._platform_fault = platform_fault(line)
+
+
+def _launch(
+    folder: Path, params: GenerationParams, device: torch.device, gpus: int, at_once: int, port: int, key: str
+) -> subprocess.Popen[str]:
+    options = {
+        "served-model-name": MODEL,
+        "host": "127.0.0.1",
+        "port": port,
+        "max-model-len": params.window,
+        # vLLM's default is up to 1,024, and it reserves memory and captures CUDA graphs for that many.
+        "max-num-seqs": min(at_once * params.candidates, _MAX_SEQUENCES),
+        "tensor-parallel-size": gpus,
+        "generation-config": "vllm",
+    }
+    if device.type == "cuda":
+        # vLLM takes a share of the whole GPU, and refuses to start if less is free.
+        free, total = torch.cuda.mem_get_info()
+        options["gpu-memory-utilization"] = round(_SHARE_OF_FREE_MEMORY * free / total, 3)
+    command = ["vllm", "serve", str(folder), *(f"--{name}={value}" for name, value in options.items())]
+    environment = os.environ | {
+        "VLLM_API_KEY": key,
+        "VLLM_ENGINE_READY_TIMEOUT_S": str(_ENGINE_START_S),
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + MAX_CLOSINGS),  # The submission's, request's and template's.
+        "VLLM_NO_USAGE_STATS": "1",
+        "HF_HUB_OFFLINE": "1",
+    }
+    try:
+        return subprocess.Popen(
+            [*command, "--language-model-only", "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            process_group=0,
+        )
+    except FileNotFoundError:
+        remedy = "Use the predictor's image, or set SLIPWAY_PREDICTOR_ENGINE=torch."
+        raise SlipwayError(Code.IMAGE_UNAVAILABLE, "There is no `vllm` program here.", remedy) from None
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+    return port

@@ -1,0 +1,60 @@
+"""Puts the routes together, and serves them."""
+
+from collections.abc import Callable
+from types import FrameType
+
+import prometheus_client as prometheus
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from slipway.storage.formats import Spec
+from slipway_predictor.http import openai
+from slipway_predictor.http.bodies import RefusalError
+from slipway_predictor.http.draining import Draining
+from slipway_predictor.http.service import Model, Service
+from slipway_predictor.http.v1 import v1_routes
+
+_DRAIN_S = 45  # For requests that are still running by then. Both fit in the pod's grace period.
+
+
+def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
+    app, service = FastAPI(openapi_url=None), Service(model, spec, at_once=at_once, queue=queue)
+    app.include_router(v1_routes(service))
+    app.include_router(openai.openai_routes(service))
+
+    @app.exception_handler(HTTPException)
+    async def refuse(request: Request, error: HTTPException) -> Response:
+        if request.method == "POST" and not (isinstance(error, RefusalError) and error.is_counted):
+            service.metrics.requests.labels(error.status_code).inc()
+        body = openai.error_body(error) if request.url.path.startswith(openai.PREFIX) else {"error": error.detail}
+        return JSONResponse(body, error.status_code, error.headers)
+
+    @app.get("/")
+    async def alive() -> dict[str, str]:
+        return {"status": "alive"}
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(prometheus.generate_latest(service.metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    return app
+
+
+def run_server(app: FastAPI, host: str, port: int, *, check: Callable[[], None]) -> None:
+    """Serves until `check` raises, or until it has drained after a signal."""
+    draining = Draining(app)
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            draining.begin()
+
+        async def on_tick(self, counter: int) -> bool:
+            check()
+            return draining.is_over or await super().on_tick(counter)
+
+    # Longer than proxies keep an idle connection, so that it is never closed under a request.
+    options = uvicorn.Config(draining, host, port, log_level="warning", timeout_keep_alive=620)
+    options.timeout_graceful_shutdown = _DRAIN_S
+    Server(options).run()

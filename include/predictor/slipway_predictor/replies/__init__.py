@@ -1,0 +1,1 @@
+"""Turns a model's tokens into its reasoning and its reply."""

@@ -1,0 +1,1 @@
+"""Converts one block of a tensor, on a CPU or a GPU."""

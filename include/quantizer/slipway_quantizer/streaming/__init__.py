@@ -1,0 +1,1 @@
+"""Moves blocks from the source, through the workers, to the store."""

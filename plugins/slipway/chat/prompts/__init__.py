@@ -1,0 +1,1 @@
+"""Turns a chat into a prompt that fits a model's window."""

@@ -1,0 +1,1 @@
+"""LoRA adapters, and how each is merged into its base."""

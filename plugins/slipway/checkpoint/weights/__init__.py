@@ -1,0 +1,1 @@
+"""A repo's tensors, known from their headers alone."""

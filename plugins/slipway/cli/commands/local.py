@@ -1,0 +1,106 @@
+"""Commands that need no Airflow."""
+
+from typing import Annotated
+
+import typer
+
+from slipway.cli.commands.submissions import read_submission
+from slipway.cli.connection import connect
+from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
+from slipway.cli.display import line, show_architectures, show_report, show_stress, show_validation
+from slipway.cli.environment import adopt, adopt_sandbox
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.findings import Finding
+from slipway.planning.workload import STANDARD_INPUT_TOKENS, STANDARD_OUTPUT_TOKENS, Workload
+from slipway.settings import Settings
+from slipway.submission.intake.validate import Validation, validate_file
+
+
+def validate(file: File, as_json: AsJson = False) -> None:
+    """Check a submission offline.
+
+    Example: `slipway validate examples/smollm2.yaml`
+    """
+    adopt_sandbox()
+    _conclude(validate_file(read_file(file), Settings.load()), as_json)
+
+
+def preflight(
+    file: File,
+    as_json: AsJson = False,
+    remote: Annotated[bool, typer.Option("--remote", help="Have Airflow check it, with its own Hub account.")] = False,
+) -> None:
+    """Check a submission and its repos, without downloading weights. A repo may be a folder.
+
+    Example: `slipway preflight examples/smollm2.yaml`
+    """
+    if remote:
+        with connect() as client:
+            _conclude(client.preflight(read_submission(file)), as_json)
+    from slipway.cli.trial.checks import check_file
+
+    adopt_sandbox()
+    try:
+        validation = check_file(read_file(file), Settings.load())
+    except SlipwayError as error:
+        validation = Validation(errors=(Finding.of(error),))
+    _conclude(validation, as_json)
+
+
+def architectures(as_json: AsJson = False) -> None:
+    """List the families of model that can be served, by the `model_type` in their config.json.
+
+    Example: `slipway architectures`
+    """
+    from slipway.checkpoint.family.architectures import ARCHITECTURES
+
+    listed = [{"model_type": name, "quantized": family.quantizable} for name, family in sorted(ARCHITECTURES.items())]
+    emit(listed, as_json, show_architectures)
+
+
+def _conclude(validation: Validation, as_json: bool) -> None:
+    emit(validation, as_json, show_validation)
+    raise typer.Exit(Code(validation.errors[0].code).owner.exit_code if validation.errors else 0)
+
+
+def try_(file: File, as_json: AsJson = False) -> None:
+    """Preflight, quantize, serve and stress-check in a scratch folder, with no Airflow or cluster.
+
+    Example: `slipway try examples/smollm2.yaml`
+    """
+    from slipway.cli.trial.stages import try_file
+    from slipway_sandbox.cpu_settings import CPU_SETTINGS
+
+    adopt(CPU_SETTINGS)
+    report = try_file(read_file(file), Settings.load())
+    emit(report, as_json, show_report)
+    exit_for(report.failure)
+
+
+def stress(
+    url: Annotated[str, typer.Argument(help="A predictor's address, or its whole `:predict` URL.")],
+    max_latency_s: Annotated[float | None, typer.Option(min=0, help="The limit. Default: the platform's.")] = None,
+    input_tokens: Annotated[int, typer.Option(min=1, max=65_536, help="The window to fill.")] = STANDARD_INPUT_TOKENS,
+    output_tokens: Annotated[int, typer.Option(min=1, help="The longest reply to ask for.")] = STANDARD_OUTPUT_TOKENS,
+    as_json: AsJson = False,
+) -> None:
+    """Run the stress gate against any KServe V1 predictor. The gate's settings apply.
+
+    Example: `slipway stress http://127.0.0.1:8080 --max-latency-s 4`
+    """
+    from slipway.evaluation.gate.check import run_gate
+    from slipway.evaluation.gate.load import find_predict_url
+
+    if not url.startswith(("http://", "https://")):
+        raise typer.BadParameter("It must begin with http:// or https://.", param_hint="URL")
+    adopt_sandbox()
+    settings = Settings.load()
+    workload = Workload(input_tokens=input_tokens, output_tokens=output_tokens)
+    measured, fault = run_gate(find_predict_url(url), workload, max_latency_s or settings.max_latency_s, settings, None)
+    failure = fault.at("stress_check") if fault else None
+    if as_json:
+        print_json({"ok": fault is None, "stress": measured, "failure": failure})
+    else:
+        show_stress(measured)
+        line(*(("failed", str(failure), "bold red") if failure else ("ok", "It passes the gate.", "bold green")))
+    exit_for(failure)

@@ -1,0 +1,164 @@
+"""Commands that submit, look at and change one submission, through Airflow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow
+from slipway.cli.conventions import AsJson, File, emit, print_json, read_file
+from slipway.cli.display import out, show_report
+from slipway.cli.tables import show_page, show_runs
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.findings import refusal
+from slipway.core.text import printable
+from slipway.reports.lists import Outcome
+from slipway.submission.intake.parse import parse_file
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy
+from slipway.submission.status import Action, Status
+
+_Found = TypeVar("_Found")
+
+ACTION_HELP = {
+    Action.RETRY: "Repeat a failed submission's run. Builds that are kept are reused.",
+    Action.REDEPLOY: "Serve an inactive or ended submission again, with the same id and commits.",
+    Action.DEACTIVATE: "Delete a submission's service, and keep its builds.",
+    Action.TEARDOWN: "Delete a submission's service and builds, cancelling its run if one is running.",
+}
+
+
+def _by_id_or_run(name: str, by_id: Callable[[str], _Found], by_run: Callable[[str], _Found]) -> _Found:
+    try:
+        return by_id(name)
+    except SlipwayError as missing:
+        if missing.code is not Code.INVALID_SUBMISSION:
+            raise
+        try:
+            return by_run(name)
+        except SlipwayError:
+            raise missing from None
+
+
+def read_submission(file: Path) -> dict[str, Any]:
+    record = parse_file(read_file(file))
+    if not isinstance(record, dict):
+        raise refusal(validate(record, Policy()).errors)
+    return record
+
+
+def submit(
+    file: File,
+    wait: Wait = False,
+    run_id: Annotated[str | None, typer.Option(help="Makes it safe to repeat: one id submits once.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Trigger a run through Airflow's REST API.
+
+    Example: `slipway submit examples/smollm2.yaml --wait`
+    """
+    record = read_submission(file)
+    with connect() as client:
+        follow(client, client.submit(record, run_id=run_id), wait, as_json)
+
+
+def status(
+    name: IdOrRun,
+    number: Annotated[
+        int | None, typer.Option("--try", min=1, help="As it was when that try of its run ended.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a submission's report.
+
+    Example: `slipway status smollm2_v1 --json`
+    """
+    with connect() as client:
+        report = _by_id_or_run(name, client.report, client.run_report)
+        emit(client.run_report(str(report.run_id), number) if number else report, as_json, show_report)
+
+
+def list_command(name: str, help_text: str) -> Callable[..., None]:
+    def command(
+        status: Status | None = None,
+        outcome: Annotated[Outcome | None, typer.Option(help="How the run ended, whatever the status is now.")] = None,
+        developer: str | None = None,
+        code: Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")] = None,
+        search: Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")] = None,
+        cursor: Annotated[int | None, typer.Option(help="Where the last page ended.")] = None,
+        limit: Annotated[int, typer.Option(min=1, max=200)] = 50,
+        as_json: AsJson = False,
+    ) -> None:
+        filters = {"status": status, "outcome": outcome, "developer": developer, "code": code, "search": search}
+        with connect() as client:
+            fetch, show = (client.runs, show_runs) if name == "runs" else (client.submissions, show_page)
+            emit(fetch(cursor=cursor, limit=limit, **filters), as_json, show)
+
+    command.__name__ = name
+    command.__doc__ = f"{help_text}\n\nExample: `slipway {name} --developer ada --outcome failed`"
+    return command
+
+
+def logs(
+    name: IdOrRun, task: Annotated[str | None, typer.Option(help="Only this task's.")] = None, as_json: AsJson = False
+) -> None:
+    """Print the logs of a submission's run and its pods.
+
+    Example: `slipway logs smollm2_v1 --task quantize`
+    """
+    with connect() as client:
+        found = _by_id_or_run(name, client.submission_logs, client.run_logs)
+    by_name = {log.name: log.lines for log in found if task in (None, re.split(r"[\[ ]", log.name)[0])}
+    if as_json:
+        print_json(by_name)
+        return
+    for heading, lines in by_name.items():
+        out.print(f"\n{printable(heading)}", style="bold")
+        out.print(printable("\n".join(lines)))
+
+
+def cancel(name: IdOrRun, wait: Wait = False, as_json: AsJson = False) -> None:
+    """Stop a deploy run, even one that has no submission yet, and remove what it has made.
+
+    Example: `slipway cancel smollm2_v1 --wait`
+    """
+    with connect() as client:
+        run_id = str(_by_id_or_run(name, client.report, client.run_report).run_id)
+        follow(client, client.cancel(run_id), wait, as_json)
+
+
+def resubmit(
+    submission_id: Id,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field to change.")
+    ] = None,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a new version of a submission, with changed fields if given.
+
+    It is promoted only with `--set endpoint=NAME`.
+
+    Example: `slipway resubmit smollm2_v1 --set best_of=2 --set profile=fp8 --wait`
+    """
+    if any("=" not in change for change in changes or ()):
+        raise typer.BadParameter("Write FIELD=VALUE.", param_hint="--set")
+    fields = dict(
+        change.removeprefix("generation_params.").removeprefix("formatter.").split("=", 1) for change in changes or ()
+    )
+    with connect() as client:
+        follow(client, client.act(submission_id, Action.RESUBMIT, fields), wait, as_json)
+
+
+def action_command(action: Action) -> Callable[..., None]:
+    def command(submission_id: Id, wait: Wait = False, as_json: AsJson = False) -> None:
+        with connect() as client:
+            follow(client, client.act(submission_id, action), wait, as_json)
+
+    command.__name__ = str(action)
+    command.__doc__ = f"{ACTION_HELP[action]}\n\nExample: `slipway {action} smollm2_v1 --wait`"
+    return command

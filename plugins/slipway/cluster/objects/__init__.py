@@ -1,0 +1,1 @@
+"""The objects that Slipway asks the cluster for."""

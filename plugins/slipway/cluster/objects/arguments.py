@@ -1,0 +1,32 @@
+"""The command lines of the pods' programs. Pods and `slipway try` share them."""
+
+from slipway.planning.plan import BuildPlan, Size
+from slipway.planning.template_check import TemplateCheck
+from slipway.settings import Settings
+
+
+def source_options(build: BuildPlan) -> list[str]:
+    """With the repo's name, these give the quantizer and the inspector the build's recipe."""
+    base = [f"--base-repo={build.base_repo}", f"--base-revision={build.base_commit}"] if build.base_repo else []
+    return [f"--revision={build.commit}", f"--profile={build.profile}", *base]
+
+
+def inspector_options(build: BuildPlan, template: TemplateCheck | None) -> list[str]:
+    return [*source_options(build), *([f"--native={template.as_argument()}"] if template else [])]
+
+
+def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:
+    flags = [flag for flag, is_on in (("--calibrate", build.calibration), ("--measure", build.measured)) if is_on]
+    return [build.repo, destination, *source_options(build), f"--device={device}", *flags]
+
+
+def predictor_arguments(spec: str, size: Size, device: str, scratch: str, settings: Settings) -> list[str]:
+    options = {
+        "engine": settings.predictor_engine,
+        "device": device,
+        "gpus": max(size.gpus, 1),
+        "queue": settings.predictor_queue,
+        "concurrency": settings.concurrency,
+        "scratch": scratch,
+    }
+    return [spec, *(f"--{option}={value}" for option, value in options.items())]

@@ -1,0 +1,59 @@
+"""An endpoint in the cluster: a Kubernetes Service whose selector moves."""
+
+from slipway.cluster.api import Object
+from slipway.cluster.labels import ATTEMPT, INSTALLATION, MANAGED, ROLE, label, selector
+from slipway.cluster.objects.manifests import PREDICTOR_PORT
+from slipway.settings import Settings
+
+_GENERATION = "slipway/generation"
+_QUEUE_PROXY_PORT = 8012  # Knative counts only the requests that pass through this sidecar.
+
+
+def service_name(endpoint: str) -> str:
+    return f"{endpoint}-endpoint"
+
+
+def endpoint_service(name: str, submission_id: str, attempt: int, generation: int, settings: Settings) -> Object:
+    port = _QUEUE_PROXY_PORT if settings.on_knative else PREDICTOR_PORT
+    metadata = {
+        "name": service_name(name),
+        "labels": settings.labels | MANAGED | selector(settings) | {ROLE: "endpoint"},
+        # With this, every change is a write, which makes a slower writer's stale patch fail.
+        "annotations": settings.annotations | settings.endpoint_annotations | {_GENERATION: str(generation)},
+    }
+    spec = {
+        "type": settings.endpoint_type,
+        "selector": selector(settings, submission_id) | {ROLE: "predictor", ATTEMPT: str(attempt)},
+        "ports": [{"name": "http", "protocol": "TCP", "port": 80, "targetPort": port}],
+    }
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+
+
+def is_ours(service: Object, settings: Settings) -> bool:
+    return (label(service, INSTALLATION), label(service, ROLE)) == (settings.installation, "endpoint")
+
+
+def repair_patch(found: Object, wanted: Object) -> Object | None:
+    """None if the Service is as it should be. What the cluster or its operators have added is left alone."""
+    spec, wanted_spec = found["spec"], wanted["spec"]
+    ports_are_right = any(wanted_spec["ports"][0].items() <= port.items() for port in spec.get("ports", []))
+    if (
+        ports_are_right
+        and (spec["type"], spec.get("selector")) == (wanted_spec["type"], wanted_spec["selector"])
+        and wanted["metadata"]["annotations"].items() <= found["metadata"].get("annotations", {}).items()
+    ):
+        return None
+    changes = wanted_spec | {"selector": dict.fromkeys(spec.get("selector", {})) | wanted_spec["selector"]}
+    if ports_are_right:
+        del changes["ports"]  # Writing them again could give a load balancer another node port.
+    return {"metadata": wanted["metadata"], "spec": changes}
+
+
+def endpoint_url(service: Object) -> str | None:
+    """None while a load balancer has no address yet."""
+    if service["spec"]["type"] != "LoadBalancer":
+        return "http://{name}.{namespace}.svc".format_map(service["metadata"])
+    for ingress in service.get("status", {}).get("loadBalancer", {}).get("ingress", []):
+        host, port = ingress.get("hostname") or ingress["ip"], ingress.get("ports", [{"port": 80}])[0]["port"]
+        return f"http://{f'[{host}]' if ':' in host else host}{'' if port == 80 else f':{port}'}"
+    return None

@@ -1,0 +1,192 @@
+"""The pods and the InferenceService, built as objects. None holds a submitter's text."""
+
+import math
+from collections.abc import Mapping
+
+from slipway.cluster.api import Object
+from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
+from slipway.cluster.objects.arguments import inspector_options, predictor_arguments, quantizer_arguments
+from slipway.cluster.objects.scaling import autoscaler_annotations, scaling_fields
+from slipway.core.ticket import Ticket
+from slipway.planning.plan import BuildPlan, Plan, Size
+from slipway.planning.sizing import size_inspector, size_quantizer, size_service
+from slipway.planning.template_check import TemplateCheck
+from slipway.serving.replicas import Replicas
+from slipway.settings import Settings
+
+QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
+PREDICTOR_CONTAINER = "kserve-container"  # What KServe looks for.
+PREDICTOR_PORT = 8080
+_USER = 2000  # The user of all three images, and of vLLM's.
+_SCRATCH = "/tmp"
+# An autoscaler that evicts a quantizer to pack its nodes throws GPU time away.
+_DO_NOT_EVICT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+
+
+def quantizer_pod_name(build_id: str) -> str:
+    """One name for each build, so that Kubernetes itself refuses a second pod for it."""
+    return f"slipway-build-{build_id}"
+
+
+def quantizer_pod(name: str, build: BuildPlan, uri: str, ticket: Ticket, settings: Settings) -> Object:
+    size = size_quantizer(build, settings)
+    return _pod_that_reads_the_hub(
+        name, "quantizer", quantizer_arguments(build, uri, _device(size)), size, ticket, settings
+    )
+
+
+def inspector_pod_name(build_id: str, ticket: Ticket) -> str:
+    return f"slipway-inspect-{build_id}-{ticket.run}-{ticket.attempt}"
+
+
+def inspector_pod(
+    name: str, build: BuildPlan, ticket: Ticket, settings: Settings, template: TemplateCheck | None = None
+) -> Object:
+    """On the predictor's image, so that the versions that will serve the model are the ones that judge it."""
+    args = [build.repo, *inspector_options(build, template)]
+    pod = _pod_that_reads_the_hub(name, "inspector", args, size_inspector(), ticket, settings)
+    pod["spec"]["containers"][0]["command"] = ["slipway-inspect"]
+    return pod
+
+
+def _pod_that_reads_the_hub(
+    name: str, role: str, args: list[str], size: Size, ticket: Ticket, settings: Settings
+) -> Object:
+    container = _container(role, QUANTIZER_CONTAINER, args, size, settings, {"HF_ENDPOINT": settings.hub_endpoint})
+    token = {"secretKeyRef": {"name": settings.hub_secret, "key": "HF_TOKEN", "optional": True}}
+    container["env"].append({"name": "HF_TOKEN", "valueFrom": token})
+    spec = _pod_spec(role, container, size, settings) | {
+        "restartPolicy": "Never",
+        # Counted from the pod's placement, so a wait for a GPU does not use it up.
+        "activeDeadlineSeconds": settings.pull_timeout_s + size.running_s,
+        "terminationGracePeriodSeconds": 20,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, role, ticket, settings), "spec": spec}
+
+
+def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings) -> Object:
+    """With one replica, so that a submission that fails the gate wastes no further GPUs."""
+    size = size_service(plan, settings)
+    args = predictor_arguments(spec_uri, size, _device(size), _SCRATCH, settings)
+    container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
+        "ports": [{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
+        "readinessProbe": {
+            "httpGet": {"path": f"/v1/models/{name}", "port": PREDICTOR_PORT},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+        },
+    }
+    container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
+    metadata = _metadata(name, "predictor", ticket, settings)
+    predictor: Object = _pod_spec("predictor", container, size, settings) | {
+        "labels": dict(metadata["labels"]),
+        "annotations": dict(metadata["annotations"]),
+        **scaling_fields(str(ticket.submission_id), Replicas(), None, settings),
+    }
+    # vLLM's ranks talk through shared memory.
+    predictor["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}})
+    metadata["annotations"]["serving.kserve.io/deploymentMode"] = settings.deployment_mode
+    metadata["annotations"] |= autoscaler_annotations(settings)
+    on_knative = settings.on_knative
+    if settings.cluster_local:
+        metadata["labels"][f"networking.{'knative.dev' if on_knative else 'kserve.io'}/visibility"] = "cluster-local"
+    if on_knative:
+        # Knative would give up on the revision after ten minutes.
+        deadline = settings.schedule_timeout_s + settings.pull_timeout_s + size.running_s
+        metadata["annotations"]["serving.knative.dev/progress-deadline"] = f"{deadline}s"
+    else:
+        predictor["terminationGracePeriodSeconds"] = 60  # To drain. Knative refuses this field, and allows longer.
+    kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
+    return kind | {"metadata": metadata, "spec": {"predictor": predictor}}
+
+
+def image_probe(name: str, role: str, settings: Settings) -> Object:
+    """A small pod that only pulls a role's image and has it print its version."""
+    size = Size(gpus=0, memory_bytes=1 << 29, scratch_bytes=1 << 27, running_s=60, cpus=0.1)
+    container = _container(role, QUANTIZER_CONTAINER, ["--version"], size, settings, {})
+    metadata = _metadata(name, role, Ticket(run=0, run_id="doctor"), settings)
+    metadata["labels"][ROLE] = "probe"
+    spec = _pod_spec(role, container, size, settings) | {"restartPolicy": "Never"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _metadata(name: str, role: str, ticket: Ticket, settings: Settings) -> Object:
+    defaults = _DO_NOT_EVICT if role == "quantizer" else {}
+    annotations = defaults | settings.annotations | getattr(settings, f"{role}_annotations")
+    return {
+        "name": name,
+        "namespace": settings.namespace,
+        "labels": labels_for(ticket, role, settings),
+        "annotations": annotations | {RUN_ANNOTATION: ticket.run_id},
+    }
+
+
+def _pod_spec(role: str, container: Object, size: Size, settings: Settings) -> Object:
+    optional = {
+        "nodeSelector": getattr(settings, f"{role}_node_selector"),
+        "tolerations": list(getattr(settings, f"{role}_tolerations")),
+        "priorityClassName": getattr(settings, f"{role}_priority_class"),
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+    }
+    return {key: value for key, value in optional.items() if value} | {
+        "containers": [container],
+        "volumes": [{"name": "scratch", "emptyDir": {"sizeLimit": _mebibytes(size.scratch_bytes)}}],
+        "serviceAccountName": getattr(settings, f"{role}_service_account"),
+        "automountServiceAccountToken": False,
+        # Kubernetes would add variables named after every Service in the namespace.
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "fsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def _container(role: str, name: str, args: list[str], size: Size, settings: Settings, env: Mapping[str, str]) -> Object:
+    cpus = size.cpus
+    variables = {
+        "HOME": _SCRATCH,
+        "TMPDIR": _SCRATCH,
+        "OMP_NUM_THREADS": str(math.ceil(cpus)),
+        "SLIPWAY_S3_REGION": settings.s3_region,
+        "SLIPWAY_S3_ENDPOINT_URL": settings.s3_endpoint_url,
+        "SLIPWAY_S3_ENCRYPTION": settings.s3_encryption,
+        "SLIPWAY_S3_KMS_KEY_ID": settings.s3_kms_key_id,
+        **env,
+    }
+    limits = {"memory": _mebibytes(size.memory_bytes)} | ({settings.gpu_resource: str(size.gpus)} if size.gpus else {})
+    requests = limits | {"cpu": f"{math.ceil(cpus * 1000)}m", "ephemeral-storage": _mebibytes(size.scratch_bytes)}
+    if role == "predictor":
+        # KServe would otherwise set a limit of one CPU, which is under the request.
+        limits["cpu"] = str(math.ceil(cpus))
+    secret = None if role == "inspector" else getattr(settings, f"{role}_s3_secret")
+    return ({"envFrom": [{"secretRef": {"name": secret}}]} if secret else {}) | {
+        "name": name,
+        "image": settings.quantizer_image if role == "quantizer" else settings.predictor_image,
+        "args": list(map(_literal, args)),
+        "env": [{"name": key, "value": _literal(value)} for key, value in variables.items() if value],
+        "resources": {"requests": requests, "limits": limits},
+        "volumeMounts": [{"name": "scratch", "mountPath": _SCRATCH}],
+        # The program's last line names the failure, and this puts it in the pod's status.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+
+
+def _device(size: Size) -> str:
+    return "cuda" if size.gpus else "cpu"
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands $(NAME), and reads $$ as $."""
+    return text.replace("$", "$$")
+
+
+def _mebibytes(count: int) -> str:
+    return f"{math.ceil(count / 2**20)}Mi"

@@ -1,0 +1,1 @@
+"""Measures deployed models: the gate, capacity and comparisons."""

@@ -1,0 +1,1 @@
+"""The checks that a service must pass before it is published."""

@@ -1,0 +1,108 @@
+"""Sends one request, and decides whose fault a failure is."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import httpx
+import tenacity
+
+from slipway.chat.protocol import Conversation, predict_url
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import quote, shorten
+
+# What proxies answer while an endpoint comes or goes, and what a full queue answers.
+_TRANSIENT_STATUSES = (404, 429, 502, 503)
+_GATEWAY_TIMEOUT = 504
+
+
+class _NotReachedError(Exception):
+    """The request did not get to the model."""
+
+
+class _TransientError(_NotReachedError):
+    """Another try may get there."""
+
+
+class Answer(NamedTuple):
+    seconds: float
+    reply: str | None = None
+    """None after a timeout or an error."""
+    error: str | None = None
+
+
+def find_predict_url(url: str) -> str:
+    """From a predictor's address, or its model's."""
+    base, _, model = url.rstrip("/").removesuffix(":predict").partition("/v1/models")
+    try:
+        return predict_url(base, model.strip("/") or httpx.get(f"{base}/v1/models", timeout=10).json()["models"][0])
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+        message = f"{base} lists no model at /v1/models ({type(error).__name__})."
+        raise SlipwayError(
+            Code.CLUSTER_NOT_READY, message, "Check the address, or give the whole :predict URL."
+        ) from error
+
+
+def request_body(conversation: Conversation, parameters: Mapping[str, int]) -> dict[str, object]:
+    return {"instances": [conversation.model_dump()], "parameters": parameters}
+
+
+def send(
+    http: httpx.Client, url: str, conversation: Conversation, parameters: Mapping[str, int], timeout_s: float
+) -> Answer:
+    """Raises if the request never reaches the model, which is the platform's fault."""
+    seconds, answer = post(http, url, request_body(conversation, parameters), timeout_s)
+    if answer is None:
+        return Answer(seconds)
+    return _read(answer, seconds) if answer.is_success else Answer(seconds, error=describe(answer))
+
+
+def describe(answer: httpx.Response) -> str:
+    return f"HTTP {answer.status_code}: {shorten(answer.text, 300)}"
+
+
+def post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[float, httpx.Response | None]:
+    """The seconds that it took, and the answer unless it timed out. Raises as `send` does."""
+    try:
+        return _post(http, url, body, timeout_s)
+    except _NotReachedError as error:
+        raise SlipwayError(
+            Code.CLUSTER_NOT_READY,
+            f"Could not reach the service at {url} ({error}).",
+            "Check the address and the network path to it, then retry.",
+        ) from error
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(_TransientError),
+    stop=tenacity.stop_after_attempt(4),
+    wait=tenacity.wait_exponential(0.4),
+    reraise=True,
+)
+def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[float, httpx.Response | None]:
+    started = time.perf_counter()
+    try:
+        answer = http.post(url, json=body, timeout=httpx.Timeout(timeout_s, connect=5))
+    except httpx.ReadTimeout:
+        return time.perf_counter() - started, None
+    except httpx.TransportError as error:
+        raise _TransientError(f"{type(error).__name__}: {error}") from error
+    seconds = time.perf_counter() - started
+    if answer.status_code == _GATEWAY_TIMEOUT:
+        return max(seconds, timeout_s), None
+    if answer.status_code in (401, 403) or answer.is_redirect:
+        raise _NotReachedError(describe(answer))
+    if answer.status_code in _TRANSIENT_STATUSES:
+        raise _TransientError(describe(answer))
+    return seconds, answer
+
+
+def _read(answer: httpx.Response, seconds: float) -> Answer:
+    try:
+        reply = (prediction := answer.json()["predictions"][0])["model_output"]
+    except (ValueError, LookupError, TypeError):
+        return Answer(seconds, error=f"the answer was {quote(answer.text)}, not a prediction")
+    if not isinstance(reply, str):
+        return Answer(seconds, error=f"model_output was {quote(reply)}, not text")
+    reasoning = prediction.get("reasoning")
+    return Answer(seconds, f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply)

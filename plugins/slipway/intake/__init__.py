@@ -1,1 +1,0 @@
-"""Turns what a submitter sent into a Submission: parse, check limits, normalize, repair, validate."""

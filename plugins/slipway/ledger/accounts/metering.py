@@ -1,0 +1,37 @@
+"""Records how long pods held GPUs."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from slipway.accounts.usage import PodLifetime
+from slipway.ledger.database import BATCH, Ledger
+from slipway.ledger.tables import PodRow, SubmissionRow
+
+
+def record_pods(ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime, submission_id: str | None) -> None:
+    """`pods` are all that existed at `listed_at`, of one submission or of all.
+
+    One that has vanished is taken to have ended halfway between then and when it was last seen.
+    """
+    for start in range(0, len(pods), BATCH):
+        with ledger.writing() as db:
+            for pod in pods[start : start + BATCH]:
+                _record(db, pod, listed_at)
+    vanished = update(PodRow).where(PodRow.ended_at.is_(None), PodRow.seen_at < listed_at)
+    vanished = vanished.filter_by(submission_id=submission_id) if submission_id else vanished
+    with ledger.writing() as db:
+        halfway = PodRow.seen_at + (listed_at - PodRow.seen_at).self_group().op("/")(2)
+        db.execute(vanished.values(ended_at=halfway), execution_options={"synchronize_session": False})
+
+
+def _record(db: Session, pod: PodLifetime, seen_at: datetime) -> None:
+    if charged := db.execute(select(SubmissionRow.developer_uid).filter_by(id=pod.submission_id)).first():
+        new = insert(PodRow).values(**pod._asdict(), developer_uid=charged.developer_uid, seen_at=seen_at)
+        changes = {"seen_at": seen_at, "ended_at": pod.ended_at}
+        # An older listing that arrives late must not bring a pod back to life.
+        is_newer = func.greatest(PodRow.seen_at, PodRow.ended_at) < seen_at
+        db.execute(new.on_conflict_do_update(index_elements=[PodRow.uid], set_=changes, where=is_newer))

@@ -1,0 +1,1 @@
+"""Runs: the submission that each holds, its stages, its tries and its webhooks."""

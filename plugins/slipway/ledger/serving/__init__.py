@@ -1,0 +1,1 @@
+"""Services and endpoints: what is asked for, and what was seen."""

@@ -1,0 +1,59 @@
+"""What runs ask of a service: that it exists, and with how many replicas. The reconciler makes it so."""
+
+from sqlalchemy.orm import Session
+
+from slipway.accounts.rights import require_may_manage
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.ticket import Ticket
+from slipway.ledger.accounts.quotas import check_gpu_quota, reserve_gpus
+from slipway.ledger.database import Ledger
+from slipway.ledger.runs.requests import overtaken_by
+from slipway.ledger.runs.tickets import require_deployed, require_found, require_live, ticket_of
+from slipway.ledger.tables import RunRow, SubmissionRow
+from slipway.serving.replicas import Replicas, default_replicas
+from slipway.settings import Settings
+
+
+def reserve(ledger: Ledger, ticket: Ticket, settings: Settings) -> Replicas:
+    """Checks the GPU quotas. A redeploy comes back with the replicas that it last had."""
+    with ledger.writing() as db:
+        row = require_live(db, ticket)
+        asked = row.content.min_replicas, row.content.max_replicas
+        replicas = row.service.replicas or default_replicas(settings).overridden(*asked)
+        reserve_gpus(db, row, replicas, settings)
+        return replicas
+
+
+def start(ledger: Ledger, ticket: Ticket) -> None:
+    with ledger.writing() as db:
+        if (service := require_live(db, ticket).service).attempt is None:
+            service.attempt, service.on_trial = ticket.attempt, True
+
+
+def stop(ledger: Ledger, ticket: Ticket) -> None:
+    """For a service that did not start, so that the task's next try gets a new one."""
+    with ledger.writing() as db:
+        service = require_live(db, ticket).service
+        service.attempt = service.url = None
+
+
+def scale(ledger: Ledger, ticket: Ticket, submission_id: str, replicas: Replicas, settings: Settings) -> Ticket:
+    with ledger.writing() as db:
+        run = db.get_one(RunRow, ticket.run)
+        row = check_request(db, submission_id, replicas, run.user_name, settings)
+        if row.service.scale_run and run.is_before(later := db.get_one(RunRow, row.service.scale_run)):
+            raise overtaken_by(later, submission_id)
+        reserve_gpus(db, row, replicas, settings)
+        row.service.scale_run, run.submission_id, run.failure = run.id, row.id, None
+        return ticket_of(run)
+
+
+def check_request(
+    db: Session, submission_id: str, replicas: Replicas, user: str | None, settings: Settings
+) -> SubmissionRow:
+    if not 1 <= replicas.min <= replicas.max <= settings.replica_limit:
+        message = f"A service may have 1 to {settings.replica_limit} replicas, the least number first."
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Stay within that. For none, deactivate it.")
+    require_may_manage(user, row := require_deployed(require_found(db, submission_id)), settings)
+    check_gpu_quota(db, row, replicas, settings)
+    return row

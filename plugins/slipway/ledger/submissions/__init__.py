@@ -1,0 +1,1 @@
+"""Submissions from admission to cleanup, and the builds that they claim."""

@@ -1,0 +1,165 @@
+"""Admits a run. Its id, service name and quota are settled in one transaction."""
+
+from contextlib import suppress
+from itertools import count
+
+from pydantic import ValidationError
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from slipway.accounts.rights import developer_to_charge, require_may_manage
+from slipway.chat.presets import preset
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.findings import Finding
+from slipway.core.ticket import Ticket
+from slipway.ledger.accounts.quotas import check_live_quota
+from slipway.ledger.database import Ledger
+from slipway.ledger.runs.requests import require_last, require_not_cancelled
+from slipway.ledger.runs.tickets import find, find_held, taken_over_error, ticket_of
+from slipway.ledger.runs.tries import keep_last_try
+from slipway.ledger.serving.endpoints import require_may_move
+from slipway.ledger.submissions import lifecycle
+from slipway.ledger.tables import RunRow, ServiceRow, StageRow, SubmissionRow, now
+from slipway.settings import Settings
+from slipway.submission import naming
+from slipway.submission.intake.limits import check_limits
+from slipway.submission.intake.validate import Validation, unwrap_conf, validate
+from slipway.submission.model import Policy, Submission
+from slipway.submission.status import LIVE
+
+
+def admit(
+    ledger: Ledger, ticket: Ticket, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
+) -> Ticket:
+    with ledger.writing() as db:
+        run = db.get_one(RunRow, ticket.run)
+        if run.submission_id:
+            return _readmit(db, run, settings)
+        require_not_cancelled(db, run, settings)
+        row = find(db, submission.submission_id)
+        if row and not _is_same(submission, row, settings):
+            raise _duplicate(row, f"is {row.status} already" if row.status in LIVE else "exists, with other content")
+        if row:
+            require_may_manage(run.user_name, row, settings)
+        if row is None or lifecycle.may_redeploy(row):
+            if row:
+                _redeploy(db, run, row, settings)
+            else:
+                _create(db, run, submission, warnings, settings)
+            _restart_stages(db, run)
+            return ticket_of(run)
+        # It is refused, but what it asks for holds. So it still overtakes an older teardown that has yet to start.
+        run.request_for = row.id
+    raise _duplicate(row, f"is {row.status} already")
+
+
+def _redeploy(db: Session, run: RunRow, row: SubmissionRow, settings: Settings) -> None:
+    require_last(db, run, row.id, settings)
+    check_live_quota(db, row.developer_uid, settings, besides=row.id)
+    keep_last_try(db, row)
+    row.stress = None
+    lifecycle.reopen(db, row, run)
+
+
+def validate_conf(ledger: Ledger, record: object, settings: Settings) -> Validation:
+    """A conf that redeploys a submission keeps what was pinned, even where today's rules would refuse or repair it."""
+    conf = unwrap_conf(record)
+    if not isinstance(conf, dict) or check_limits(record):
+        return validate(record, settings)
+    with ledger.reading() as db:
+        row = find(db, str(conf.get("submission_id") or "").strip())
+    if row is None:
+        return validate(record, settings)
+    with suppress(ValidationError):
+        if conf.keys() <= Submission.model_fields.keys() and _is_same(given := Submission(**conf), row, settings):
+            return Validation(submission=given)
+    latency_s = max(settings.max_latency_s, row.content.max_latency_s or 0)
+    return validate(record, settings.model_copy(update={"max_latency_s": latency_s}))
+
+
+def readmit(ledger: Ledger, ticket: Ticket, settings: Settings) -> Ticket:
+    """Returns a retried or cleared run its submission back. Raises `cancelled` if the run may no longer have it."""
+    with ledger.writing() as db:
+        return _readmit(db, db.get_one(RunRow, ticket.run), settings)
+
+
+def _readmit(db: Session, run: RunRow, settings: Settings) -> Ticket:
+    row = find(db, run.submission_id)
+    assert row
+    if find_held(db, ticket_of(run)) and row.status in LIVE:
+        row.updated_at = now()  # Stops a sweep that has just judged this run dead from ending it.
+    elif row.deploy_run != run.id or not lifecycle.may_retry(row):
+        raise taken_over_error(db, row)
+    else:
+        check_live_quota(db, row.developer_uid, settings)
+        keep_last_try(db, row)
+        # Keep a passed stress check: clearing `publish` does not rerun it.
+        row.stress = row.stress if row.stress and row.stress.passed else None
+        lifecycle.reopen(db, row, run)
+        _restart_stages(db, run)
+    return ticket_of(run)
+
+
+def _restart_stages(db: Session, run: RunRow) -> None:
+    db.execute(delete(StageRow).filter_by(run=run.id))
+    db.add(StageRow(run=run.id, name="admit", map_index=-1, started_at=now()))
+
+
+def _create(
+    db: Session, run: RunRow, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
+) -> None:
+    developer = developer_to_charge(run.user_name, submission.developer_uid, settings)
+    check_live_quota(db, developer, settings)
+    if submission.endpoint:
+        require_may_move(db, submission.endpoint, run.user_name, settings)
+    slug = naming.repo_slug(submission.model_repo)
+    submission_id = submission.submission_id
+    if submission_id is None:
+        newest = db.scalar(select(func.max(SubmissionRow.version)).filter_by(repo_slug=slug)) or 0
+        ids = (naming.submission_id(submission.model_repo, version) for version in count(newest + 1))
+        submission_id = next(each for each in ids if not find(db, each))
+    require_last(db, run, submission_id, settings)
+    names = naming.service_names(submission_id, settings.namespace)
+    content = submission.with_defaults(settings).named(submission_id).model_copy(update={"developer_uid": developer})
+    row = SubmissionRow(
+        id=submission_id,
+        service=ServiceRow(name=next(name for name in names if not db.get(ServiceRow, name))),
+        repo_slug=slug,
+        version=naming.version_of(submission_id),
+        model_repo=content.model_repo,
+        model_name=content.model_name,
+        developer_uid=content.developer_uid,
+        submitted_by=run.user_name,
+        asked=submission,
+        content=content,
+        warnings=warnings,
+        deploy_run=run.id,
+        attempt=0,
+    )
+    lifecycle.start(db, row, run)
+
+
+def _duplicate(row: SubmissionRow, problem: str) -> SlipwayError:
+    remedy = "To make a new version, clear submission_id, or choose Edit and resubmit on this run's Slipway report."
+    return SlipwayError(Code.DUPLICATE_SUBMISSION, f"{row.id} {problem}.", remedy, field="submission_id")
+
+
+def _is_same(submission: Submission, row: SubmissionRow, settings: Settings) -> bool:
+    """A redeploy may give what was asked, what was pinned or what the report shows."""
+    readings = [submission, submission.with_defaults(settings)]
+    if row.asked_is_inferred:  # Any of its pinned values may have been a default.
+        pinned = Policy(
+            max_latency_s=row.content.max_latency_s or settings.max_latency_s,
+            default_reward_repo=row.content.reward_repo,
+            default_reward_revision=row.content.reward_revision or "main",
+            default_reward_formatter=row.content.reward_formatter,
+        )
+        readings.append(submission.with_defaults(pinned))
+    if submission.formatter is None:  # Up to ledger 0004 that meant pygmalion, which is then what the row holds.
+        readings += [reading.with_formatter(reading.formatter or preset(), settings) for reading in readings]
+    # Dumps are compared, since only they tell a value that was left open from one that equals its default.
+    stored = [each.named(row.id).model_dump() for each in (row.asked, row.content, row.served)]
+    charged = {"developer_uid": submission.developer_uid or row.developer_uid}
+    return any(
+        dump in stored or dump | charged in stored for dump in (each.named(row.id).model_dump() for each in readings)
+    )

@@ -1,0 +1,174 @@
+"""The tensors that a build will hold. They follow from the source's headers alone, so the build can be streamed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from slipway.checkpoint.adapter.merge_plan import Update
+from slipway.checkpoint.chat_template import read_chat_template
+from slipway.checkpoint.family.architectures import Role
+from slipway.checkpoint.family.names import without_wrappers
+from slipway.checkpoint.reader import Checkpoint
+from slipway.checkpoint.weights.tensors import Tensor
+from slipway.core.errors import Code, SlipwayError
+from slipway.planning.builds.ignore import ignore_list
+from slipway.planning.builds.recipe import Recipe
+from slipway.planning.builds.texts import calibration_digest
+from slipway.submission.model import Profile
+
+_GROUPS = (128, 64, 32)  # All that vLLM's kernels take.
+_BYTES_PER_GPU = 32e9  # Not a setting, since a build must be the same on every platform.
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A compressed-tensors scheme: symmetric, with one scale for each row or for each `group` of it."""
+
+    format: str
+    bits: int
+    group: int | None = None
+
+    @property
+    def packed(self) -> bool:
+        return self.format == "pack-quantized"
+
+    @property
+    def floating(self) -> bool:
+        return self.format == "float-quantized"
+
+    def tensors(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The quantized weight, and its scales."""
+        rows, columns = weight.shape
+        scales = Tensor(f"{weight.name}_scale", weight.dtype, (rows, columns // (self.group or columns)))
+        if self.packed:
+            return Tensor(f"{weight.name}_packed", "I32", (rows, columns * self.bits // 32)), scales
+        return Tensor(weight.name, "F8_E4M3" if self.floating else "I8", weight.shape), scales
+
+    def describe(self, ignore: list[str]) -> dict[str, Any]:
+        numbers = {"num_bits": self.bits, "type": "float" if self.floating else "int", "symmetric": True}
+        strategy = "group" if self.group else "channel"
+        group = {
+            "targets": ["Linear"],
+            "format": self.format,
+            "weights": numbers | {"strategy": strategy, "group_size": self.group, "dynamic": False},
+            "input_activations": None if self.packed else numbers | {"strategy": "token", "dynamic": True},
+        }
+        return {
+            "quant_method": "compressed-tensors",
+            "quantization_status": "compressed",
+            "format": self.format,
+            "config_groups": {"group_0": group},
+            "ignore": ignore,
+        }
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What becomes of one source tensor."""
+
+    source: Tensor
+    stored: Tensor | None
+    """None if the model does not use the tensor, which is then left out."""
+    scales: Tensor | None = None
+    updates: Sequence[Update] = ()
+    """What an adapter changes in it first."""
+    is_run: bool = True
+    """False in a tower for images or sound. Some of those hold infinite bounds, and none can harm a reply."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in (self.stored, self.scales) if tensor)
+
+
+@dataclass(frozen=True)
+class Layout:
+    checkpoint: Checkpoint
+    profile: Profile
+    """The profile that is used. It is `none` if the checkpoint cannot be quantized."""
+    scheme: Scheme | None
+    conversions: dict[str, list[Conversion]]
+    """For each source file, its tensors in file order."""
+    calibrated: bool = False
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        checkpoint = self.checkpoint
+        return Recipe(
+            commit=checkpoint.submitted.commit,
+            profile=self.profile,
+            base_commit=checkpoint.repo.commit if checkpoint.adapter else None,
+            repairs=tuple(sorted({repair.code for repair in checkpoint.repairs})),
+            calibration=calibration_digest(read_chat_template(checkpoint)) if self.calibrated else None,
+        )
+
+    def config(self) -> dict[str, Any]:
+        config = {key: value for key, value in self.checkpoint.config.items() if key != "auto_map"}
+        if architecture := self.checkpoint.architecture:
+            config["architectures"] = [architecture.class_name]
+        if architecture and self.scheme:
+            config["quantization_config"] = self.scheme.describe(ignore_list(architecture, self.checkpoint.slots))
+        return config
+
+    def max_parallel(self) -> int:
+        return _max_parallel(self.checkpoint, (self.scheme and self.scheme.group) or 1)
+
+
+def lay_out(checkpoint: Checkpoint, profile: Profile, *, calibrate: bool = False) -> Layout:
+    if not checkpoint.quantizable:
+        profile = Profile.NONE
+    scheme = _scheme(checkpoint, profile)
+
+    def convert(tensor: Tensor) -> Conversion:
+        is_run = not (checkpoint.architecture and checkpoint.architecture.in_tower(tensor.name))
+        if checkpoint.compressed or not checkpoint.architecture:
+            return Conversion(tensor, _named(tensor, without_wrappers(tensor.name)), is_run=is_run)
+        if not (slot := checkpoint.slots.get(tensor.name)):
+            return Conversion(tensor, None)
+        renamed = _named(tensor, slot.name)
+        stored, scales = scheme.tensors(renamed) if scheme and slot.role.quantized else (renamed, None)
+        return Conversion(tensor, stored, scales, checkpoint.updates.get(slot.name, ()), is_run)
+
+    conversions = {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
+    calibrated = calibrate and profile is Profile.W4A16 and checkpoint.runs_by_layer
+    return Layout(checkpoint, profile, scheme, conversions, calibrated)
+
+
+def _named(tensor: Tensor, name: str) -> Tensor:
+    return tensor if name == tensor.name else Tensor(name, tensor.dtype, tensor.shape)
+
+
+def _max_parallel(checkpoint: Checkpoint, group: int) -> int:
+    """The most GPUs, a power of two, among which vLLM can split the heads and the groups evenly."""
+    if not (model := checkpoint.dimensions):
+        return 1
+    splits = {slot.shape[1] // group for slot in checkpoint.slots.values() if slot.role is Role.ROWS}
+    # Key heads are copied where there are more GPUs than heads, which works only for a power of two.
+    keys = [] if model.key_heads.bit_count() == 1 else [model.key_heads]
+    common = math.gcd(model.heads, model.inner, model.expert_inner, *splits, *keys)
+    return common & -common
+
+
+def _scheme(checkpoint: Checkpoint, profile: Profile) -> Scheme | None:
+    if profile is Profile.NONE:
+        return None
+    if profile in (Profile.W8A8, Profile.FP8):
+        return Scheme("float-quantized" if profile is Profile.FP8 else "int-quantized", 8)
+    shapes = [slot.shape for slot in checkpoint.slots.values() if slot.role.quantized]
+    width, bits = math.gcd(*(shape[1] for shape in shapes)), 4 if profile is Profile.W4A16 else 8
+    # Experts with one scale a row load only with a back end that vLLM does not prefer on every GPU.
+    grouped = bits == 4 or checkpoint.has_experts
+    units = _GROUPS if grouped else (32 // bits,)
+    if not (fitting := [unit for unit in units if width % unit == 0]):
+        raise SlipwayError(
+            Code.INVALID_SUBMISSION,
+            f"{checkpoint.repo.name} has layers whose width is no multiple of {units[-1]}, which {profile} needs.",
+            "Choose the profile fp8 or none.",
+            field="profile",
+        )
+    if checkpoint.has_experts:
+        # Narrow experts hold few groups, which can leave a large model too few GPUs to be split among.
+        gpus = sum(map(math.prod, shapes)) * bits / 8 / _BYTES_PER_GPU
+        fitting.sort(key=lambda unit: -min(gpus, _max_parallel(checkpoint, unit)))
+    return Scheme("pack-quantized", bits, fitting[0] if grouped else None)

@@ -1,0 +1,169 @@
+"""The GPUs, CPUs, memory, disk and time that a build or a service gets."""
+
+import math
+from dataclasses import replace
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import format_size
+from slipway.planning.plan import REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
+from slipway.settings import Settings
+from slipway.submission.model import Profile
+
+GIB = 1 << 30
+_SPARE = 1.1
+_START_S = 300
+"""For imports and warming up, whatever the model's size."""
+_LOAD_S_PER_GB = 10
+"""For reading a downloaded build into the GPUs, compiling its layers and capturing CUDA graphs."""
+_LARGE_MODEL_BYTES = 32e9
+"""Past this size a quantizer gets more CPUs, since hashing and TLS would otherwise keep its GPU waiting."""
+_MEASURING, _CALIBRATING = 6_000, 60_000
+"""Floating-point operations for each parameter."""
+_CPU_FLOPS, _GPU_FLOPS = 1e10, 2e12
+"""The slowest rates that deadlines allow for."""
+_MIN_LAYER_GIB = 8
+_ENGINE_BYTES = 2 * GIB
+"""For an engine's activations and CUDA graphs."""
+
+
+def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) -> None:
+    capability = settings.gpu_compute_capability
+    message = f"The platform's GPUs (compute capability {capability}) cannot serve {profile}."
+    if profile is not Profile.NONE and capability < 7.5:
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile none.", field="profile")
+    if profile is Profile.W8A8 and has_experts and settings.predictor_engine == "torch":
+        message = "The platform's engine, transformers, cannot load experts as w8a8."
+    elif profile is not Profile.W8A8 or capability < 10:
+        return
+    raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile fp8 or w8a16.", field="profile")
+
+
+def check_quantized_checkpoint(repo: str, method: str, settings: Settings) -> None:
+    if settings.predictor_engine == "torch":
+        if method not in ("gptq", "awq"):
+            return
+        problem = "The platform's engine, transformers, cannot load that"
+    elif settings.gpu_compute_capability < (needed := 8.0 if method == "mxfp4" else 7.5):
+        problem = f"That needs GPUs of compute capability {needed}, and the platform's have less"
+    else:
+        return
+    message = f"{repo} is quantized already, with {method}. {problem}."
+    raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights.")
+
+
+def pin_sizes(plan: Plan, settings: Settings) -> Plan:
+    """Records each pod's size in the plan, so that a retry or a redeploy gets the pod that was checked."""
+    builds = tuple(
+        build.model_copy(update={"quantizer_size": size_quantizer(build, settings)}) for build in plan.builds
+    )
+    return plan.model_copy(update={"builds": builds, "service_size": size_service(plan, settings)})
+
+
+def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
+    size = build.quantizer_size or _new_quantizer_size(build, settings)
+    operations = build.parameters * (_CALIBRATING if build.calibration else _MEASURING if build.measured else 0)
+    computing_s = math.ceil(operations / (_GPU_FLOPS if size.gpus else size.cpus * _CPU_FLOPS))
+    return replace(size, running_s=_time_for(build.source_bytes, settings) + computing_s)
+
+
+def _new_quantizer_size(build: BuildPlan, settings: Settings) -> Size:
+    gpus = 0 if build.profile is Profile.NONE else settings.quantizer_gpus
+    # The same for any model, plus CUDA's context or torch's, plus a pickled file, which is loaded whole.
+    memory = (4 if gpus else 2 if build.measured else 1) * GIB + build.scratch_bytes
+    return Size(
+        gpus=gpus,
+        memory_bytes=memory + build.host_bytes + (0 if gpus else build.device_bytes),
+        scratch_bytes=GIB + build.scratch_bytes + build.disk_bytes,
+        running_s=0,
+        cpus=settings.quantizer_cpus * min(2, max(1, build.source_bytes / _LARGE_MODEL_BYTES)),
+    )
+
+
+def can_run_by_layer(build: BuildPlan, settings: Settings) -> bool:
+    """Whether one layer fits in a GPU's memory. A pod without a GPU is not given more than that either."""
+    return build.device_bytes * _SPARE <= max(settings.gpu_memory_gib, _MIN_LAYER_GIB) * GIB
+
+
+def size_inspector() -> Size:
+    """For any model, since it reads no weights."""
+    return Size(gpus=0, memory_bytes=2 * GIB, scratch_bytes=GIB, running_s=2 * _START_S)
+
+
+def size_service(plan: Plan, settings: Settings) -> Size:
+    stored = sum(build.stored_bytes for build in plan.builds)
+    running_s = _time_for(stored, settings) + int(_LOAD_S_PER_GB * stored / 1e9)
+    if plan.service_size:
+        return replace(plan.service_size, running_s=running_s)
+    gpus = fewest_gpus(plan, settings)
+    if settings.predictor_device == "cpu":
+        # The torch engine computes in 32 bits, and holds the stored weights too while it loads.
+        gpus, memory = 0, 3 * GIB // 2 + stored + sum(6 * build.parameters for build in plan.builds)
+        memory += 2 * _cache_bytes(plan)
+    else:
+        # Weights pass through host memory a shard at a time; each rank has a process of its own.
+        memory = (8 + 4 * gpus) * GIB + 2 * _reward_bytes(plan)
+    # Each further rank spins on a core of its own, and keeps its own compiled kernels on disk.
+    further_ranks = max(0, gpus - 1)
+    return Size(
+        gpus=gpus,
+        memory_bytes=memory,
+        scratch_bytes=int(stored * _SPARE) + (4 + 2 * further_ranks) * GIB,
+        running_s=running_s,
+        cpus=settings.predictor_cpus + 2 * further_ranks,
+    )
+
+
+def fewest_gpus(plan: Plan, settings: Settings) -> int:
+    model, cache, reward = plan.build("model"), _cache_bytes(plan) * settings.concurrency, _reward_bytes(plan)
+    most = min(settings.gpus_per_pod, model.max_parallel)
+    for gpus in (1 << power for power in range(most.bit_length())):
+        if _bytes_per_gpu(plan, gpus, settings) <= settings.gpu_memory_gib * GIB:
+            return gpus
+    split = "" if most == settings.gpus_per_pod else ", since its layers split no further"
+    raise SlipwayError(
+        Code.TOO_LARGE,
+        f"{model.repo} needs {format_size(model.gpu_bytes)} for weights as {model.profile}, {format_size(cache)} for "
+        f"its key-value cache and {format_size(reward)} for a reward model, with a tenth to spare. "
+        f"It can have at most {gpus} of the platform's {settings.gpu_memory_gib:g} GiB GPUs{split}.",
+        "Choose a smaller model or profile (w4a16 is the smallest), or lower best_of or max_input_tokens.",
+        field="model_repo",
+    )
+
+
+def has_room_to_spare(plan: Plan, gpus: int, settings: Settings) -> bool:
+    """For a window that nobody asked for. It must never be what makes a service fail, so this is the stricter test."""
+    params = plan.submission.generation_params
+    batch = min(params.window * params.candidates, max(params.window, REWARD_BATCH_TOKENS))
+    # A layer's activations for one token take about twice the square root of a model's parameters, in bytes.
+    working = sum(2 * math.sqrt(build.parameters) * batch for build in plan.builds if build.kind == "reward")
+    if settings.predictor_device == "cuda":
+        working += _ENGINE_BYTES
+    elif 2 * plan.build("model").parameters * params.max_input_tokens > _cpu_operations(settings):
+        return False
+    return _bytes_per_gpu(plan, gpus, settings) + working <= settings.gpu_memory_gib * GIB
+
+
+def _cpu_operations(settings: Settings) -> float:
+    """What a service on CPUs can compute while the gate waits for one request."""
+    return settings.predictor_cpus * _CPU_FLOPS * settings.stress_max_s
+
+
+def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings) -> float:
+    model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
+    # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
+    return _SPARE * (model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + _reward_bytes(plan))
+
+
+def _reward_bytes(plan: Plan) -> int:
+    return sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
+
+
+def _cache_bytes(plan: Plan) -> int:
+    """The key-value cache of one request."""
+    params, model = plan.submission.generation_params, plan.build("model")
+    sliding = model.sliding_cache_bytes_per_token * min(params.window, model.sliding_window)
+    return (model.cache_bytes_per_token * params.window + sliding + model.state_bytes) * params.candidates
+
+
+def _time_for(transferred_bytes: int, settings: Settings) -> int:
+    return _START_S + math.ceil(transferred_bytes / (settings.min_transfer_mb_s * 1e6))

@@ -1,1 +1,0 @@
-"""Turns a conversation into a prompt that fits a model's window."""

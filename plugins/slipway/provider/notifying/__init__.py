@@ -1,0 +1,1 @@
+"""Tells the outside: alerts, asset events, metrics and webhooks."""

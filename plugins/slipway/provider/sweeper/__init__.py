@@ -1,0 +1,1 @@
+"""The task that cleans up after runs that died."""

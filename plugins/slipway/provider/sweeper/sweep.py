@@ -1,0 +1,106 @@
+"""Finds what dead runs left behind, and removes it."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from airflow.providers.common.compat.sdk import Stats
+
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import selector
+from slipway.cluster.reconcile import Reconciler
+from slipway.cluster.state.lifetimes import lifetimes
+from slipway.core.errors import Code, SlipwayError
+from slipway.ledger import sweep_queries
+from slipway.ledger.runs import run_queries
+from slipway.ledger.submissions import cleanup
+from slipway.ledger.tables import Closing, SubmissionRow
+from slipway.provider.notifying.events import announce
+from slipway.provider.notifying.webhook import deliver_waiting
+from slipway.provider.run import Run
+from slipway.provider.steps.stored_builds import delete_build
+from slipway.provider.steps.teardown import finish_cleanup
+from slipway.provider.sweeper.health import report_health
+from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide
+from slipway.storage.keys import builds_uri
+from slipway.submission.status import Status
+
+log = logging.getLogger(__name__)
+
+
+def sweep(run: Run) -> list[str]:
+    """Lists what exists, then reads the ledger and Airflow, and only then acts. Returns what it did, or would do."""
+    dry_run = run.context["params"]["dry_run"]
+    if not dry_run:  # First, since webhooks need neither the cluster nor S3.
+        deliver_waiting(run.ledger, run.settings)
+        Stats.gauge("slipway.webhooks.waiting", run_queries.count_waiting(run.ledger))
+    seen = _list_resources(run)
+    snapshot = sweep_queries.take_snapshot(run.ledger, seen.build_uris)
+    live_runs = {
+        holder.id
+        for row, holder in snapshot.open
+        if (row.closing or row.status is Status.PENDING)
+        and (holder.dag_id, holder.run_id) != (run.ti.dag_id, run.ti.run_id)  # An earlier try of this sweep is dead.
+        and run.ti.get_dr_count(holder.dag_id, run_ids=[holder.run_id], states=["queued", "running"])
+        and not sweep_queries.is_superseded(run.ledger, holder)
+    }
+    plan = decide(seen, snapshot, live_runs, run.settings)
+    reconciler = Reconciler(run.cluster, run.ledger, run.settings, None)
+    chores = [change.description for change in reconciler.changes()] + plan.describe()
+    for line in chores:
+        log.info("%s: %s", "Would" if dry_run else "To do", line)
+    if not dry_run:
+        _carry_out(run, plan, reconciler)
+        Stats.gauge("slipway.sweep.last_success", time.time())
+    return chores
+
+
+def _list_resources(run: Run) -> Inventory:
+    at, pods = datetime.now(UTC), run.cluster.find(Resource.POD, selector(run.settings))
+    stores = [run.store(builds_uri(bucket, run.settings.installation)) for bucket in run.buckets]
+    uploads = [
+        (f"s3://{store.bucket}/{upload['Key'].rpartition('/')[0]}/", upload["Initiated"])
+        for store in stores
+        for upload in store.unfinished()
+    ]
+    return Inventory(at, pods, {uri for store in stores for uri in store.folders()}, uploads)
+
+
+def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
+    """A step that fails does not stop the others."""
+
+    def reconcile() -> None:
+        pods = lifetimes(reconciler.reconcile().pods, run.settings)
+        Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
+
+    steps: list[Callable[[], object]] = [
+        reconcile,
+        partial(report_health, run),
+        *(partial(run.cluster.delete, Resource.POD, pod) for pod in plan.orphans),
+        *(partial(_end, run, *ending) for ending in plan.to_end),
+        *(partial(delete_build, run, uri) for uri in plan.to_empty),
+        *(run.store(uri).abort_unfinished for uri in plan.to_abort),
+    ]
+    errors = []
+    for step in steps:
+        try:
+            step()
+        except SlipwayError as error:
+            log.warning("%s", error.message)
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _end(run: Run, row: SubmissionRow, how: Closing, reason: str) -> None:
+    cause = SlipwayError(Code.CANCELLED, f"The sweeper ended it: {reason}.", "Retry or redeploy it if it is wanted.")
+    if not (ticket := cleanup.take_over_if_unchanged(run.ledger, run.ticket, row, how, cause)):
+        log.info("%s has changed meanwhile, and is left alone", row.id)
+        return
+    run.workloads_of(ticket).remove_and_wait()
+    for uri in cleanup.release(run.ledger, ticket, run.settings):
+        run.store(uri).empty()
+    if finish_cleanup(run, ticket):
+        announce(run, ticket)

@@ -1,0 +1,1 @@
+"""What submitters and portals are told."""

@@ -1,0 +1,1 @@
+"""What should be running, and who gets traffic: services, replicas and endpoints."""

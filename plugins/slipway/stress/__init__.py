@@ -1,1 +1,0 @@
-"""The stress gate: load, statistics and verdict."""

@@ -1,0 +1,1 @@
+"""A submission: its fields, its defaults and its statuses."""

@@ -1,0 +1,1 @@
+"""Text in, `Submission` out: decode, parse, check limits, normalize, repair and validate."""

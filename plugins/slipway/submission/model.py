@@ -1,0 +1,194 @@
+"""A submission, and the platform's policy on it."""
+
+import operator
+import re
+import unicodedata
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_serializer, model_validator
+
+from slipway.chat.formatter import Formatter
+from slipway.chat.template_kwargs import DEFAULT_KWARGS, TemplateKwargs
+from slipway.core.frozen import Frozen
+from slipway.core.text import printable, quote
+from slipway.submission.generation import GenerationParams, Integer, Number
+
+
+class Profile(StrEnum):
+    W8A16 = "w8a16"
+    W8A8 = "w8a8"
+    FP8 = "fp8"
+    W4A16 = "w4a16"
+    NONE = "none"
+
+
+Kind = Literal["model", "reward"]
+"""Which of a submission's two models."""
+AUTO = "auto"
+PROFILE_CHOICES = (*map(str, Profile), AUTO)
+
+
+def _check_id(value: str) -> str:
+    # An id is a Kubernetes label's value, and a segment of S3 keys and URLs.
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", value):
+        raise ValueError(
+            f"{quote(value)} is not an id. Use up to 63 letters, digits, '-', '_' and '.', "
+            "with a letter or digit at each end, or leave it out to have one assigned."
+        )
+    return value
+
+
+def _check_endpoint(value: str) -> str:
+    # It becomes part of a Kubernetes Service's name.
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", value):
+        raise ValueError(
+            f"{quote(value)} is not an endpoint's name. Use up to 40 small letters, digits and '-', "
+            "beginning with a letter and not ending with '-'."
+        )
+    return value
+
+
+def _check_revision(value: str) -> str:
+    if not re.fullmatch(r"\w[\w./+@-]{0,199}", value) or ".." in value:
+        raise ValueError(f"{quote(value)} is not a revision. Give a branch, a tag or a commit.")
+    return value
+
+
+def _check_name(value: str) -> str:
+    if printable(value) != value or "\n" in value:
+        raise ValueError(f"{quote(value)} holds a control character. Use one line of plain text.")
+    return unicodedata.normalize("NFC", value)
+
+
+SubmissionId = Annotated[str, AfterValidator(_check_id)]
+EndpointName = Annotated[str, AfterValidator(_check_endpoint)]
+Revision = Annotated[str, AfterValidator(_check_revision)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_check_name)]
+
+
+class Policy(Frozen):
+    """The limits and defaults that the platform sets."""
+
+    max_input_tokens: int = Field(32_768, ge=1, description="The most that a submission may ask for.")
+    max_output_tokens: int = Field(4096, ge=1, description="The most that a submission may ask for.")
+    max_best_of: int = Field(64, ge=1, description="The most that a submission may ask for.")
+    max_latency_s: float = Field(4.0, gt=0, description="The gate's limit, which a submission may lower.")
+    replica_limit: int = Field(8, ge=1, description="The most replicas that a submission may ask for.")
+    default_formatter: Formatter | None = Field(
+        None, description="Of submissions that give none, whatever their repo has: `native`, a preset's name, or JSON."
+    )
+    default_reward_repo: str | None = Field(None, description="Reward model of submissions that name none.")
+    default_reward_revision: str = Field("main", description="Its revision.")
+    default_reward_formatter: Formatter | None = Field(
+        None, description="Its templates: a preset's name, or JSON. Without one, the submission's own."
+    )
+
+    @property
+    def ceilings(self) -> dict[str, int]:
+        """By generation parameter."""
+        limits = {"max_input_tokens": self.max_input_tokens, "max_output_tokens": self.max_output_tokens}
+        return limits | {"best_of": self.max_best_of}
+
+
+class Submission(Frozen):
+    model_repo: str = Field(description="The Hugging Face repo of a model or a LoRA adapter, as owner/name or its URL.")
+    model_revision: Revision = Field("main", description="A branch, tag or commit.")
+    base_repo: str | None = Field(None, description="For a LoRA adapter: its base, if not the one that it names.")
+    base_revision: Revision | None = Field(None, description="A branch, tag or commit of that base.")
+    profile: Profile = Field(Profile.W8A16, description="How the weights are quantized, or auto.")
+    # `profile` is always one that a build can have, so "auto" is kept apart.
+    auto_profile: bool = Field(False, exclude_if=operator.not_, description="What `profile: auto` is stored as.")
+    calibrate: bool | None = Field(
+        None, description="For w4a16: use GPTQ, which is slower and more accurate. Default: true where there is a GPU."
+    )
+    formatter: Formatter | None = Field(
+        None,
+        exclude_if=lambda given: given is None,
+        description="native, which is the repo's own chat template; a preset's name; or five templates. "
+        "Default: native if the repo has a chat template, and otherwise pygmalion.",
+    )
+    truncate_by_message: bool | None = Field(
+        None, exclude_if=lambda given: given is None, description="Held here until preflight has chosen a formatter."
+    )
+    chat_template_kwargs: TemplateKwargs = Field(
+        DEFAULT_KWARGS, description="Variables for a native template, as JSON."
+    )
+    generation_params: GenerationParams = Field(default_factory=GenerationParams)
+    reward_repo: str | None = Field(None, description="A sequence classifier that ranks the candidates.")
+    reward_revision: Revision | None = Field(None, description="A branch, tag or commit of the reward model.")
+    reward_formatter: Formatter | None = Field(None, description="The reward model's preset or templates.")
+    max_latency_s: Number | None = Field(None, gt=0, description="Lowers the platform's latency limit, in seconds.")
+    endpoint: EndpointName | None = Field(None, description="Promote it to this endpoint once it has passed the gate.")
+    min_replicas: Integer | None = Field(None, ge=1, description="Replicas that always run. Default: the platform's.")
+    max_replicas: Integer | None = Field(None, ge=1, description="The most that it scales to. Default: the platform's.")
+    submission_id: SubmissionId | None = Field(None, description="Left out, it is assigned from the repo's name.")
+    model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
+    developer_uid: Name | None = Field(
+        None, description="Whose quota and bill it goes to. Default: yours. Only admins and portals may name another."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_auto(cls, given: object) -> object:
+        if isinstance(given, dict) and given.get("profile") == AUTO:
+            return {name: value for name, value in given.items() if name != "profile"} | {"auto_profile": True}
+        return given
+
+    def __hash__(self) -> int:
+        return hash((self.model_repo, self.submission_id))  # pydantic's own cannot hash chat_template_kwargs.
+
+    @field_serializer("generation_params", mode="wrap")
+    def _only_what_is_decided(self, params: GenerationParams, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Written out, a default would become a choice, and win over the model's own."""
+        return {name: value for name, value in serialize(params).items() if name in params.model_fields_set}
+
+    @property
+    def uses_native(self) -> bool:
+        return any(each and each.native for each in (self.formatter, self.reward_formatter))
+
+    def with_defaults(self, policy: Policy) -> Self:
+        """With those of the platform. What depends on the repo stays open until preflight."""
+        repo, revision, reward_formatter = self.reward_repo, self.reward_revision, self.reward_formatter
+        if repo is None and policy.default_reward_repo:
+            repo, revision = policy.default_reward_repo, revision or policy.default_reward_revision
+            reward_formatter = reward_formatter or policy.default_reward_formatter
+        filled = self.model_copy(
+            update={
+                "max_latency_s": self.max_latency_s or policy.max_latency_s,
+                "reward_repo": repo,
+                "reward_revision": (revision or "main") if repo else None,
+                "reward_formatter": reward_formatter if repo else None,
+            }
+        )
+        formatter = self.formatter or policy.default_formatter
+        return filled.with_formatter(formatter, policy) if formatter else filled
+
+    def with_formatter(self, formatter: Formatter, policy: Policy) -> Self:
+        """Five templates bring their own defaults for the generation parameters."""
+        if self.truncate_by_message is not None:
+            formatter = formatter.model_copy(update={"truncate_by_message": self.truncate_by_message})
+        params = self.generation_params
+        if not formatter.native:
+            defaults = dict(GenerationParams())
+            defaults |= {name: min(defaults[name], most) for name, most in policy.ceilings.items()}
+            params = GenerationParams(**defaults | params.given)
+        reward_formatter = (self.reward_formatter or formatter) if self.reward_repo else None
+        formatters = {"formatter": formatter, "truncate_by_message": None, "reward_formatter": reward_formatter}
+        return self.model_copy(update=formatters | {"generation_params": params})
+
+    def with_params(self, **changes: Any) -> Self:
+        return self.model_copy(update={"generation_params": self.generation_params.model_copy(update=changes)})
+
+    def named(self, submission_id: str) -> Self:
+        return self.model_copy(update={"submission_id": submission_id, "model_name": self.model_name or submission_id})
+
+    def templates(self) -> dict[str, str]:
+        """Every template, by its field's path."""
+        formatters = {"formatter": self.formatter, "reward_formatter": self.reward_formatter}
+        return {
+            f"{path}.{name}": template
+            for path, formatter in formatters.items()
+            if formatter
+            for name, template in formatter.templates().items()
+        }

@@ -1,0 +1,161 @@
+"""Passes a chat on to a predictor. While it waits it holds no thread, and only so many wait at once."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+
+import anyio
+import httpx
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
+from starlette.types import Receive, Scope, Send
+
+from slipway.chat import streams
+from slipway.chat.protocol import (
+    MAX_REQUEST_BYTES,
+    Conversation,
+    Prediction,
+    PredictRequest,
+    PredictResponse,
+    Ranking,
+    RankRequest,
+    predict_url,
+    with_verb,
+)
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import shorten
+from slipway.hub.hub_repo import tls_context
+from slipway.ledger.runs.tickets import require_deployed
+from slipway.ledger.tables import SubmissionRow
+from slipway.web import lookups
+from slipway.web.access import Platform
+from slipway.web.problems import RefusedError
+from slipway.web.slots import Slots
+from slipway.web.threads import in_own_thread
+
+_TIMEOUT_S = 120
+_REMEDY = "Try again, or look at its pod."
+_chats = Slots("chats")
+router = APIRouter()
+
+
+@router.post("/submissions/{submission_id}/chat")
+async def chat(submission_id: str, conversation: Conversation, platform: Platform) -> Prediction:
+    """Asks a deployed model for its next reply."""
+    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
+    return await ask(row, conversation, platform.settings.max_chats)
+
+
+@router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
+async def chat_stream(submission_id: str, conversation: Conversation, platform: Platform) -> StreamingResponse:
+    """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
+    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
+    return await ask_streaming(row, conversation, platform.settings.max_chats)
+
+
+async def ask(
+    row: SubmissionRow, conversation: Conversation, max_chats: int, parameters: dict[str, object] | None = None
+) -> Prediction:
+    answer = await _post(row, _url(row), await in_own_thread(_request_body)(conversation, parameters), max_chats)
+    try:
+        return PredictResponse.model_validate_json(answer.content).predictions[0]
+    except (ValidationError, IndexError):
+        raise _refused(answer) from None
+
+
+async def rank(row: SubmissionRow, conversation: Conversation, replies: list[str], max_chats: int) -> tuple[float, ...]:
+    body = RankRequest(conversation=conversation, replies=tuple(replies)).model_dump_json().encode()
+    answer = await _post(row, with_verb(_url(row), "rank"), body, max_chats)
+    try:
+        return Ranking.model_validate_json(answer.content).scores
+    except ValidationError:
+        raise _refused(answer) from None
+
+
+async def _post(row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:
+    async with AsyncExitStack() as stack:
+        with _reaching(row):
+            await (answer := await _send(stack, row, url, body, max_chats)).aread()
+    return answer
+
+
+async def ask_streaming(row: SubmissionRow, conversation: Conversation, max_chats: int) -> StreamingResponse:
+    url = with_verb(_url(row), "stream")
+    body = await in_own_thread(_request_body)(conversation, {"best_of": 1})
+    async with AsyncExitStack() as stack:
+        with _reaching(row):
+            if (answer := await _send(stack, row, url, body, max_chats)).is_success:
+                return _Relay(answer, stack.pop_all())
+            await answer.aread()
+    raise _refused(answer)
+
+
+class _Relay(StreamingResponse):
+    """Passes a predictor's events on. However it ends, it hangs up on the predictor and gives the chat's slot back."""
+
+    def __init__(self, answer: httpx.Response, held: AsyncExitStack) -> None:
+        super().__init__(self._chunks(answer), media_type=streams.MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
+        self._held = held
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with anyio.move_on_after(_TIMEOUT_S):
+                await super().__call__(scope, receive, send)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._held.aclose()
+
+    @staticmethod
+    async def _chunks(answer: httpx.Response) -> AsyncIterator[bytes]:
+        with suppress(httpx.TransportError):  # The client sees that no prediction came.
+            async for chunk in answer.aiter_bytes():
+                yield chunk
+
+
+def _url(row: SubmissionRow) -> str:
+    return predict_url(str(require_deployed(row).service.url), row.service_name)
+
+
+async def _send(stack: AsyncExitStack, row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:
+    """Returns once the headers are there. Only the recorded address is asked: no redirect is followed."""
+    stack.enter_context(_chats.take(row.id, max_chats))
+    http = await stack.enter_async_context(
+        httpx.AsyncClient(verify=tls_context(), timeout=httpx.Timeout(None, connect=5))
+    )
+    return await stack.enter_async_context(
+        http.stream("POST", url, content=body, headers={"Content-Type": "application/json"})
+    )
+
+
+@contextmanager
+def _reaching(row: SubmissionRow) -> Iterator[None]:
+    try:
+        with anyio.fail_after(_TIMEOUT_S):
+            yield
+    except (httpx.TransportError, TimeoutError) as error:
+        message = f"The service of {row.id} did not answer ({type(error).__name__})."
+        raise SlipwayError(Code.CLUSTER_NOT_READY, message, _REMEDY) from error
+
+
+def _refused(answer: httpx.Response) -> SlipwayError:
+    if answer.status_code == 413:  # From a proxy with a lower limit.
+        return _too_long()
+    message = f"The service answered {answer.status_code}: {shorten(answer.text, 300)}"
+    if answer.status_code == 400:  # From a native template.
+        return RefusedError(422, message, "Change the conversation.")
+    return SlipwayError(Code.NO_CAPACITY if answer.status_code in (429, 503) else Code.BAD_REPLIES, message, _REMEDY)
+
+
+def _request_body(conversation: Conversation, parameters: dict[str, object] | None = None) -> bytes:
+    try:
+        body = PredictRequest(instances=(conversation,), parameters=parameters).model_dump_json().encode()
+    except PydanticSerializationError:
+        raise RefusedError(422, "The conversation holds half of a surrogate pair.", "Send valid Unicode.") from None
+    if len(body) > MAX_REQUEST_BYTES:
+        raise _too_long()
+    return body
+
+
+def _too_long() -> RefusedError:
+    return RefusedError(413, "The conversation is larger than the service accepts.", "Send less of the history.")

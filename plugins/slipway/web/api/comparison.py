@@ -1,0 +1,89 @@
+"""Has two deployed models answer the same conversations, and one reward model score both."""
+
+import time
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+
+from slipway.chat import streams
+from slipway.chat.protocol import Conversation
+from slipway.core.errors import SlipwayError
+from slipway.core.text import shorten
+from slipway.evaluation.comparison import Comparison, ComparisonEvent, ComparisonRequest, Contestant, Reply, Round
+from slipway.evaluation.conversations import conversations
+from slipway.ledger.accounts.quotas import gpus_per_replica
+from slipway.ledger.runs.tickets import require_deployed
+from slipway.ledger.tables import SubmissionRow
+from slipway.provider.hooks import PlatformHook
+from slipway.web import lookups
+from slipway.web.access import Platform
+from slipway.web.api import chat
+from slipway.web.problems import RefusedError, problem_of
+from slipway.web.threads import in_own_thread
+
+router = APIRouter()
+_HISTORY_TOKENS = 40  # A few turns, which a person can read beside the replies.
+
+
+@router.post("/compare", response_class=StreamingResponse)
+async def compare(request: ComparisonRequest, platform: Platform) -> StreamingResponse:
+    """As server-sent events: each `round`, and then the `comparison` or a `problem`."""
+    contest = await in_own_thread(Contest)(request, platform)
+    return StreamingResponse(contest.events(), media_type=streams.MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
+
+
+class Contest:
+    def __init__(self, request: ComparisonRequest, platform: PlatformHook) -> None:
+        """It reads the ledger, so make it in a thread."""
+        self._max_chats = platform.settings.max_chats
+        self._a, self._b = (_serving(platform, name) for name in (request.a, request.b))
+        judges = [_serving(platform, request.judge)] if request.judge else [self._a, self._b]
+        if not (judge := next((row for row in judges if row.served.reward_repo), None)):
+            message = f"There is no reward model in {' or '.join(dict.fromkeys(row.id for row in judges))}."
+            raise RefusedError(422, message, "As the judge, name a deployed submission that has a reward_repo.")
+        self._judge = judge
+        self._conversations = request.conversations or islice(conversations(_HISTORY_TOKENS, seed=0), request.count)
+
+    async def events(self) -> AsyncIterator[str]:
+        rounds: list[Round] = []
+        try:
+            for seed, conversation in enumerate(self._conversations):
+                rounds.append(await self._play(conversation, seed))
+                yield _as_event(ComparisonEvent(round=rounds[-1]))
+        except SlipwayError as error:
+            yield _as_event(ComparisonEvent(problem=problem_of(error)))
+            return
+        judge = {"judge": self._judge.id, "reward_repo": str(self._judge.served.reward_repo)}
+        comparison = Comparison.model_validate({"a": _contestant(self._a), "b": _contestant(self._b), **judge})
+        yield _as_event(ComparisonEvent(comparison=comparison.after(rounds)))
+
+    async def _play(self, conversation: Conversation, seed: int) -> Round:
+        """Both get the same seed, so that chance decides less, and equal models tie."""
+        texts, latencies = [], []
+        for row in (self._a, self._b):
+            started = time.monotonic()
+            texts.append((await chat.ask(row, conversation, self._max_chats, {"seed": seed})).model_output)
+            latencies.append(round(time.monotonic() - started, 3))
+        scores = await chat.rank(self._judge, conversation, texts, self._max_chats)
+        a, b = (
+            Reply(text=text, score=score, seconds=seconds)
+            for text, score, seconds in zip(texts, scores, latencies, strict=True)
+        )
+        last = conversation.chat_history[-1].message if conversation.chat_history else conversation.prompt
+        return Round(message=shorten(last, 500), a=a, b=b)
+
+
+def _serving(platform: PlatformHook, submission_id: str) -> SubmissionRow:
+    return require_deployed(lookups.submission(platform, submission_id)[0])
+
+
+def _contestant(row: SubmissionRow) -> Contestant:
+    rate = row.stress and row.stress.requests_per_s
+    cost = round(gpus_per_replica(row) / rate, 4) if rate else None
+    return Contestant(submission_id=row.id, gpu_seconds_per_reply=cost)
+
+
+def _as_event(event: ComparisonEvent) -> str:
+    return streams.as_event(event.model_dump_json(include=event.model_fields_set))

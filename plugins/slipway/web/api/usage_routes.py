@@ -1,0 +1,46 @@
+"""The route for GPU time."""
+
+from datetime import UTC, date, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Response
+
+from slipway.accounts.usage import Period, Usage, as_csv
+from slipway.ledger.accounts import usage_queries
+from slipway.reports.lists import BlankIsNone
+from slipway.web.access import Platform
+from slipway.web.parameters import ByText
+from slipway.web.problems import RefusedError
+from slipway.web.threads import in_own_thread
+
+router = APIRouter()
+
+Day = Annotated[date | None, BlankIsNone]
+
+
+def days_of(since: date | None, until: date | None) -> tuple[date, date]:
+    """By default, this month so far."""
+    today = datetime.now(UTC).date()
+    since = since or min(until or today, today).replace(day=1)
+    if until and until < since:
+        raise RefusedError(422, f"The period would end on {until}, before it begins on {since}.", "Swap the two.")
+    return since, max(since, min(until or today, today))
+
+
+@router.get("/usage", response_model=list[Usage], responses={200: {"content": {"text/csv": {}}}})
+@in_own_thread
+def usage(
+    platform: Platform,
+    since: Day = None,
+    until: Day = None,
+    period: Period = Period.MONTH,
+    developer: ByText = None,
+    format: Literal["json", "csv"] = "json",
+) -> list[Usage] | Response:
+    """GPU time by developer and period, from the start of `since` to the end of `until`, in UTC."""
+    rows = usage_queries.usage(platform.ledger, *days_of(since, until), period, developer)
+    if format == "json":
+        return rows
+    # Without the byte order mark, Excel would misread names that are not ASCII.
+    headers = {"Content-Disposition": 'attachment; filename="slipway-usage.csv"'}
+    return Response(as_csv(rows).encode("utf-8-sig"), media_type="text/csv", headers=headers)

@@ -1,0 +1,60 @@
+"""The geometry of the pages' charts, in percent, for templates to draw as SVG."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from slipway.evaluation.stress import Stress
+from slipway.reports.report import Stage
+
+_THINNEST = 0.6
+
+
+class Span(NamedTuple):
+    start: float
+    length: float
+
+
+class LatencyPlot(NamedTuple):
+    points: list[tuple[float, float, float]]
+    """x, y from the top, and seconds."""
+    limit_y: float
+    measured_y: float
+
+
+def timeline(stages: Sequence[Stage]) -> list[tuple[Stage, Span]]:
+    starts = [stage.started_at.timestamp() if stage.started_at else 0 for stage in stages]
+    first = min(starts, default=0)
+    whole = max((start - first + stage.seconds for start, stage in zip(starts, stages, strict=True)), default=0) or 1
+    room = 100 - _THINNEST
+    return [
+        (stage, Span(room * (start - first) / whole, _THINNEST + room * stage.seconds / whole))
+        for start, stage in zip(starts, stages, strict=True)
+    ]
+
+
+def latency_plot(stress: Stress) -> LatencyPlot:
+    top = 1.18 * max(stress.limit_s, *stress.latencies_s)
+
+    def y(seconds: float) -> float:
+        return 96 - 96 * seconds / top
+
+    count = len(stress.latencies_s)
+    points = [(100 * (place + 0.5) / count, y(seconds), seconds) for place, seconds in enumerate(stress.latencies_s)]
+    return LatencyPlot(points, y(stress.limit_s), y(stress.percentiles[str(stress.percentile)]))
+
+
+def error_bars(errors: Mapping[str, float]) -> list[tuple[int, float, Span, float]]:
+    """For each of the model's layers: its number, the mean error of its weights, its place, and its height."""
+    by_layer = defaultdict(list)
+    for name, error in errors.items():
+        if number := re.search(r"\.(\d+)\.", name):
+            by_layer[int(number[1])].append(error)
+    means = {layer: fmean(each) for layer, each in sorted(by_layer.items())}
+    step, top = 100 / max(len(means), 1), max(means.values(), default=0) or 1
+    return [
+        (layer, mean, Span(step * place, step * 0.8), 100 * mean / top)
+        for place, (layer, mean) in enumerate(means.items())
+    ]
