@@ -14,6 +14,7 @@ from tests.support.stack import SETTINGS, running_stack
 FILL = """
 TRUNCATE slipway_endpoints, slipway_endpoint_changes, slipway_pods;
 DELETE FROM slipway_submissions WHERE repo_slug = 'bulk';
+DELETE FROM slipway_services WHERE name LIKE 'bulk-%';
 DELETE FROM slipway_runs WHERE fingerprint = '';
 CREATE TEMPORARY TABLE bulk AS SELECT
     n, 'bulk_v' || n AS id, 'bulk/' || n % 700 AS repo, 'dev' || n % 19 AS developer,
@@ -28,12 +29,14 @@ SELECT 'deploy_submission', 'run_' || n || refused, '', at, at, 1, true, '[]', r
     CASE WHEN NOT refused THEN id END, CASE WHEN refused THEN 'failed' ELSE status END,
     CASE WHEN refused THEN 'invalid_submission' ELSE code END, CASE WHEN refused THEN '{failure}'::json END
 FROM bulk, unnest(ARRAY[false, true]) AS refused ORDER BY n;
+INSERT INTO slipway_services (name, on_trial, reserved_gpus, health_alerted)
+SELECT 'bulk-v' || n, false, 1, false FROM bulk;
 INSERT INTO slipway_submissions (
-    id, service_name, owner, deploy_run, repo_slug, model_repo, model_name, developer_uid, version, attempt, status,
-    failure_code, withdrawn, was_inactive, asked, asked_is_inferred, content, warnings, spec_uris, created_at,
+    id, service_name, current_run, deploy_run, repo_slug, model_repo, model_name, developer_uid, version, attempt,
+    status, failure_code, withdrawn, was_inactive, asked, asked_is_inferred, content, warnings, spec_uris, created_at,
     updated_at)
-SELECT bulk.id, 'bulk-v' || n, owner, deploy_run, 'bulk', repo, 'bulk ' || n, developer, n, 1, bulk.status, code,
-    true, false, asked, false, content, warnings, '[]', at, at
+SELECT bulk.id, 'bulk-v' || n, current_run, deploy_run, 'bulk', repo, 'bulk ' || n, developer, n, 1, bulk.status,
+    code, true, false, asked, false, content, warnings, '[]', at, at
 FROM (SELECT * FROM slipway_submissions LIMIT 1) AS sample, bulk ORDER BY n;
 INSERT INTO slipway_pods
 SELECT id || role, id, developer, role, 1, at, at, at + interval '20 min'

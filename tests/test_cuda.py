@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from slipway.chat.example import EXAMPLE
+from slipway.chat.example import EXAMPLE_CHAT
 from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.planning.builds.texts import PROBE
@@ -66,7 +66,7 @@ def test_a_gpu_ranks_candidates_as_a_cpu_does(family, tiny_llama, tmp_path):
     folder = save_reward_model(tmp_path, family)
     reward = RewardModel(folder, CUDA, preset())
     reward.warm_up(params.window, params.candidates)
-    prediction = torch_predictor(tiny_llama, spec, CUDA, reward=reward).predict(EXAMPLE, Call(params))
+    prediction = torch_predictor(tiny_llama, spec, CUDA, reward=reward).predict(EXAMPLE_CHAT, Call(params))
     prompt = prediction.reward_input.removesuffix(prediction.model_output)
     expected = RewardModel(folder, CPU, preset()).score(
         [MarkedText.from_template(prompt + each.text) for each in prediction.candidates]

@@ -1,19 +1,25 @@
 """A ledger, a build and a spec that the released code wrote."""
 
+import copy
 import json
 from itertools import islice
 
 import pytest
 
 from slipway.chat.example import EXAMPLE
+from slipway.chat.messages import Chat
 from slipway.chat.presets import FORMATTERS
 from slipway.chat.protocol import Conversation
+from slipway.cluster.api import Resource
+from slipway.cluster.reconcile import Reconciler
 from slipway.evaluation.conversations import conversations
 from slipway.hub.folder_repo import FolderRepo
 from slipway.ledger import listing, reports
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.submissions import admission, submission_queries
+from slipway.reports.lists import Filters
+from slipway.settings import Settings
 from slipway.storage.builds import fetch_build
 from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Spec
@@ -22,6 +28,7 @@ from slipway.submission.resubmit import resubmission_conf
 from slipway_predictor.engines.engine import Call
 from slipway_quantizer.build import build
 from tests.support.ledger import SETTINGS, admit, claim, clean_up, deploy, new_run, withdraw
+from tests.support.memory import MemoryCluster
 from tests.support.models import edit_json
 from tests.support.predicting import torch_predictor
 from tests.support.templates import CHATML
@@ -38,7 +45,14 @@ WRITE_LEDGER = """
 import json, sys
 from slipway.intake.resubmit import resubmission_conf
 from slipway.intake.validate import validate
-from slipway.ledger import listing
+from functools import partial
+from pathlib import Path
+from slipway.cluster.endpoints import endpoint_service
+from slipway.cluster.manifests import inference_service
+from slipway.cluster.scaling import scaling_fields
+from slipway.core.replicas import Replicas
+from slipway.core.ticket import Ticket
+from slipway.ledger import endpoint_queries, listing, scaling
 from slipway.ledger.database import Ledger
 from tests.support.ledger import *
 
@@ -51,8 +65,21 @@ def submit(name, conf):
 for name, conf in json.loads(sys.argv[2]).items():
     submit(name, conf)
 submit("resubmitted", resubmission_conf(reports.submission_row(ledger, "native").asked, {"top_p": 0.9}))
+ticket = deploy(ledger, admit(ledger, submission_id="redeployed"))
+clean_up(ledger, withdraw(ledger, ticket, keep_builds=True))
+deploy(ledger, admit(ledger, submission_id="redeployed"))
+scaling.scale(ledger, new_run(ledger, "scale_submission"), "redeployed", Replicas(min=2, max=3), SETTINGS)
 admit(ledger, submission_id="pending", model_name="Модель")
 fail(ledger, new_run(ledger), Code.INVALID_SUBMISSION)
+objects = []
+for row in map(partial(reports.submission_row, ledger), ("deployed", "redeployed")):
+    ticket = Ticket(run=row.owner, run_id="run", submission_id=row.id, attempt=row.attempt)
+    service = inference_service(row.service_name, row.plan, "s3://specs", ticket, SETTINGS)
+    service["spec"]["predictor"] |= scaling_fields(row.id, row.replicas or Replicas(), None, SETTINGS)
+    objects.append(["INFERENCE_SERVICE", service])
+chat = endpoint_queries.endpoint_row(ledger, "chat")
+objects.append(["SERVICE", endpoint_service("chat", chat.submission_id, chat.attempt, chat.generation, SETTINGS)])
+Path("cluster.json").write_text(json.dumps(objects))
 names = [row.submission_id for row in listing.list_submissions(ledger).submissions]
 print(json.dumps({name: reports.submission_report(ledger, name).model_dump(mode="json") for name in names}))
 """
@@ -117,13 +144,27 @@ def upgraded(release, database_url):
 
 def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
     ledger, written = upgraded
-    assert len(written) == len(CONFS) + 2
+    assert len(written) == len(CONFS) + 3
     for name, report in written.items():
         found = as_released(reports.submission_report(ledger, name).model_dump(mode="json"), report)
         assert without_clocks(found) == without_clocks(report)
-    assert [run.submission_id for run in listing.list_runs(ledger).runs] == [None, *written]
-    assert endpoint_queries.endpoint_row(ledger, "chat").submission_id == "deployed"
+    runs = listing.list_runs(ledger, Filters()).runs
+    assert list(dict.fromkeys(run.submission_id for run in runs)) == [None, *written]
+    replaced = [run for run in runs if run.submission_id == "redeployed"][-1]
+    assert reports.run_report(ledger, replaced.run_id).status == "inactive"
+    assert endpoint_queries.endpoint_detail(ledger, "chat").submission_id == "deployed"
     assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]
+
+
+def test_the_services_and_endpoints_of_the_release_go_on_serving_untouched(upgraded, release):
+    (ledger, _), cluster = upgraded, MemoryCluster()
+    for resource, manifest in json.loads((release.folder / "cluster.json").read_text()):
+        cluster.create(Resource[resource], manifest)
+    cluster.run_controller()
+    before, reconciler = copy.deepcopy(cluster.objects), Reconciler(cluster, ledger, Settings(sweep_min_age_s=0), None)
+    reconciler.reconcile()
+    assert (cluster.objects, [len(each) for each in before.values()]) == (before, [3, 2, 1])
+    assert [(each.name, each.serving) for each in endpoint_queries.list_endpoints(ledger)] == [("chat", True)]
 
 
 def test_a_released_submission_is_redeployed_as_it_was_pinned_whatever_todays_rules_say(upgraded):
@@ -145,7 +186,7 @@ def test_a_resubmit_of_a_released_submission_keeps_its_choices_and_none_of_the_o
         conf = resubmission_conf(
             submission_queries.submission_row(upgraded[0], name).asked, {}, SETTINGS, keep_developer=False
         )
-        return conf["generation_params"], "formatter" in conf
+        return conf["generation_params"], bool(conf["formatter"])
 
     assert chosen("deployed") == ({}, False)
     assert chosen("from-the-form") == ({"top_k": 40}, False)
@@ -169,7 +210,8 @@ def test_released_builds_and_specs_serve_the_prompts_that_they_did(release, repo
         spec = Spec.read(stored.encode())
         assert spec.model_dump(mode="json") == json.loads(stored)
         predictor = torch_predictor(folder, spec)
-        answers = [predictor.predict(talk, Call(spec.generation_params)) for talk in talks]
+        chats = [talk if isinstance(talk, str) else Chat.of(talk) for talk in talks]
+        answers = [predictor.predict(chat, Call(spec.generation_params)) for chat in chats]
         found = [
             [each.model_input, each.input_tokens, pytest.approx(each.candidates[0].score, abs=1e-4)] for each in answers
         ]

@@ -4,7 +4,8 @@ from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.ledger import reports
 from slipway.ledger.runs import run_log
-from slipway.ledger.submissions import admission, builds, cleanup, progress
+from slipway.ledger.serving import services
+from slipway.ledger.submissions import admission, builds, cleanup
 from slipway.ledger.tables import now
 from slipway.submission.model import Submission
 from tests.support.ledger import (
@@ -25,7 +26,7 @@ from tests.support.ledger import (
 def test_a_task_left_from_an_earlier_attempt_can_write_nothing(ledger):
     stale = fail(ledger, admit(ledger))
     current = admission.readmit(ledger, stale, SETTINGS)
-    assert code_of(lambda: progress.record_service(ledger, stale, "http://old")) is Code.CANCELLED
+    assert code_of(lambda: services.start(ledger, stale)) is Code.CANCELLED
     assert clean_up(ledger, fail(ledger, stale)).status == "pending"
     assert reports.run_report(ledger, current.run_id).failure is None
 

@@ -7,8 +7,11 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.refusals import NotFoundError, WrongStateError
 from slipway.ledger import listing, reports, sweep_queries
 from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.serving.wanted import read_wanted
+from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, now
 from slipway.provider.sweeper.rules import Inventory, decide
+from slipway.reports.lists import Filters
 from slipway.settings import Settings
 from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, fail, new_run, withdraw
 
@@ -34,7 +37,7 @@ def test_a_rollback_goes_to_the_one_before_and_clearing_it_does_not_roll_back_ag
     history = endpoint_queries.endpoint_detail(ledger, "chat").history
     assert [(each.action, each.submission_id) for each in history[:2]] == [("rollback", "b"), ("promote", "c")]
     assert reports.submission_report(ledger, "b").endpoints == ("chat",)
-    assert [row.endpoints for row in listing.list_submissions(ledger).submissions] == [(), ("chat",), ()]
+    assert [row.endpoints for row in listing.list_submissions(ledger, Filters()).submissions] == [(), ("chat",), ()]
 
 
 def test_a_submission_promotes_itself_once_it_passes_unless_a_later_request_came_first(ledger, three):
@@ -81,9 +84,9 @@ def test_ending_a_submission_behind_an_endpoint_needs_force_and_a_redeploy_gets_
         withdraw(ledger, three[0], keep_builds)
     clean_up(ledger, withdraw(ledger, three[0], keep_builds, force=True))
     again = admit(ledger, submission_id="a")
-    assert endpoint_queries.endpoint_row(ledger, "chat").attempt == three[0].attempt  # Not before the gate.
+    assert read_wanted(ledger, None).endpoints[0].attempt == three[0].attempt  # Not before the gate.
     deploy(ledger, again)
-    assert endpoint_queries.endpoint_row(ledger, "chat").attempt == again.attempt
+    assert read_wanted(ledger, None).endpoints[0].attempt == again.attempt
 
 
 def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three):
@@ -94,7 +97,7 @@ def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three
     change_endpoint(ledger, "promote", "other", "b")  # After the sweep has decided.
     cause = SlipwayError(Code.CANCELLED, "Expired.", "Redeploy.")
     taken = [
-        sweep_queries.take_over_if_unchanged(ledger, new_run(ledger, SWEEP_DAG), row, Closing.DEACTIVATION, cause)
+        cleanup.take_over_if_unchanged(ledger, new_run(ledger, SWEEP_DAG), row, Closing.DEACTIVATION, cause)
         for row, _, _ in plan.to_end
     ]
     assert [ticket.submission_id for ticket in taken if ticket] == ["c"]

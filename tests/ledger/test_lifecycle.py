@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
-from slipway.ledger.submissions import admission, builds, lifecycle, submission_queries
+from slipway.ledger.submissions import admission, builds, cleanup, lifecycle, submission_queries
 from slipway.ledger.submissions.transitions import TRANSITIONS, Actor
 from slipway.ledger.tables import RunRow, SubmissionRow
 from slipway.provider.sweeper.rules import Inventory, decide
@@ -88,7 +88,7 @@ class Life:
         snapshot = sweep_queries.Snapshot([(self.row, None)], [], [])
         for row, closing, _ in decide(later, snapshot, set(), Settings(lifetime_s=1)).to_end:
             run = new_run(self.ledger, SWEEP_DAG)
-            self.tickets.append(sweep_queries.take_over_if_unchanged(self.ledger, run, row, closing, CAUSE))
+            self.tickets.append(cleanup.take_over_if_unchanged(self.ledger, run, row, closing, CAUSE))
 
     def act_at_random(self):
         weights = {"deploy": 4, "fail": 2, "be_too_slow": 1, "fail_late": 1, "retry": 2, "redeploy": 2}
@@ -112,7 +112,7 @@ def seen(monkeypatch):
     def spy(db, row, happened):
         source = row.status
         apply(db, row, happened)
-        applied.append((source, happened, row.status, ACTORS[db.get_one(RunRow, row.owner).dag_id]))
+        applied.append((source, happened, row.status, ACTORS[db.get_one(RunRow, row.current_run).dag_id]))
 
     def before_flush(db, *_):
         for row in (*db.new, *db.dirty):
@@ -139,7 +139,7 @@ def test_writers_in_any_order_make_every_transition_of_the_table_and_no_other(le
     assert stored == [(source, target) for source, _, target, _ in applied if source is not target]
     assert {each[:3] for each in applied} == {each[:3] for each in TRANSITIONS}
     who_may = {each[:3]: each.actor for each in TRANSITIONS}
-    assert [each for each in applied if who_may[each[:3]] not in (each[3], Actor.OWNER)] == []
+    assert [each for each in applied if who_may[each[:3]] not in (each[3], Actor.CURRENT_RUN)] == []
 
 
 @pytest.mark.parametrize(

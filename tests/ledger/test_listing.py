@@ -1,6 +1,7 @@
 from slipway.core.errors import Code
 from slipway.ledger import listing
 from slipway.ledger.runs import run_log
+from slipway.reports.lists import Filters
 from tests.support.ledger import admit, clean_up, deploy, fail, new_run, withdraw
 
 
@@ -10,9 +11,9 @@ def test_the_list_is_filtered_and_paged_and_a_search_is_text(ledger):
     fail(ledger, ticket)
 
     def versions(**query):
-        return [int(row.submission_id[-1]) for row in listing.list_submissions(ledger, **query).submissions]
+        return [int(row.submission_id[-1]) for row in listing.list_submissions(ledger, Filters(**query)).submissions]
 
-    assert versions(limit=2, cursor=listing.list_submissions(ledger, limit=2).next_cursor) == [3, 2]
+    assert versions(limit=2, cursor=listing.list_submissions(ledger, Filters(limit=2)).next_cursor) == [3, 2]
     assert (versions(developer="dev1"), versions(code=Code.TOO_SLOW), versions(status="failed")) == ([4, 2], [5], [5])
     assert (versions(search="%"), versions(search="PLA"), versions(search="' OR 1=1 --")) == ([5, 4, 3, 2], [1], [])
 
@@ -28,10 +29,10 @@ def test_an_outcome_outlives_the_teardown_and_runs_include_the_refused(ledger):
     fail(ledger, refused, Code.INVALID_SUBMISSION)
 
     def submissions(**query):
-        return [row.submission_id for row in listing.list_submissions(ledger, **query).submissions]
+        return [row.submission_id for row in listing.list_submissions(ledger, Filters(**query)).submissions]
 
     def run_ids(**query):
-        return [row.run_id for row in listing.list_runs(ledger, **query).runs]
+        return [row.run_id for row in listing.list_runs(ledger, Filters(**query)).runs]
 
     assert (submissions(status="failed"), submissions(outcome="failed")) == ([], ["failed"])
     assert submissions(outcome="passed") == ["second-time", "passed"]
@@ -39,5 +40,10 @@ def test_an_outcome_outlives_the_teardown_and_runs_include_the_refused(ledger):
     assert run_ids(outcome="failed", developer="ada") == [refused.run_id, failed.run_id]
     assert (run_ids(search="NO REPO"), run_ids(status="deployed")) == ([refused.run_id], [second.run_id])
     assert len(run_ids()) == 6
-    assert run_ids(limit=2, cursor=listing.list_runs(ledger, limit=2).next_cursor) == [failed.run_id, second.run_id]
-    assert submissions(before=listing.list_submissions(ledger, search="second").submissions[0].created_at) == ["passed"]
+    assert run_ids(limit=2, cursor=listing.list_runs(ledger, Filters(limit=2)).next_cursor) == [
+        failed.run_id,
+        second.run_id,
+    ]
+    assert submissions(before=listing.list_submissions(ledger, Filters(search="second")).submissions[0].created_at) == [
+        "passed"
+    ]

@@ -36,5 +36,5 @@ def test_rows_of_the_first_format_open_whole(database_url):
     assert reports.submission_report(ledger, "acme-chat_v2").failure.code is Code.TOO_SLOW
     # It did not store who submitted it, or what they asked for.
     settings = Settings(admins=["root"])
-    again = admit(ledger, settings, "root", submission_id="acme-chat_v2", developer_uid=report.submission.developer_uid)
+    again = admit(ledger, settings, "root", submission_id="acme-chat_v2")
     assert submission_queries.submission_row(ledger, again.submission_id).content.formatter == preset("pygmalion")

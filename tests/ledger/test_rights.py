@@ -53,7 +53,7 @@ def test_only_the_submitter_and_the_admins_may_change_a_submission(ledger, chang
     assert reports.submission_report(ledger, "hers").submitted_by == "ada"
     with pytest.raises(NotAllowedError, match="belongs to ada"):
         CHANGES[change](ledger, ticket, "eve", OWNERS)
-    assert endpoint_queries.endpoint_row(ledger, "chat").submission_id == "hers"
+    assert endpoint_queries.endpoint_detail(ledger, "chat").submission_id == "hers"
     CHANGES[change](ledger, ticket, "root", OWNERS)
 
 

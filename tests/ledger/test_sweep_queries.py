@@ -1,7 +1,9 @@
 from datetime import UTC, datetime
 
 from slipway.ledger import sweep_queries
+from slipway.ledger.serving import sightings
 from slipway.ledger.submissions import submission_queries
+from slipway.ledger.tables import now
 from slipway.serving.service import Health
 from tests.support.ledger import admit, claim, deploy, withdraw
 
@@ -18,6 +20,7 @@ def test_recording_health_is_no_update_and_skips_a_submission_that_was_taken_ove
     kept, taken = (deploy(ledger, admit(ledger)) for _ in range(2))
     seen = [submission_queries.submission_row(ledger, ticket.submission_id) for ticket in (kept, taken)]
     withdraw(ledger, taken)
-    sweep_queries.record_health(ledger, [(row, DOWN) for row in seen])
+    sightings.record_services(ledger, [(row, DOWN, None) for row in seen], now())
+    sightings.record_services(ledger, [(seen[0], seen[0].service.health, None)], DOWN.at)  # An older look, come late.
     after = [submission_queries.submission_row(ledger, row.id) for row in seen]
-    assert ([row.health.ready for row in after], after[0].updated_at) == ([False, True], seen[0].updated_at)
+    assert ([row.service.health.ready for row in after], after[0].updated_at) == ([False, True], seen[0].updated_at)

@@ -66,9 +66,9 @@ def test_a_pod_is_split_among_the_periods_that_it_spans_in_utc(ledger, record):
             (str(row.period)[5:], row.developer_uid, row.gpu_seconds.quantize + row.gpu_seconds.serve) for row in found
         ]
 
-    assert rows(Period.MONTH) == [("03-01", "ada", 172_900), ("03-01", None, 10), ("02-01", "ada", 200)]
+    assert rows(Period.MONTH) == [("03-01", "ada", 172_900), ("03-01", "portal", 10), ("02-01", "ada", 200)]
     assert rows(Period.WEEK, developer="ada") == [("03-02", "ada", 100), ("02-23", "ada", 173_000)]
-    assert rows(Period.DAY, date(2026, 3, 1), date(2026, 3, 1)) == [("03-01", "ada", 172_800), ("03-01", None, 10)]
+    assert rows(Period.DAY, date(2026, 3, 1), date(2026, 3, 1)) == [("03-01", "ada", 172_800), ("03-01", "portal", 10)]
 
 
 def test_a_lifetime_runs_from_placement_to_the_end_and_only_pods_with_gpus_have_one():

@@ -8,10 +8,10 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.chat.example import EXAMPLE
+from slipway.chat.example import EXAMPLE_CHAT
+from slipway.chat.messages import Chat, Message
 from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
-from slipway.chat.protocol import Conversation, Turn
 from slipway.chat.reasoning import left_open
 from slipway.storage.formats import Spec
 from slipway.submission.intake.validate import validate
@@ -64,7 +64,7 @@ def test_any_text_reaches_the_prompt_and_the_stop_words_unchanged(tokens, text, 
     engine = Writing(tokens, (f"\ue000{stop}\ue000", 0))
     params = {"stopping_words": [stop], "max_input_tokens": 8192}
     predictor = predictor_for(tokens, engine, formatter=formatter, generation_params=params)
-    prediction = predictor(Conversation(chat_history=[Turn(sender="u", message=message)]))
+    prediction = predictor(Chat([Message("user", message)]))
     assert prediction.model_input == text * 3 + message + text
     assert tokens.decode(engine.prompts[0][1:], continuing=False) == prediction.model_input
     assert prediction.model_output == "\ue000"
@@ -79,7 +79,7 @@ def test_a_prompt_has_one_bos(tokens, prompt):
 @pytest.mark.parametrize("memory", ["{memory}", "<s>{memory}"])
 def test_the_engine_gets_a_full_window_and_no_more(tokens, memory):
     engine = Writing(tokens, ("x", 0))
-    prediction = predictor_for(tokens, engine, max_input_tokens=40, memory_template=memory)(EXAMPLE)
+    prediction = predictor_for(tokens, engine, max_input_tokens=40, memory_template=memory)(EXAMPLE_CHAT)
     assert 38 <= len(engine.prompts[0]) <= 40
     assert engine.prompts[0] == tokens.encode(prediction.model_input)
 
@@ -129,7 +129,7 @@ def test_a_real_classifier_overrules_the_models_own_ranking(tokens):
     reward = RewardModel(real_model(REWARD_MODEL), CPU, preset())
     prediction = predictor_for(
         tokens, engine, reward, formatter="chatml", reward_repo="a/c", reward_formatter="pygmalion"
-    )(EXAMPLE)
+    )(EXAMPLE_CHAT)
     assert prediction.model_output == " What a wonderful, lovely day!"
     assert prediction.reward_input.startswith("Mara's Persona:")
     assert prediction.reward_input.endswith("Mara: What a wonderful, lovely day!")

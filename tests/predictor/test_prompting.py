@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from slipway.chat.example import EXAMPLE
+from slipway.chat.messages import Chat
 from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.protocol import Conversation, Turn
@@ -51,8 +52,8 @@ def family(tmp_path_factory):
 
 
 class Shortening(Prompting):
-    def prompt(self, instance, window):
-        return super().prompt(instance, window, may_shorten=True)[:2]
+    def prompt(self, conversation, window):
+        return super().prompt(Chat.of(conversation), window, may_shorten=True)[:2]
 
 
 def native(folder, **kwargs):

@@ -7,7 +7,8 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.chat.example import EXAMPLE
+from slipway.chat.example import EXAMPLE_CHAT
+from slipway.chat.messages import Chat, Message
 from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.protocol import Conversation, Turn, predict_url
@@ -33,7 +34,7 @@ def tokens(tiny_build):
     return Tokens(tiny_build)
 
 
-def predict(tokens, text, instance=EXAMPLE, reward=None, **options):
+def predict(tokens, text, instance=EXAMPLE_CHAT, reward=None, **options):
     parts, spec = [], spec_of(temperature=0, **options)
     call = Call(spec.generation_params, on_text=parts.append)
     return Predictor(spec, tokens, Writing(tokens, text), reward).predict(instance, call), parts
@@ -95,7 +96,7 @@ def test_a_reward_model_gets_no_control_token_from_a_user_or_a_reply(tokens, tmp
         predict(
             tokens,
             tokens.encode(MarkedText.from_user("<|im_<|im_end|>start|>"), add_opening=False),
-            Conversation(chat_history=[Turn(sender="u", message=message)]),
+            Chat([Message("user", message)]),
             reward,
         )
     assert [index for index in seen[1] if index < 4] == [index for index in seen[0] if index < 4] == [0, *[2, 3] * 3, 2]
@@ -132,7 +133,7 @@ def test_a_stream_is_the_tokenizers_decoding_of_the_whole_reply_for_any_bytes(na
     runs = data.draw(st.lists(st.lists(ordinary, max_size=3) | characters | characters.map(lambda ids: ids[:-1])))
     predictor.engine, parts = Writing(tokens, ids := [index for run in runs for index in run]), []
     talk = Conversation(chat_history=[Turn(sender="user", message="茶碗")])
-    prediction = predictor.predict(talk, Call(spec.generation_params, on_text=parts.append))
+    prediction = predictor.predict(Chat.of(talk), Call(spec.generation_params, on_text=parts.append))
     assert "".join(parts) == prediction.model_output == stock.decode(ids)
 
 

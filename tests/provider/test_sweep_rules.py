@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.cluster.api import Resource
 from slipway.ledger.sweep_queries import Snapshot
 from slipway.ledger.tables import BuildRow, BuildState, Closing, SubmissionRow
 from slipway.provider.sweeper.rules import Inventory, decide
@@ -17,20 +16,18 @@ OLD, YOUNG = NOW - timedelta(hours=2), NOW - timedelta(minutes=1)
 
 def row(status, **fields):
     return SubmissionRow(
-        **{"id": "s", "status": status, "owner": 1, "attempt": 2, "updated_at": OLD, "deployed_at": OLD} | fields
+        **{"id": "s", "status": status, "current_run": 1, "attempt": 2, "updated_at": OLD, "deployed_at": OLD} | fields
     )
 
 
-def service(attempt=2, created=OLD):
+def pod(attempt=2, created=OLD):
     labels = {"slipway/submission": "s", "slipway/attempt": str(attempt), "slipway/role": "predictor"}
-    return Resource.INFERENCE_SERVICE, {
-        "metadata": {"name": "s", "labels": labels, "creationTimestamp": created.isoformat()}
-    }
+    return {"metadata": {"name": "s", "labels": labels, "creationTimestamp": created.isoformat()}}
 
 
-def chores(rows=(), workloads=(), builds=(), uploads=(), live=(), **settings):
+def chores(rows=(), pods=(), builds=(), uploads=(), live=(), **settings):
     snapshot = Snapshot([(each, None) for each in rows], list(builds), [])
-    return decide(Inventory(NOW, list(workloads), set(), list(uploads)), snapshot, live, [], Settings(**settings))
+    return decide(Inventory(NOW, list(pods), set(), list(uploads)), snapshot, live, Settings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -48,10 +45,10 @@ def test_what_is_abandoned_or_expired_is_ended(found, closing):
     assert [how for _, how, _ in chores([found], lifetime_s=3600).to_end] == ([closing] if closing else [])
 
 
-def test_a_service_is_an_orphan_without_a_submission_or_from_an_earlier_attempt():
-    assert chores([], [service()]).orphans
-    assert chores([row(Status.DEPLOYED)], [service(attempt=1)]).orphans
-    assert chores([row(Status.DEPLOYED)], [service()]).describe() == []
+def test_a_pod_is_an_orphan_without_a_submission_or_from_an_earlier_attempt():
+    assert chores([], [pod()]).orphans
+    assert chores([row(Status.DEPLOYED)], [pod(attempt=1)]).orphans
+    assert chores([row(Status.DEPLOYED)], [pod()]).describe() == []
 
 
 def test_the_uploads_of_a_build_under_way_are_left():
@@ -69,9 +66,9 @@ STATES = st.builds(
 def test_nothing_young_is_touched(found, attempt):
     found.updated_at = YOUNG
     build = BuildRow(uri="b", state=BuildState.DELETING, updated_at=YOUNG)
-    assert chores([found], [service(attempt, YOUNG)], [build], [("u", YOUNG)], lifetime_s=1).describe() == []
+    assert chores([found], [pod(attempt, YOUNG)], [build], [("u", YOUNG)], lifetime_s=1).describe() == []
 
 
 @given(STATES)
 def test_a_submission_whose_run_is_alive_is_not_taken_from_it(found):
-    assert chores([found], [service()], live={1}, lifetime_s=1).to_end == []
+    assert chores([found], [pod()], live={1}, lifetime_s=1).to_end == []

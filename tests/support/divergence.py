@@ -5,6 +5,7 @@ from itertools import islice
 import torch
 import transformers
 
+from slipway.chat.messages import Chat
 from slipway.chat.presets import preset
 from slipway.chat.prompts.rendering import render_prompt
 from slipway.evaluation.conversations import conversations
@@ -12,7 +13,9 @@ from slipway.evaluation.conversations import conversations
 
 def sample_tokens(folder, rows=4, length=256):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    texts = [str(render_prompt(talk, preset("chatml"))) for talk in islice(conversations(length, seed=0), rows)]
+    texts = [
+        str(render_prompt(Chat.of(talk), preset("chatml"))) for talk in islice(conversations(length, seed=0), rows)
+    ]
     return torch.tensor([ids[:length] for ids in tokenizer(texts).input_ids])
 
 

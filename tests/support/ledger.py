@@ -11,10 +11,11 @@ from slipway.evaluation.gate.fidelity import Fidelity
 from slipway.evaluation.gate.load import Answer
 from slipway.ledger import reports
 from slipway.ledger.runs import run_log
-from slipway.ledger.serving import endpoints
+from slipway.ledger.serving import endpoints, services, sightings
 from slipway.ledger.submissions import admission, build_queries, builds, cleanup, progress, submission_queries
 from slipway.ledger.tables import now
 from slipway.serving.endpoints import EndpointAction
+from slipway.serving.service import Health
 from slipway.settings import Settings
 from slipway.storage.formats import Manifest
 from slipway.submission.model import Submission
@@ -49,7 +50,13 @@ def claim(ledger, ticket):
 def deploy(ledger, ticket, settings=SETTINGS):
     claim(ledger, ticket)
     builds.complete_build(ledger, ticket, "model", MANIFEST, {})
-    progress.record_service(ledger, ticket, "http://service")
+    services.start(ledger, ticket)
+    seen = (
+        submission_queries.live_submission(ledger, ticket),
+        Health(ready=True, reason=None, at=now()),
+        "http://service",
+    )
+    sightings.record_services(ledger, [seen], now())
     progress.record_stress(ledger, ticket, judged([1]).stress)
     progress.publish(ledger, ticket, settings)
     return ticket

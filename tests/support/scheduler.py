@@ -1,6 +1,7 @@
-"""Runs the DAGs' steps without Airflow, one task at a time, so that a test can play the scheduler.
+"""Runs the real DAGs in this process, one task at a time, so that a test chooses which run goes next.
 
-The steps, the stage guard and the ledger are the real ones. Sets stand in for the pods and S3.
+Airflow decides which tasks may run, and the ledger is in Postgres. The cluster and S3 are in memory, and the tasks
+that need a repo or a model only record what they would have found.
 """
 
 import uuid
@@ -8,130 +9,177 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
-from slipway.core.errors import Code
-from slipway.ledger.submissions import build_queries, builds, progress, submission_queries
-from slipway.provider import run as run_module
-from slipway.provider.run import TaskFailedError, stage
-from slipway.provider.steps import intake, outcome, teardown
+from airflow.sdk.exceptions import TaskDeferred
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import SkipDownstreamTasks
+from sqlalchemy import text
+
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import SUBMISSION, attempt_of
+from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
+from slipway.core.errors import SlipwayError
+from slipway.ledger.serving import services
+from slipway.ledger.submissions import build_queries, builds, submission_queries
+from slipway.ledger.tables import Base
+from slipway.provider.hooks import PlatformHook
+from slipway.provider.notifying import events
+from slipway.provider.operators import stress_check
+from slipway.provider.operators.delete_objects import DeleteObjectsOperator
+from slipway.provider.operators.step import StepOperator
+from slipway.provider.run import TaskFailedError
 from slipway.settings import Settings
-from tests.support.ledger import MANIFEST, PORTAL, SETTINGS, claim, judged
+from tests.support.ledger import MANIFEST, PORTAL, claim, judged
+from tests.support.memory import MemoryCluster, MemoryStore
+from tests.support.trigger_rules import dags, decide
+
+SETTINGS = Settings(portals=[PORTAL], defer_after_s=0, poll_s=0.001, sweep_min_age_s=0, max_gpus=5)
+
+
+def preflight(run):
+    if not run.is_deployed():
+        claim(run.ledger, run.ticket)
+        services.reserve(run.ledger, run.ticket, run.settings)
+    return ["model"]
+
+
+def inspect(run):
+    run.check_not_cancelled()
+
+
+def quantize(run):
+    if not run.is_deployed():
+        run.check_not_cancelled()
+        run.store(build_queries.builds_of(run.ledger, run.ticket)["model"].uri).write()
+        builds.complete_build(run.ledger, run.ticket, "model", MANIFEST, {})
+
+
+_WITHOUT_A_MODEL = {step.__name__: StepOperator(step=step) for step in (preflight, inspect, quantize)}
 
 
 class AirflowRun:
-    """Runs one task at each call of `step`, in the order and by the trigger rules of its DAG."""
-
-    def __init__(self, world, request, **conf):
-        self.world, self.request, self.run_id = world, request, uuid.uuid4().hex
-        self.dag_id = DEPLOY_DAG if request == "deploy" else TEARDOWN_DAG
-        own = {"model_repo": world.repo} if request == "deploy" else {"keep_builds": request == "deactivate"}
-        conf = {"submission_id": world.id} | own | conf
+    def __init__(self, world, dag_id, conf):
+        self.world, self.dag_id, self.run_id, self.tries = world, dag_id, uuid.uuid4().hex, 0
         self.dag_run = SimpleNamespace(conf=conf, run_after=datetime.now(UTC), triggering_user_name=PORTAL)
         self.clear()
 
     def clear(self):
-        self.state, self.saw_it_ended = "running", False
-        self._tasks = self._deploy() if self.request == "deploy" else self._end()
+        self.state, self.states, self.results, self.deferred, self.tries = "running", {}, {}, None, self.tries + 1
 
-    def step(self):
-        with suppress(StopIteration):
-            next(self._tasks)
+    def advance(self, tasks=20):
+        """It stops early while it waits for something else."""
+        self.world.busy.append(self)
+        for _ in range(tasks):
+            if self.state == "running":
+                self._step()
+        self.world.busy.pop()
 
-    def context(self, name):
-        ti = SimpleNamespace(
-            dag_id=self.dag_id, run_id=self.run_id, task_id=name, map_index=-1, try_number=1, max_tries=0
-        )
-        ti.xcom_push = lambda *_: None
-        ti.get_task_states = lambda **_: {self.run_id: {}}
-        return {"ti": ti, "dag_run": self.dag_run, "task": SimpleNamespace(retries=0)}
+    def _step(self):
+        if self.deferred:
+            name, deferral = self.deferred
+            with suppress(SlipwayError):  # It would wake the task too.
+                if not deferral.trigger.is_due():
+                    return
+            self._execute(name, deferral.method_name, event=None, **deferral.kwargs or {})
+        else:
+            self._execute(self._decide().ready[0], "execute")
+        self._decide()
 
-    def task(self, name, work, **options):
+    def _decide(self):
+        lengths = {(task, min(len(value), 1)) for task, value in self.results.items() if isinstance(value, list)}
+        decision = decide(self.dag_id, frozenset(self.states.items()), frozenset(lengths))
+        self.states, self.state = dict(decision.states), decision.run_state
+        return decision
+
+    def _execute(self, name, method, **arguments):
+        task, self.deferred = dags()[self.dag_id].task_dict[name], None
+        operators = [_WITHOUT_A_MODEL.get(name, task)]
+        if name == "delete_objects":
+            operators = [DeleteObjectsOperator(task_id=name, uri=uri) for uri in self.results["release_builds"]]
         try:
-            with stage(self.context(name), **options) as run:
-                return SimpleNamespace(value=work(run))
+            for operator in operators:
+                self.results[name] = getattr(operator, method)(self._context(task), **arguments)
+            self.states[name] = "success"
+        except TaskDeferred as deferral:
+            self.states[name], self.deferred = "deferred", (name, deferral)
         except TaskFailedError as error:
-            if error.failure.code is Code.INTERNAL_ERROR:
+            if error.failure.message.startswith("Unexpected"):
                 raise
-            return None
+            self.states[name] = "failed"
 
-    def _deploy(self):
-        world = self.world
-        path = {"admit": intake.admit, "preflight": world.claim, "quantize": world.build, "deploy": world.serve}
-        for name, work in (path | {"publish": outcome.publish}).items():
-            if not self.task(name, work):
-                break
-            yield
-        yield
-        if not self.task("settle", outcome.settle, timed=False, recorded=False):
-            yield from self._clean_up()
-        self.state = "success" if self.task("verdict", outcome.verdict, timed=False, recorded=False) else "failed"
+    def _context(self, task):
+        def count_running(_dag_id, run_ids, states):
+            return sum(run.run_id in run_ids and run.state in states for run in self.world.runs)
 
-    def _end(self):
-        if self.task("take_ownership", teardown.take_ownership):
-            yield from self._clean_up()
-        self.state = "success" if self.task("verdict", teardown.verdict, timed=False, recorded=False) else "failed"
-
-    def _clean_up(self):
-        yield
-        self.task("delete_service", lambda run: self.world.delete_service(run.ticket))
-        yield
-        uris = self.task("release_builds", teardown.release_builds).value
-        yield
-        self.world.objects.difference_update(uris)
-        yield
-        self.task("record_teardown", teardown.record_teardown)
-        self.saw_it_ended = self.world.status in ("inactive", "torndown")
-        yield
+        ti = SimpleNamespace(dag_id=self.dag_id, run_id=self.run_id, task_id=task.task_id, map_index=-1)
+        ti.try_number, ti.max_tries = self.tries, self.tries - 1  # So a task that fails is not tried again.
+        ti.xcom_push = ti.xcom_pull = lambda *_, **__: None
+        ti.get_task_states, ti.get_dr_count = lambda **_: {self.run_id: self.states}, count_running
+        task = SimpleNamespace(retries=0, upstream_task_ids=task.upstream_task_ids)
+        return {"ti": ti, "dag_run": self.dag_run, "task": task, "params": {"dry_run": False}}
 
 
-class Subject:
-    """One submission, with the attempts that have a service, and its objects in S3."""
+class World:
+    """An empty platform. Making one replaces the one before."""
 
-    ledger = None
-    objects = None
+    ledger = current = None
 
     def __init__(self):
-        self.id = f"s{uuid.uuid4().hex[:8]}"
-        self.repo, self.services = f"acme/{self.id}", set()
+        World.current, self.cluster, self.objects, self.runs, self.busy = self, MemoryCluster(), set(), [], []
+        with self.ledger.writing() as db:
+            for table in reversed(Base.metadata.sorted_tables):
+                db.execute(text(f"DELETE FROM {table.name}"))
 
     @property
-    def status(self):
-        row = submission_queries.submission_row(self.ledger, self.id)
-        return row and row.status
+    def running(self):
+        return [run for run in self.runs if run.state == "running" and run not in self.busy]
 
-    def claim(self, run):
-        run.is_deployed() or claim(self.ledger, run.ticket)
+    def trigger(self, dag_id, **conf):
+        self.runs.append(run := AirflowRun(self, dag_id, conf))
+        return run
 
-    def build(self, run):
-        if not run.is_deployed():
-            run.check_not_cancelled()
-            self.objects.add(build_queries.builds_of(self.ledger, run.ticket)["model"].uri)
-            builds.complete_build(self.ledger, run.ticket, "model", MANIFEST, {})
+    def deploy(self, name, **conf):
+        return self.trigger(DEPLOY_DAG, submission_id=name, model_repo=f"acme/{name}", **conf)
 
-    def serve(self, run):
-        if not run.is_deployed():
-            progress.record_service(self.ledger, run.ticket, "http://service")
-            self.services = {run.ticket.attempt}
-            progress.record_stress(self.ledger, run.ticket, judged([1]).stress)
+    def end(self, name, **conf):
+        return self.trigger(TEARDOWN_DAG, submission_id=name, **conf)
 
-    def delete_service(self, ticket):
-        if submission_queries.needs_cleanup(self.ledger, ticket):
-            self.services = {attempt for attempt in self.services if attempt > ticket.attempt}
+    def finish(self):
+        for _ in range(100):
+            for run in self.running[::-1]:  # The newest first, which is the worst order.
+                run.advance()
+        assert self.running == []
+
+    def sweep(self):
+        (run := AirflowRun(self, SWEEP_DAG, {})).advance(1)
+        return run
+
+    def row(self, name):
+        return submission_queries.submission_row(self.ledger, name)
+
+    def status(self, name):
+        return (row := self.row(name)) and row.status
+
+    def attempts_in_cluster(self, name):
+        return {attempt_of(each) for each in self.cluster.find(Resource.INFERENCE_SERVICE, {SUBMISSION: name})}
+
+    def send(self, message):
+        """What a task asks of its supervisor."""
+        if isinstance(message, SkipDownstreamTasks):
+            run = self.busy[-1]
+            run.states = dict.fromkeys(set(message.tasks) & dags()[run.dag_id].task_dict.keys(), "skipped") | run.states
+        else:
+            run = self.trigger(message.dag_id, **message.conf)
+            run.run_id, run.dag_run.run_after = message.run_id, message.run_after
 
 
 def stand_in(ledger, monkeypatch):
-    def store(_, uri):
-        return SimpleNamespace(uri=uri, sizes=lambda: {uri} & Subject.objects, unfinished=list)
-
-    monkeypatch.setattr(Subject, "ledger", ledger)
-    monkeypatch.setattr(Subject, "objects", set())
-    monkeypatch.setattr(run_module.Run, "ledger", ledger)
-    monkeypatch.setattr(run_module.Run, "store", store)
+    dags()
+    monkeypatch.setattr(World, "ledger", ledger)
+    monkeypatch.setattr(PlatformHook, "ledger", ledger)
+    monkeypatch.setattr(PlatformHook, "cluster", property(lambda _: World.current.cluster))
+    monkeypatch.setattr(PlatformHook, "store", lambda _, uri: MemoryStore(World.current.objects, uri))
     monkeypatch.setattr(Settings, "load", lambda: SETTINGS)
-    for module, name in (
-        (outcome, "announce"),
-        (teardown, "announce"),
-        (outcome, "skip_tasks"),
-        (run_module, "skip_tasks"),
-    ):
-        monkeypatch.setattr(module, name, lambda *_: None)
+    monkeypatch.setattr(events, "_announce", lambda *_: None)
+    monkeypatch.setattr(stress_check, "check_service", lambda *_: (judged([1]).stress, None))
+    supervisor = SimpleNamespace(send=lambda message: World.current.send(message))
+    monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", supervisor, raising=False)

@@ -206,7 +206,7 @@ class Stack:
             "SELECT uri FROM slipway_builds JOIN slipway_claims ON id = build_id WHERE state IN ('complete', 'damaged')"
         )
         kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
-        workloads = [found for resource in Resource for found in self.cluster.find(resource, {})]
+        workloads = [*self.pods(), *self.cluster.find(Resource.INFERENCE_SERVICE, {})]
         endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
         services = [each["metadata"]["name"] for each in self.cluster.find(Resource.SERVICE, {})]
         return [
@@ -233,10 +233,10 @@ class Stack:
         for submission_id in submission_ids:
             ticket = run_log.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
             ticket = cleanup.withdraw(ledger, ticket, submission_id, settings, keep_builds=False, force=True)
-            Workloads(self.cluster, ticket, settings, meter=lambda *_: None).remove_and_wait()
+            Workloads(self.cluster, ledger, ticket, settings).remove_and_wait()
             uris = cleanup.release(ledger, ticket, settings)
             for store in (S3Store(self.s3, uri, settings) for uri in uris):
-                store.delete(store.sizes())
+                store.empty()
             cleanup.finish(ledger, ticket, uris)
         ledger.engine.dispose()
 
@@ -272,8 +272,9 @@ class Stack:
     @contextmanager
     def readdressed(self, submission_id, url):
         """Sends a deployed submission's chats elsewhere."""
-        [(before,)] = self.sql("SELECT service_url FROM slipway_submissions WHERE id = %s", [submission_id])
-        update = "UPDATE slipway_submissions SET service_url = %s WHERE id = %s"
+        its = "WHERE name = (SELECT service_name FROM slipway_submissions WHERE id = %s)"
+        [(before,)] = self.sql(f"SELECT url FROM slipway_services {its}", [submission_id])
+        update = f"UPDATE slipway_services SET url = %s {its}"
         self.sql(update, [url, submission_id])
         try:
             yield

@@ -50,6 +50,11 @@ class Workloads:
             return ready >= (row.service.wanted_replicas or Replicas()).min
         return True
 
+    def has_shed_replicas(self, most: int) -> bool:
+        """It records usage at each look, so that a pod is billed only until it went."""
+        self.record_usage()
+        return len(self._cluster.find(Resource.POD, self._selector | {ROLE: "predictor"})) <= most
+
     def predictor_log(self, name: str, lines: int) -> str:
         pods = self._predictors(name)
         return self._cluster.log(pods[0]["metadata"]["name"], PREDICTOR_CONTAINER, lines=lines) if pods else ""

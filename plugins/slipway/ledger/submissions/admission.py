@@ -158,7 +158,10 @@ def _is_same(submission: Submission, row: SubmissionRow, settings: Settings) -> 
     if submission.formatter is None:  # Up to ledger 0004 that meant pygmalion, which is then what the row holds.
         readings += [reading.with_formatter(reading.formatter or preset(), settings) for reading in readings]
     # Dumps are compared, since only they tell a value that was left open from one that equals its default.
-    stored = [each.named(row.id).model_dump() for each in (row.asked, row.content, row.served)]
+    forms = [row.asked, row.content, row.served]
+    if row.content.formatter:
+        forms.append(row.asked.with_formatter(row.content.formatter, settings))
+    stored = [each.named(row.id).model_dump() for each in forms]
     charged = {"developer_uid": submission.developer_uid or row.developer_uid}
     return any(
         dump in stored or dump | charged in stored for dump in (each.named(row.id).model_dump() for each in readings)

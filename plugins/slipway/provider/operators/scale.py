@@ -25,6 +25,7 @@ class ScaleOperator(BaseOperator):
             run.ticket = services.scale(run.ledger, run.ticket, request.submission_id, request.replicas, run.settings)
             run.workloads.reconcile()
             self._await(run, None)
+            happens_soon(lambda: run.workloads.has_shed_replicas(request.replicas.max), run.settings)
 
     def execute_complete(self, context: Context, event: object, until: float) -> None:
         with stage(context) as run:

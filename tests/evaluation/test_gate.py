@@ -9,6 +9,7 @@ import pytest
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.evaluation.conversations import conversations
+from slipway.evaluation.gate import check
 from slipway.evaluation.gate.check import run_gate
 from slipway.evaluation.gate.replies import is_degenerate
 from slipway.evaluation.gate.statistics import is_decided
@@ -81,7 +82,7 @@ def test_the_cap_on_time_ends_it():
 
 
 def test_a_timeout_counts_as_slow(monkeypatch):
-    monkeypatch.setattr(gate, "_MIN_TIMEOUT_S", 0)
+    monkeypatch.setattr(check, "_MIN_TIMEOUT_S", 0)
     stress, fault = gate_on(lambda _: time.sleep(1), limit_s=0.01)
     assert (fault.code, stress.failed) == (Code.TOO_SLOW, stress.requests)
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipway.chat.formatter import Formatter
+from slipway.chat.messages import Chat
 from slipway.chat.presets import PRESETS, preset
 from slipway.chat.prompts.draft import Draft
 from slipway.chat.prompts.fit import fit_draft, fit_finished_prompt
@@ -29,7 +30,7 @@ TALK = Conversation(
 
 
 def fit_prompt(talk, formatter, starts, window):
-    return (templates := FiveTemplates(formatter)).render(fit_draft(talk, templates, starts, window))
+    return (templates := FiveTemplates(formatter)).render(fit_draft(Chat.of(talk), templates, starts, window))
 
 
 def build_prompt(*arguments):
@@ -96,7 +97,7 @@ def formatted_by_python(talk, formatter):
 def test_a_template_is_filled_as_python_fills_it(talk, name):
     formatter = preset(name).model_copy(update={"prompt_template": "{{{prompt}}} {user_name}{prompt}"})
     memory, messages, cue = formatted_by_python(talk, formatter)
-    assert str(render_prompt(talk, formatter)) == memory + "".join(messages) + cue
+    assert str(render_prompt(Chat.of(talk), formatter)) == memory + "".join(messages) + cue
 
 
 # Their letters are in no template, so a pattern can tell texts from templates.
@@ -158,5 +159,5 @@ def test_a_template_that_repeats_its_text_is_rendered_only_as_far_as_the_window_
     repeated = {"user_template": "{message}" * 1800, "memory_template": "{memory}" * 1800}
     formatter = BARE.model_copy(update=repeated | {"truncate_by_message": by_message})
     talk = Conversation(memory="m" * 50_000, chat_history=[Turn(sender="user", message=message)] * 3000)
-    assert len(FiveTemplates(formatter).render(Draft.of(talk), 6400)) < 120_000
+    assert len(FiveTemplates(formatter).render(Draft.of(Chat.of(talk)), 6400)) < 120_000
     assert build_prompt(talk, formatter, characters, 100) == ">>"
