@@ -42,6 +42,7 @@ catalog: setup
 	USE_HUB_KERNELS=0 OMP_NUM_THREADS=1 TQDM_DELAY=inf $(BIN)/python -m tools.catalog $(ONLY)
 
 docs: setup
+	$(BIN)/python -m tests.support.commands_page > docs/commands.md
 	$(BIN)/python -m tests.support.settings_page > docs/settings.md
 	$(BIN)/python -m tests.support.state_diagram > docs/states.md
 

@@ -1,5 +1,6 @@
 import os
 import random
+import secrets
 import shutil
 import tempfile
 
@@ -14,6 +15,7 @@ _SCRATCH = tempfile.mkdtemp(prefix="slipway-tests-")
 os.environ |= {
     "SLIPWAY_HOME": f"{_SCRATCH}/no-sandbox",
     "AIRFLOW_HOME": f"{_SCRATCH}/airflow",
+    "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
@@ -35,7 +37,7 @@ def pytest_addoption(parser):
 def pytest_itemcollected(item):
     if "servers" in item.fixturenames:
         item.add_marker("servers")
-    # `make test` has two workers. One starts with the plain sandbox, and the other with the other servers.
+    # `make test` has two workers. One starts with the sandbox, and the other with the other servers.
     # Each file that needs neither then goes to whichever is free.
     from tests.support.server_fixtures import uses_sandbox
 
@@ -45,7 +47,13 @@ def pytest_itemcollected(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: "servers" not in item.fixturenames)
+    items.sort(
+        key=lambda item: (
+            "stack" not in item.fixturenames,
+            "servers" not in item.fixturenames,
+            "plain" in item.fixturenames,
+        )
+    )
     if count := config.getoption("sample"):
         chosen = random.Random(config.getoption("sample_seed")).sample(items, min(count, len(items)))
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])

@@ -15,13 +15,16 @@ from slipway.storage.formats import Manifest, Spec
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Submission
 from tests.support.cases import ROOT
+from tests.support.commands_page import commands_page
 from tests.support.settings_page import settings_page
 from tests.support.state_diagram import states_page
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
 
-@pytest.mark.parametrize(("name", "generate"), [("settings.md", settings_page), ("states.md", states_page)])
+@pytest.mark.parametrize(
+    ("name", "generate"), [("commands.md", commands_page), ("settings.md", settings_page), ("states.md", states_page)]
+)
 def test_a_generated_page_is_what_the_code_generates(name, generate):
     assert (ROOT / "docs" / name).read_text() == generate(), "run `make docs`"
 

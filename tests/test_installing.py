@@ -22,7 +22,7 @@ apps, _ = plugins_manager.get_fastapi_plugins()
 import slipway.web.pages
 from slipway.bundled import DAGS, DEPLOY
 
-slipway.web.pages.page("problem", problem={"kind": "invalid", "message": "", "remedy": ""})
+slipway.web.rendering.page("problem", problem={"kind": "invalid", "message": "", "remedy": ""})
 print(json.dumps({
     "from": slipway.__file__,
     "apps": [app["url_prefix"] for app in apps],

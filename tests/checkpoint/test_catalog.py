@@ -58,6 +58,6 @@ def test_the_trial_notices_one_matrix_that_is_loaded_wrongly(matrix, monkeypatch
         weight.data = torch.roll(weight.data, 1, dims=1)
         return model
 
-    monkeypatch.setattr("slipway_predictor.torch_engine.load_model", load_wrongly)
+    monkeypatch.setattr("slipway_predictor.engines.torch_engine.load_model", load_wrongly)
     with pytest.raises(WrongLogitsError):
         try_profiles("LlamaForCausalLM", tiny_config("llama"), [Profile.W8A16])

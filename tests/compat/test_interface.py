@@ -10,7 +10,6 @@ from slipway.reports.report import Report
 from slipway.submission.intake.validate import validate
 from slipway.submission.model import Policy
 from tests.support.cases import ROOT
-from tests.support.stack import QUICK
 
 COMMANDS = """
 import json
@@ -18,18 +17,6 @@ from typer.main import get_command
 from slipway.cli.main import app
 
 print(json.dumps({name: [o for p in each.params for o in p.opts] for name, each in get_command(app).commands.items()}))
-"""
-PORTAL = """
-import json, sys
-from slipway.client import Action, Client, Conversation, Turn
-
-with Client(*sys.argv[1:4]) as client:
-    deployed = client.wait(client.submit(json.loads(sys.argv[4])), on_progress=lambda _: None, timeout_s=480).report
-    assert deployed.status == "deployed", deployed.failure
-    name = deployed.submission_id
-    assert client.chat(name, Conversation(chat_history=[Turn(sender="User", message="Hello")])).candidates
-    assert client.submissions().submissions[0].submission_id == name
-    print(client.wait(client.act(name, Action.TEARDOWN), timeout_s=480).report.status)
 """
 
 
@@ -52,8 +39,3 @@ def test_the_released_client_reads_a_report_that_preflight_has_yet_to_fill_in(re
     report = Report(submission_id="x", run_id="r", status="pending", submission=asked).model_dump_json()
     script = "import sys; from slipway.client import Report; print(Report.model_validate_json(sys.argv[1]).status)"
     assert release.python(script, report).strip() == "pending"
-
-
-def test_a_portal_with_the_released_client_deploys_chats_and_tears_down(stack, release, tiny, tidy):
-    conf = json.dumps({"model_repo": tiny.name} | QUICK)
-    assert release.python(PORTAL, stack.url, "admin", stack.home.secret("airflow_admin"), conf).strip() == "torndown"

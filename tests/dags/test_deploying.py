@@ -1,68 +1,70 @@
-"""Whole runs, under the real scheduler. Those that can share the machine's time run side by side."""
+"""Whole runs under the real scheduler. The fixtures start them all, so that they run side by side."""
 
 import json
+import os
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import pytest
 import transformers
-from huggingface_hub.errors import HfHubHTTPError
 
-from slipway.client import Conversation, Turn
+from slipway.client import Started
 from slipway.cluster.api import Resource
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code
-from slipway.settings import Settings
-from slipway.storage.s3 import S3Store
 from tests.support.adapters import save_adapter
-from tests.support.cases import case, real_model
+from tests.support.cases import ROOT, case
+from tests.support.commands import checked
 from tests.support.models import edit_json, edit_weights, save_reward_model
 from tests.support.repos import DOOMED, ORDINARY
-from tests.support.serving import eventually
-from tests.support.templates import CHATML
+from tests.support.stack import QUICK
 from tools.catalog.tiny import random_model, save_repo, tiny_config
 
-pytestmark = pytest.mark.usefixtures("tidy")
+pytestmark = pytest.mark.usefixtures(
+    "tidy", "doomed", "old_records", "any_text", "multimodal_adapter", "pod_faults", "hub_outage", "portals"
+)
+
+TEXT = "'\"$(HOME) $$ {{ 7*7 }} {% raw %} %s \\ \r\n# é 龍 🙂 \x1b[31m <b>"
+TOKEN = "hf_" + "Zq9" * 12
+RELEASED_PORTAL = """
+import json, sys
+from slipway.client import Action, Client, Conversation, Turn
+
+with Client(*sys.argv[1:4]) as client:
+    deployed = client.wait(client.submit(json.loads(sys.argv[4])), on_progress=lambda _: None, timeout_s=480).report
+    assert deployed.status == "deployed", deployed.failure
+    name = deployed.submission_id
+    assert client.chat(name, Conversation(chat_history=[Turn(sender="User", message="Hello")])).candidates
+    assert client.submissions(search=name).submissions[0].submission_id == name
+    print(client.wait(client.act(name, Action.TEARDOWN), timeout_s=480).report.status)
+"""
 
 
-def assert_refused_at_once(stack, run, code, stage="preflight"):
-    report, tasks = stack.end(run), stack.tasks(run)
-    assert (report.failure.code, report.failure.stage) == (code, stage), report.failure
-    assert (tasks[stage]["try_number"], tasks["quantize"]["try_number"]) == (1, 0)
-    assert stack.on_run("GET", run)["state"] == "failed"
-    return report
+@pytest.fixture(scope="module")
+def tidy(stack):
+    with stack.tidying():
+        yield
 
 
-def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stack, hub, tiny, tiny_llama, tmp_path):
-    chat, reward = hub.publish(tiny_llama).name, hub.publish(save_reward_model(tmp_path)).name
-    records = [case("chatml"), case("quoted-stop-words"), case("with-reward", reward_repo=reward)]
-    runs = [stack.client.submit(record | {"model_repo": chat}) for record in records]
-    slow = stack.client.submit(case("pasted-stop-words", model_repo=tiny.name, max_latency_s=0.001))
-    chatml, quoted, rewarded = map(stack.end, runs)
-    assert [report.status for report in (chatml, quoted, rewarded)] == ["deployed"] * 3
-    assert chatml.warnings == ()
-    assert "pasted_stop_words" in [warning.code for warning in quoted.warnings]
-    spec = stack.s3.get_object(Bucket="slipway-models", Key=f"slipway/specs/{quoted.submission_id}/1/spec.json")
-    assert (
-        json.load(spec["Body"])["generation_params"]["stopping_words"]
-        == case("quoted-stop-words")["generation_params"]["stopping_words"]
-    )
-    assert rewarded.service.name == "example-with-reward-3473-v88"
-    prediction = stack.answers(rewarded.submission_id)
-    assert prediction.reward_input.endswith(prediction.model_output)
-    failed = stack.end(slow)
-    assert (failed.status, failed.failure.code, failed.stress.passed) == ("torndown", Code.TOO_SLOW, False)
-    assert "Deleting inferenceservices/example-pasted-stop-words-v3" in stack.log(slow, "delete_service")
-    # They arrived together. One pod made the chat model for all, and one the reward model.
-    assert sum(map(stack.pods_started, runs)) == 2
+@pytest.fixture(scope="module")
+def copy_of(tiny_llama, tmp_path_factory):
+    return lambda: shutil.copytree(tiny_llama, tmp_path_factory.mktemp("copy") / "repo")
 
 
-def test_doomed_submissions_are_refused_with_no_pod_and_no_second_try(stack, hub, tiny_llama, tmp_path, outside):
+@pytest.fixture(scope="module")
+def reward_model(tmp_path_factory):
+    return save_reward_model(tmp_path_factory.mktemp("reward"))
+
+
+@pytest.fixture(scope="module")
+def doomed(stack, hub, tiny_llama, copy_of):
     def damaged(kind):
-        DOOMED[kind][0](folder := shutil.copytree(tiny_llama, tmp_path / kind))
+        DOOMED[kind][0](folder := copy_of())
         return hub.publish(folder).name
 
-    token = "hf_" + "Zq9" * 12
     at_preflight = {
         Code.UNSUPPORTED_WEIGHTS: case("chatml", submission_id=None, model_repo=damaged("vendor-native")),
         Code.UNSUPPORTED_ARCHITECTURE: {"model_repo": damaged("own code")},
@@ -70,81 +72,107 @@ def test_doomed_submissions_are_refused_with_no_pod_and_no_second_try(stack, hub
         Code.INCONSISTENT_REPO: {"model_repo": damaged("wrong width")},
         Code.REPO_GATED: {"model_repo": hub.publish(tiny_llama, gated=True).name},
         Code.REPO_NOT_FOUND: {"model_repo": "acme/nothing"},
+        Code.QUOTA_EXCEEDED: {"model_repo": hub.publish(tiny_llama).name, "max_replicas": 8},
     }
-    runs = {code: stack.client.submit(conf) for code, conf in at_preflight.items()}
-    placeholder, folder = (
-        stack.client.submit(case("bad-placeholder")),
-        stack.client.submit({"model_repo": str(tiny_llama)}),
+    return SimpleNamespace(
+        at_preflight={code: stack.client.submit(conf) for code, conf in at_preflight.items()},
+        placeholder=stack.client.submit(case("bad-placeholder")),
+        folder=stack.client.submit({"model_repo": str(tiny_llama)}),
+        leaked=stack.trigger(DEPLOY_DAG, model_repo="acme/private", model_name=TOKEN),
     )
-    leaked = stack.trigger(DEPLOY_DAG, model_repo="acme/private", model_name=token)
 
-    for code, run in runs.items():
-        assert assert_refused_at_once(stack, run, code).status == "torndown"
-    refused = {
-        run.run_id: assert_refused_at_once(stack, run, Code.INVALID_SUBMISSION, "admit")
-        for run in (placeholder, folder, leaked)
-    }
-    report = refused[placeholder.run_id]
+
+def test_doomed_submissions_are_refused_with_no_pod_and_no_second_try(stack, doomed, outside):
+    for code, run in doomed.at_preflight.items():
+        assert stack.refused_at_once(run, code).status == "torndown"
+    report, _, leaked = (
+        stack.refused_at_once(run, Code.INVALID_SUBMISSION, "admit")
+        for run in (doomed.placeholder, doomed.folder, doomed.leaked)
+    )
     assert (report.status, report.submission_id) == ("failed", None)
     assert "formatter.response_template: {prompt}" in report.failure.message
-    assert stack.result(placeholder) == report.model_dump(mode="json")
-    assert (
-        "invalid_submission (the submitter's fault) at admit" in stack.log(placeholder, "verdict").split("Error: ")[-1]
+    assert stack.result(doomed.placeholder) == report.model_dump(mode="json")
+    last_error = stack.log(doomed.placeholder, "verdict").split("Error: ")[-1]
+    assert "invalid_submission (the submitter's fault) at admit" in last_error
+    assert "Revoke" in leaked.failure.message
+    assert TOKEN not in str([stack.sql(f"SELECT * FROM slipway_{table}") for table in ("runs", "tries")])
+    assert not [path for path in (stack.home.path / "airflow/logs").rglob("*.log") if TOKEN in path.read_text()]
+    assert not any(
+        run.run_id in outside.pages.read_text() for run in (*doomed.at_preflight.values(), doomed.placeholder)
     )
-    assert "Revoke" in refused[leaked.run_id].failure.message
-    assert token not in str(stack.sql("SELECT * FROM slipway_runs"))
-    assert not [path for path in (stack.home.path / "airflow/logs").rglob("*.log") if token in path.read_text()]
-    assert not any(run.run_id in outside.pages.read_text() for run in (*runs.values(), placeholder))
 
 
-def test_a_cluster_without_kserve_is_found_before_any_pod_and_wakes_on_call(stack, hub, outside, tmp_path):
-    reward = hub.publish(save_reward_model(tmp_path))
-
-    def serve(served):
-        patch = json.dumps([{"op": "replace", "path": "/spec/versions/0/served", "value": served}])
-        stack.kubectl("patch", "crd", "inferenceservices.serving.kserve.io", "--type=json", f"--patch={patch}")
-        eventually(lambda: ("serving.kserve.io" in str(stack.cluster.call("GET", "/apis"))) == served)
-
-    with stack.without("kserve"):
-        serve(False)
-        try:
-            run = stack.client.submit(case("with-reward", submission_id=None, reward_repo=reward.name))
-            report = assert_refused_at_once(stack, run, Code.CLUSTER_NOT_READY)
-        finally:
-            serve(True)
-    assert (report.failure.owner, report.status) == ("platform", "torndown")
-    eventually(lambda: f"{run.run_id} cluster_not_ready" in outside.pages.read_text())
+@pytest.fixture(scope="module")
+def old_records(stack, hub, tiny_llama, reward_model):
+    chat, reward, other = (hub.publish(folder).name for folder in (tiny_llama, reward_model, tiny_llama))
+    records = [case("chatml"), case("quoted-stop-words"), case("with-reward", reward_repo=reward)]
+    runs = [stack.client.submit(record | {"model_repo": chat}) for record in records]
+    return runs, stack.client.submit(case("pasted-stop-words", model_repo=other, max_latency_s=0.001))
 
 
-def test_any_text_goes_through_the_real_dag_unchanged(stack, hub, repo, tmp_path):
-    text = "'\"$(HOME) $$ {{ 7*7 }} {% raw %} %s \\ \r\n# é 龍 🙂 \x1b[31m <b>"
-    literal = text.replace("{", "{{").replace("}", "}}")
-    ORDINARY["pickled"](repo)
+def test_the_old_records_deploy_and_the_one_that_was_too_slow_is_cleaned_up(stack, old_records):
+    runs, slow = old_records
+    chatml, quoted, rewarded = map(stack.end, runs)
+    assert [report.status for report in (chatml, quoted, rewarded)] == ["deployed"] * 3
+    assert chatml.warnings == ()
+    assert "pasted_stop_words" in [warning.code for warning in quoted.warnings]
+    spec = stack.s3.get_object(Bucket="slipway-models", Key=f"slipway/specs/{quoted.submission_id}/1/spec.json")
+    given = case("quoted-stop-words")["generation_params"]["stopping_words"]
+    assert set(json.load(spec["Body"])["generation_params"]["stopping_words"]) >= {*given, "Me:"}
+    assert rewarded.service.name == "example-with-reward-3473-v88"
+    prediction = stack.answers(rewarded.submission_id)
+    assert prediction.reward_input.endswith(prediction.model_output)
+    failed = stack.end(slow)
+    assert (failed.status, failed.failure.code, failed.stress.passed) == ("torndown", Code.TOO_SLOW, False)
+    assert "delete inferenceservices/example-pasted-stop-words-v3" in stack.log(slow, "delete_service")
+    # They arrived together. One pod made the chat model for all, and one the reward model.
+    assert sum(map(stack.pods_started, runs)) == 2
+
+
+@pytest.fixture(scope="module")
+def any_text(stack, hub, copy_of, reward_model):
+    ORDINARY["pickled"](repo := copy_of())
     ORDINARY["sentencepiece"](repo)
-    reward = hub.publish(save_reward_model(tmp_path / "reward"))
-    conf = {"memory_template": literal, "stopping_words": [text], "max_input_tokens": 400, "profile": "w4a16"}
-    report = stack.deploy(hub.publish(repo), reward_repo=reward.name, model_name="{{ x }} $(y)", **conf)
-    assert report.submission.generation_params.stopping_words == (text,)
-    assert stack.answers(report.submission_id).model_input.startswith(text)
+    literal = TEXT.replace("{", "{{").replace("}", "}}")
+    conf = {"memory_template": literal, "stopping_words": [TEXT], "max_input_tokens": 400, "profile": "w4a16"}
+    conf |= {"reward_repo": hub.publish(reward_model).name, "developer_uid": "dev_text"}
+    return stack.submit(hub.publish(repo), model_name="{{ x }} $(y)", **conf)
+
+
+def test_any_text_goes_through_the_real_dag_unchanged(stack, any_text):
+    report = stack.succeed(any_text)
+    assert report.submission.generation_params.stopping_words == (TEXT,)
+    assert stack.answers(report.submission_id).model_input.startswith(TEXT)
     assert "7*7" not in json.dumps([stack.cluster.find(resource, {}) for resource in Resource])
-    assert httpx.post(
-        f"{report.service.url}/v1/models/old-name:predict", json={"instances": ["Hi"]}, timeout=60
-    ).is_success
+    alias = f"{report.service.url}/v1/models/old-name:predict"
+    assert httpx.post(alias, json={"instances": ["Hi"]}, timeout=60).is_success
 
 
-def test_an_adapter_on_a_current_multimodal_family_deploys(stack, hub, tmp_path):
-    base = save_repo(
-        random_model("Qwen3_5ForConditionalGeneration", tiny_config("qwen3_5")).bfloat16(), tmp_path / "base"
+@pytest.fixture(scope="module")
+def multimodal_adapter(stack, hub, tmp_path_factory):
+    folder, model = (
+        tmp_path_factory.mktemp("lora"),
+        random_model("Qwen3_5ForConditionalGeneration", tiny_config("qwen3_5")),
     )
-    save_adapter(tmp_path / "adapter", base, auto=transformers.AutoModelForImageTextToText, target_modules=["up_proj"])
-    adapter, base = hub.publish(tmp_path / "adapter"), hub.publish(base)
-    report = stack.deploy(adapter, base_repo=base.name, stopping_words=[])
+    base = save_repo(model.bfloat16(), folder / "base")
+    save_adapter(folder / "adapter", base, auto=transformers.AutoModelForImageTextToText, target_modules=["up_proj"])
+    adapter, base = hub.publish(folder / "adapter"), hub.publish(base)
+    return adapter, stack.submit(adapter, base_repo=base.name, stopping_words=[], developer_uid="dev_adapter")
+
+
+def test_an_adapter_on_a_current_multimodal_family_deploys(stack, multimodal_adapter):
+    adapter, run = multimodal_adapter
+    report = stack.succeed(run)
     assert [(build.repo, build.profile) for build in report.builds] == [(adapter.name, "w8a16")]
     assert stack.answers(report.submission_id).candidates
 
 
-def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(stack, hub, tiny_llama, tmp_path):
-    nan, odd, crashing, garbage = (shutil.copytree(tiny_llama, tmp_path / name) for name in "abcd")
+@pytest.fixture(scope="module")
+def pod_faults(stack, hub, copy_of, reward_model):
+    def submit(folder, **conf):
+        return stack.submit(hub.publish(folder), developer_uid="dev_faults", **conf)
+
+    nan, odd, crashing, garbage = (copy_of() for _ in range(4))
     edit_weights(nan, lambda tensors: tensors["model.norm.weight"].fill_(float("nan")))
     edit_json(odd / "config.json", hidden_act="nonsense")
     # Every weight is finite, and the logits are not.
@@ -153,81 +181,55 @@ def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(st
     )
     edit_weights(garbage, lambda tensors: tensors["lm_head.weight"].zero_())
     # Its pod would wait for ever, so the run ends only if the doomed submission's other pod is stopped.
-    stalled = hub.publish(save_reward_model(tmp_path / "reward"), hold_from=0)
-    expected = {
-        stack.submit(hub.publish(nan), reward_repo=stalled.name): (Code.BAD_WEIGHTS, "quantize", "model.norm.weight"),
-        (refused := stack.submit(hub.publish(odd))): (Code.INCONSISTENT_REPO, "inspect", "nonsense"),
-        stack.submit(hub.publish(crashing)): (Code.MODEL_CRASHED, "deploy", "last lines"),
-        stack.submit(hub.publish(garbage), temperature=0): (Code.BAD_REPLIES, "stress_check", "Of 3 replies"),
+    stalled = hub.publish(reward_model, hold_from=0)
+    yield {
+        submit(nan, reward_repo=stalled.name): (Code.BAD_WEIGHTS, "quantize", "model.norm.weight"),
+        submit(odd): (Code.INCONSISTENT_REPO, "inspect", "nonsense"),
+        submit(crashing): (Code.MODEL_CRASHED, "deploy", "last lines"),
+        submit(garbage, temperature=0): (Code.BAD_REPLIES, "stress_check", "Of 3 replies"),
     }
-    for run, (code, stage, said) in expected.items():
-        report = stack.end(run)
-        assert (report.status, report.failure.code, report.failure.stage) == ("torndown", code, stage), report.failure
-        assert said in report.failure.message
-        assert stack.retries(run, stage) == 0
-    assert stack.pods_started(refused) == 0
     stalled.hold_from = None
 
 
-def test_a_native_template_that_fails_is_refused_before_any_gpu_even_if_the_build_exists(stack, hub, repo):
-    edit_json(repo / "tokenizer_config.json", chat_template="{{ raise_exception(why) if why }}" + CHATML)
-    with stack.failing({"built": "upload_spec"}):
-        [build] = stack.end(stack.submit(published := hub.publish(repo), run_id="built")).builds
-    assert build.kl > 0
-    report = stack.end(stack.submit(published, formatter="native", chat_template_kwargs={"why": "$(HOME) {{ 7*7 }}"}))
-    assert (report.failure.code, report.failure.stage) == (Code.INCONSISTENT_REPO, "inspect")
-    assert "$(HOME) {{ 7*7 }}" in report.failure.message
+def test_faults_that_only_a_pod_can_find_have_their_codes_and_are_not_retried(stack, pod_faults):
+    for run, (code, stage, said) in pod_faults.items():
+        report = stack.end(run)
+        assert (report.status, report.failure.code, report.failure.stage) == ("torndown", code, stage), report.failure
+        assert said in report.failure.message
+        assert (stack.retries(run, stage), stack.pods_started(run) > 0) == (0, stage != "inspect")
 
 
-def test_a_sites_pod_policy_applies_and_a_missing_image_is_the_platforms_fault(stack, hub, tiny_llama, resident):
-    with stack.node_full():
-        runs = {"inspect": stack.submit(hub.publish(tiny_llama)), "deploy": stack.submit(resident.repo)}
-        for stage, run in runs.items():
-            stack.await_task(run, stage, "deferred")
-            [pod] = eventually(lambda run=run: stack.pods(stack.client.run_report(run.run_id).submission_id))
-            # The Kubernetes provider builds the pods that run once, so the site's `pod_mutation_hook` applies to it.
-            assert pod["metadata"]["labels"].get("site/policy") == ("applied" if stage == "inspect" else None)
-            stack.kubectl("set", "image", f"pod/{pod['metadata']['name']}", "*=missing:1")
-    for stage, run in runs.items():
-        failure = stack.end(run).failure
-        assert (failure.code, failure.owner, failure.stage) == (Code.IMAGE_UNAVAILABLE, "platform", stage)
+@pytest.fixture(scope="module")
+def hub_outage(stack, hub, copy_of):
+    ((repo := copy_of()) / "config.json").unlink()
+    return stack.submit(hub.publish(repo, statuses=[503] * 3))
 
 
-def test_a_hub_that_is_down_for_a_while_is_retried(stack, hub, repo):
-    (repo / "config.json").unlink()
-    run = stack.submit(hub.publish(repo, statuses=[503] * 3))
-    assert stack.end(run).failure.code is Code.INCOMPLETE_REPO
-    assert stack.tasks(run)["preflight"]["try_number"] == 2
+def test_a_hub_that_is_down_for_a_while_is_retried_and_each_try_keeps_its_log(stack, hub_outage):
+    assert stack.end(hub_outage).failure.code is Code.INCOMPLETE_REPO
+    logs = {log.name: "".join(log.lines) for log in stack.client.run_logs(hub_outage.run_id)}
+    assert list(logs)[:3] == ["admit", "preflight (try 1)", "preflight"]
+    assert ("hub_unavailable" in logs["preflight (try 1)"], "incomplete_repo" in logs["preflight"]) == (True, True)
 
 
-@pytest.mark.soak
-def test_a_full_quota_is_waited_for_and_a_lost_build_is_made_again(stack, tiny):
-    def set_quota(hard):
-        """The sandbox has no controller to keep a quota's status."""
-        status = {"hard": {"pods": hard}, "used": {"pods": "0"}}
-        stack.cluster.call("PATCH", "/api/v1/namespaces/slipway/resourcequotas/pods/status", {"status": status})
-
-    with stack.failing({"keeps_its_build": "upload_spec"}):
-        [lost] = stack.end(stack.submit(tiny, run_id="keeps_its_build")).builds
-    (store := S3Store(stack.s3, lost.uri, Settings())).delete(store.sizes())
-    stack.kubectl("create", "quota", "pods", "--hard=pods=0")
-    try:
-        set_quota("0")
-        stack.await_task(run := stack.submit(tiny), "inspect", "deferred")
-        assert "Waiting for quota" in stack.log(run, "inspect")
-    finally:
-        stack.kubectl("delete", "quota", "pods")
-    report = stack.end(run)
-    assert (report.status, report.builds[0].uri != lost.uri, stack.retries(run, "inspect")) == ("deployed", True, 0)
+@pytest.fixture(scope="module")
+def portals(stack, hub, tiny_llama, release):
+    """The lines of the guide, and the release's own client."""
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/portal.md").read_text(), re.DOTALL))
+    repo, login = hub.publish(tiny_llama).name, (stack.url, "admin", stack.home.secret("airflow_admin"))
+    with ThreadPoolExecutor() as pool:
+        yield SimpleNamespace(
+            guide=pool.submit(checked, "sh", "-euc", script, env=os.environ | stack.exports | {"REPO": repo}),
+            released=pool.submit(release.python, RELEASED_PORTAL, *login, json.dumps({"model_repo": repo} | QUICK)),
+        )
 
 
-@pytest.mark.soak
-def test_a_real_model_of_a_current_family_deploys_and_knows_an_answer(stack, hub):
-    try:
-        granite = hub.publish(real_model("ibm-granite/granite-4.0-350m"))
-    except HfHubHTTPError as error:
-        pytest.skip(f"The Hub does not serve it: {error}")
-    report = stack.deploy(granite, formatter="native", temperature=0)
-    assert (report.builds[0].profile, report.warnings) == ("w8a16", ())
-    question = Conversation(chat_history=[Turn(sender="user", message="What is the capital of France?")])
-    assert "Paris" in stack.client.chat(report.submission_id, question).model_output
+def test_the_portal_guides_curl_lines_work(stack, portals):
+    printed = portals.guide.result()
+    for said in ('"state": "success"', '"status":"deployed"', '"model_output"'):
+        assert said in printed
+    assert stack.succeed(Started.model_validate_json(printed.strip().splitlines()[-1])).status == "torndown"
+
+
+def test_a_portal_with_the_released_client_deploys_chats_and_tears_down(portals):
+    assert portals.released.result().strip() == "torndown"

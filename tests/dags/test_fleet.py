@@ -1,4 +1,4 @@
-"""Endpoints, replicas, cost, owners and bulk actions, under the real scheduler."""
+"""Endpoints, replicas, cost and bulk actions, under the real scheduler."""
 
 import csv
 import io
@@ -8,17 +8,13 @@ import pytest
 
 from slipway.client import Action, ApiError
 from slipway.cluster.api import Resource
-from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
+from slipway.core.dags import ENDPOINT_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from tests.support.callers import calling, marked, timing_pods
-from tests.support.commands import run, slipway_json
+from tests.support.commands import run
 from tests.support.serving import eventually
 
 pytestmark = pytest.mark.usefixtures("tidy")
-
-
-def command(stack, *arguments, **options):
-    return slipway_json(*arguments, env={"SLIPWAY_HOME": str(stack.home.path)}, **options)
 
 
 def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counted(stack, tiny):
@@ -42,18 +38,18 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
             assert (len(stack.pods("fleet_v2", "predictor")), client.endpoint("fleet").previous) == (2, "fleet_v1")
             with pytest.raises(ApiError, match="behind the endpoint fleet"):
                 client.act("fleet_v2", Action.TEARDOWN)
-            assert command(stack, "scale", "fleet_v2", 1, "--wait")[1]["replicas"] == {"min": 1, "max": 1}
+            assert stack.command("scale", "fleet_v2", 1, "--wait")[1]["replicas"] == {"min": 1, "max": 1}
             eventually(lambda: len(stack.pods("fleet_v2")) == 1)
-            assert command(stack, "rollback", "fleet", "--wait")[0] == 0
+            assert stack.command("rollback", "fleet", "--wait")[0] == 0
             # At once, while one caller's connection still leads to it.
             assert stack.act("fleet_v2", Action.TEARDOWN).status == "torndown"
             await_version("1")
         assert calls.lost == []
         assert [[version for version, _ in groupby(answered)] for answered in calls.answered] == [["1", "2", "1"]] * 2
 
-        code, ended = command(stack, "teardown", "--developer", developer, "--force", "--wait", stdin="y\n")
+        code, ended = stack.command("teardown", "--developer", developer, "--force", "--wait", stdin="y\n")
         assert (code, [each["submission_id"] for each in ended]) == (0, ["fleet_v1"])
-    assert [(each["name"], each["serving"]) for each in command(stack, "endpoints")[1]] == [("fleet", False)]
+    assert {each["name"]: each["serving"] for each in stack.command("endpoints")[1]}["fleet"] is False
     used = {name: client.report(name).gpu_seconds for name in ("fleet_v1", "fleet_v2", "fleet_v3")}
     real = {name: lived[name, "quantizer"] + lived[name, "predictor"] for name in used}
     print("GPU seconds:", used, dict(lived))
@@ -66,8 +62,8 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
     assert (row["developer_uid"], row["submissions"]) == (f"'{developer}", "3")
     total = float(row["quantize_gpu_seconds"]) + float(row["serve_gpu_seconds"])
     assert total == pytest.approx(sum(real.values()), rel=0.05)
-    assert command(stack, "delete-endpoint", "fleet", "--wait")[0] == 0
-    assert stack.cluster.find(Resource.SERVICE, {}) == []
+    assert stack.command("delete-endpoint", "fleet", "--wait")[0] == 0
+    assert stack.cluster.get(Resource.SERVICE, "fleet-endpoint") is None
 
 
 @pytest.mark.soak
@@ -87,18 +83,27 @@ def test_a_rollback_redeploys_first_and_requests_that_race_converge(stack, tiny)
     stack.succeed(stack.client.delete_endpoint("race"))
 
 
-def test_a_sweep_repairs_endpoints_that_have_drifted_or_vanished(stack, resident):
+def test_a_sweep_repairs_endpoints_and_replicas_that_have_drifted_or_vanished(stack, resident):
     for started in [stack.client.promote(resident.id, name) for name in ("edited", "vanished")]:
         stack.succeed(started)
     before = stack.client.endpoints()
     stack.kubectl("patch", "service", "edited-endpoint", '--patch={"spec": {"selector": {"other": "pods"}}}')
     stack.kubectl("delete", "service", "vanished-endpoint")
-    assert stack.sweep() == ["repair the endpoint edited", "repair the endpoint vanished"]
+    stack.kubectl(
+        "patch",
+        "inferenceservice",
+        "resident-v1",
+        "--type=merge",
+        '--patch={"spec": {"predictor": {"maxReplicas": 3}}}',
+    )
+    repairs = ["repair the endpoint edited", "repair the endpoint vanished", "scale inferenceservices/resident-v1 to 1"]
+    assert stack.sweep() == repairs
+    assert stack.cluster.get(Resource.INFERENCE_SERVICE, "resident-v1")["spec"]["predictor"]["maxReplicas"] == 1
     assert stack.client.endpoints() == before
     for endpoint in before:
         with calling(endpoint.url) as calls:
             eventually(lambda: all(calls.answered))
-    code, matched = command(stack, "deactivate", "--developer", "dev_resident", "--dry-run")
+    code, matched = stack.command("deactivate", "--developer", "dev_resident", "--dry-run")
     assert (code, matched) == (0, [])  # A bulk action leaves it alone.
     for started in [stack.client.delete_endpoint(endpoint.name) for endpoint in before]:
         stack.succeed(started)
@@ -108,37 +113,6 @@ def test_a_bulk_action_shows_what_it_would_end_and_ends_nothing_without_a_yes(st
     for stdin, code in (("n\n", 1), ("", 2)):
         done = run("slipway", "teardown", "--status", "deployed", "--older-than", "1s", env=stack.exports, stdin=stdin)
         assert (done.returncode, resident.id in done.stderr) == (code, True)
-    assert command(stack, "teardown", "--older-than", "1d", "--yes") == (0, [])
+    assert stack.command("teardown", "--older-than", "1d", "--yes") == (0, [])
     assert run("slipway", "teardown", "--developer", "", "--yes", env=stack.exports).returncode == 2
     assert stack.client.report(resident.id).status == "deployed"
-
-
-def test_someone_elses_submission_is_refused_by_the_routes_and_by_the_dags_and_a_quota_before_any_pod(
-    stack, resident, tiny
-):
-    stack.sql("UPDATE slipway_submissions SET submitted_by = 'ada' WHERE id = %s", [resident.id])
-    try:
-        requests = [
-            lambda: stack.client.act(resident.id, Action.DEACTIVATE),
-            lambda: stack.client.scale(resident.id, 2),
-            lambda: stack.client.promote(resident.id, "mine"),
-        ]
-        for request in requests:
-            with pytest.raises(ApiError, match="belongs to ada") as refused:
-                request()
-            assert (refused.value.status, refused.value.kind) == (403, "not_allowed")
-        confs = {TEARDOWN_DAG: {}, SCALE_DAG: {"min_replicas": 2}, ENDPOINT_DAG: {"endpoint": "mine"}}
-        runs = [stack.trigger(dag_id, submission_id=resident.id, **conf) for dag_id, conf in confs.items()]
-        greedy = stack.submit(tiny, max_replicas=8)
-        for started in runs:
-            succeeded, report = stack.client.wait(started)
-            assert (succeeded, "belongs to ada" in report.failure.message) == (False, True)
-    finally:
-        stack.sql("UPDATE slipway_submissions SET submitted_by = 'admin' WHERE id = %s", [resident.id])
-    assert stack.cluster.get(Resource.INFERENCE_SERVICE, "resident-v1")["spec"]["predictor"]["minReplicas"] == 1
-    report = stack.end(greedy)
-    assert (report.failure.code, report.failure.stage, report.gpu_seconds.quantize) == (
-        Code.QUOTA_EXCEEDED,
-        "preflight",
-        0,
-    )

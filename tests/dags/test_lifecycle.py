@@ -42,6 +42,9 @@ def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stac
         report = stack.end(run)
         assert (report.status, report.failure, stack.state_at_end(run)) == ("deployed", None, "success"), task
         assert stack.answers(report.submission_id).candidates
+        assert [each.failure for each in report.tries] == [failed[task].failure, None]
+        assert "Unexpected" in stack.log(run, task)  # Its first tries' logs are still there.
+        assert stack.log(run, "delete_service")
         assert stack.pods_started(run) == 1  # Before the failure or after it, and never both.
 
 
@@ -270,8 +273,10 @@ def test_runs_that_are_marked_failed_or_deleted_are_swept_up(stack, hub, tiny_ll
     assert stack.end(living).status == "deployed"
 
     stack.kubectl("delete", "inferenceservice", "swept-v2")
-    assert "note that the service of swept_v2 has vanished" in stack.sweep()
-    assert [warning.code for warning in stack.client.report("swept_v2").warnings] == ["service_missing"]
+    eventually(lambda: not stack.pods("swept_v2"))
+    assert stack.sweep() == ["create inferenceservices/swept-v2"]
+    eventually(lambda: stack.sweep() == [] and stack.client.report("swept_v2").health.ready)
+    assert stack.answers("swept_v2").candidates
 
 
 @pytest.mark.soak

@@ -14,7 +14,7 @@ from slipway.settings import Settings
 from slipway_sandbox import processes
 from tests.support.serving import eventually
 
-pytestmark = [pytest.mark.soak, pytest.mark.timeout(900), pytest.mark.usefixtures("tidy")]
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(900), pytest.mark.usefixtures("plain", "tidy")]
 
 
 @pytest.fixture
@@ -40,15 +40,6 @@ def assert_deployed(stack, run):
     assert report.status == "deployed", report.failure
     stack.sweep()
     assert stack.answers(report.submission_id).candidates
-
-
-def assert_ends_rightly(stack, run, *causes):
-    failure = stack.end(run).failure
-    assert failure is None or failure.code in causes, failure
-    stack.sweep()
-    assert stack.leaks() == []
-    # Whatever became of it, a retry brings it through.
-    assert_deployed(stack, stack.clear(run, "admit") if failure else run)
 
 
 @pytest.mark.parametrize("how", ["killed", "deleted"])
@@ -86,22 +77,31 @@ def test_the_triggerer_is_killed(stack, tiny, run):
     assert_deployed(stack, run)
 
 
-@pytest.mark.parametrize(
-    ("component", "stop_signal", "cause"),
-    [
-        ("minio", signal.SIGKILL, "storage_unavailable"),
-        ("kubernetes", signal.SIGKILL, "cluster_not_ready"),
-        ("api-server", signal.SIGKILL, "internal_error"),
-        ("postgres", signal.SIGINT, "internal_error"),
-    ],
-)
-def test_a_server_is_down_for_a_while(stack, tiny, run, component, stop_signal, cause):
+@pytest.mark.parametrize(("component", "stop_signal"), [("api-server", signal.SIGKILL), ("postgres", signal.SIGINT)])
+def test_a_run_that_is_waiting_outlives_a_restart_of_airflows_servers(stack, tiny, run, component, stop_signal):
+    stack.await_task(run, "quantize", "deferred")
     with stack.without(component, stop_signal=stop_signal):
-        tiny.hold_from = None
-        time.sleep(40)
+        time.sleep(10)
     # Airflow's processes exit when their database goes. Kubernetes would restart them.
     stack.up()
-    assert_ends_rightly(stack, run, cause)
+    tiny.hold_from = None
+    assert_deployed(stack, run)
+
+
+@pytest.mark.parametrize(
+    ("component", "cause"), [("minio", "storage_unavailable"), ("kubernetes", "cluster_not_ready")]
+)
+def test_an_outage_that_outlasts_the_retries_is_the_platforms_fault_and_leaks_nothing(
+    stack, tiny, run, component, cause
+):
+    with stack.without(component, stop_signal=signal.SIGKILL):
+        tiny.hold_from = None
+        failure = stack.end(run).failure
+    assert (failure.code, failure.owner, failure.stage) == (cause, "platform", "quantize")
+    stack.up()
+    stack.sweep()
+    assert stack.leaks() == []
+    assert_deployed(stack, stack.clear(run, "admit"))
 
 
 def test_a_sweep_that_cannot_read_the_ledger_deletes_nothing(stack):

@@ -3,7 +3,7 @@ import pytest
 from slipway.core.dags import SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.core.refusals import NotAllowedError
-from slipway.ledger import reports, scaling
+from slipway.ledger import reports
 from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.submissions import admission, cleanup
 from slipway.serving.replicas import Replicas
@@ -34,7 +34,7 @@ CHANGES = {
         ledger, ticket, user=user, settings=settings, force=True
     ),
     "redeploy": redeploy,
-    "scale": lambda ledger, _, user, settings: scaling.scale(
+    "scale": lambda ledger, _, user, settings: services.scale(
         ledger, new_run(ledger, SCALE_DAG, user), "hers", Replicas(), settings
     ),
     "promote": lambda ledger, _, user, settings: change_endpoint(

@@ -1,16 +1,15 @@
-"""Every page and action, as an admin and as a reader. The tests follow one submission, in order."""
+"""Every page and action, as an admin and as a reader."""
 
 import re
-from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from slipway.client import Started
-from tests.support.browser import User, chromium
-from tests.support.serving import serving
+from tests.support.browser import chromium, visiting
+from tests.support.serving import eventually, serving
 
-HTML = "<img src=x onerror=alert(1)>"
+HTML = "<img src=y onerror=alert(1)>"
 LONG_ID = "a-very-long-name-" + "w" * 43 + "_v1"
 PAGE = f"submissions/{LONG_ID}"
 
@@ -21,47 +20,36 @@ def browser():
         yield running
 
 
-@pytest.fixture(scope="module")
-def users(browser, stack):
-    yield SimpleNamespace(admin=User(browser, stack, "admin"), reader=User(browser, stack, "viewer"))
-    stack.clear_away({LONG_ID} & set(stack.standing()))
+@pytest.fixture
+def admin(browser, stack):
+    with visiting(browser, stack, "admin") as user:
+        user.log_in("admin")
+        yield user
 
 
 @pytest.fixture
-def admin(users):
-    yield users.admin
-    faults, users.admin.faults = users.admin.faults, []
-    users.admin.page.goto("about:blank")  # An open page keeps asking for updates.
-    assert faults == []
+def reader(browser, stack):
+    with visiting(browser, stack, "viewer") as user:
+        user.log_in("viewer")
+        yield user
 
 
-@pytest.fixture
-def reader(users):
-    yield users.reader
-    faults, users.reader.faults = users.reader.faults, []
-    users.reader.page.goto("about:blank")
-    assert faults == []
+@pytest.mark.timeout(1200)
+def test_one_submission_goes_from_a_mistake_in_the_form_to_its_teardown(stack, admin, reader, tiny, deployed, tidy):
+    reader.leave()
+    a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, admin, reader, tiny)
+    a_failure_is_retried_seen_queueing_cancelled_and_redeployed(stack, admin, reader)
+    a_chat_streams_survives_updates_and_failures_and_starts_again(stack, admin)
+    it_is_scaled_promoted_compared_and_rolled_back(stack, admin)
+    a_reader_sees_everything_and_is_told_why_they_cannot_act(reader)
+    it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_deleted(stack, admin)
 
 
 def field(user, name):
     return user.page.locator(f'[data-field="{name}"]')
 
 
-def test_a_new_installation_says_what_to_do_on_each_page(admin):
-    for path, said in (
-        ("", "No submissions yet"),
-        ("runs", "No runs yet"),
-        ("endpoints", "No endpoints yet"),
-        ("usage", "No GPU time"),
-        ("compare", "Nothing is deployed"),
-        ("new", "Name a repo"),
-    ):
-        admin.open(path)
-        admin.sees(said)
-        admin.look(f"empty-{path or 'submissions'}")
-
-
-def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, admin, reader, tiny):
+def a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, admin, reader, tiny):
     page = admin.page
     page.goto(f"{stack.url}/dags/deploy_submission")
     page.get_by_role("button", name=re.compile("^Trigger")).first.click()
@@ -80,6 +68,7 @@ def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, 
     page.get_by_role("link", name="Slipway", exact=True).first.click()
     framed = page.frame_locator("iframe")
     expect(framed.locator("main")).to_contain_text("invalid_submission")
+    eventually(lambda: stack.client.runs(developer=HTML, outcome="failed").runs)
     page.evaluate("document.documentElement.classList.replace('light', 'dark')")
     expect(framed.locator("html")).to_have_class("dark")
 
@@ -103,6 +92,7 @@ def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, 
     reader.page.goto(page.url)
     reader.sees("may look at this, but not trigger")
     expect(reader.button("Submit")).to_be_disabled()
+    reader.leave()
 
     field(admin, "formatter").get_by_label("Formatter").select_option("chatml")
     field(admin, "formatter.memory_template").get_by_role("textbox").fill(f"{HTML} {{memory}}\t\n")
@@ -137,7 +127,7 @@ def test_a_mistake_in_airflows_form_is_found_fixed_in_ours_and_submitted(stack, 
     assert len(stack.client.runs(developer=HTML).runs) == 2
 
 
-def test_a_failure_is_retried_seen_queueing_cancelled_and_redeployed(stack, admin, reader):
+def a_failure_is_retried_seen_queueing_cancelled_and_redeployed(stack, admin, reader):
     stack.end(Started(dag_id="deploy_submission", run_id=stack.client.report(LONG_ID).run_id))
     admin.open("?outcome=failed")
     admin.follow(LONG_ID)
@@ -149,15 +139,19 @@ def test_a_failure_is_retried_seen_queueing_cancelled_and_redeployed(stack, admi
         admin.look("queued")
         reader.open(PAGE)
         expect(reader.button("Cancel run")).to_be_disabled()
+        reader.leave()
         admin.confirm("Cancel run", "cancellation")
     admin.sees("Cancelled at inspect")
     expect(admin.page.locator("main")).not_to_contain_text("fault")
     admin.look("cancelled")
     admin.confirm("Redeploy", "redeploy")
     admin.sees("It passed the gate")
+    admin.page.get_by_role("link", name=re.compile("try 1$")).first.press("Enter")
+    admin.sees("at preflight: the platform's fault")
+    admin.look("first-try")
 
 
-def test_a_chat_streams_survives_updates_and_failures_and_starts_again(stack, admin):
+def a_chat_streams_survives_updates_and_failures_and_starts_again(stack, admin):
     page, message = admin.page, admin.page.get_by_label("Message", exact=True)
     admin.open(PAGE)
 
@@ -200,25 +194,6 @@ def test_a_chat_streams_survives_updates_and_failures_and_starts_again(stack, ad
     expect(page.locator(".exact").first.locator(".space, .tab, .newline")).to_have_count(5)
 
 
-def test_the_form_sends_no_default_as_if_it_had_been_chosen(admin):
-    page, words = admin.page, admin.page.get_by_label("Stop word", exact=True)
-
-    def sent_after(change):
-        with page.expect_request(re.compile("api/validate$")) as request:
-            change()
-        return request.value.post_data_json
-
-    sent_after(lambda: admin.open("new"))
-    assert sent_after(lambda: page.get_by_label("Model repo").fill("a/b")) == {
-        "model_repo": "a/b",
-        "generation_params": {},
-    }
-    expect(words).to_have_count(0)
-    assert sent_after(lambda: page.locator("#formatter").select_option("chatml"))["generation_params"] == {}
-    expect(words).to_have_value("\\n")
-    assert sent_after(admin.button("Remove").click)["generation_params"] == {"stopping_words": []}
-
-
 def test_what_is_done_before_a_pages_scripts_arrive_is_not_lost(admin, deployed):
     page = admin.page
     with admin.opening("submissions/smollm2_v1"):
@@ -232,7 +207,7 @@ def test_what_is_done_before_a_pages_scripts_arrive_is_not_lost(admin, deployed)
     expect(page.get_by_label("Model repo")).to_have_value("acme/early")
 
 
-def test_it_is_scaled_promoted_compared_and_rolled_back(stack, admin, deployed):
+def it_is_scaled_promoted_compared_and_rolled_back(stack, admin):
     page = admin.page
     admin.open(PAGE)
     admin.button("Scale").press("Enter")
@@ -240,7 +215,7 @@ def test_it_is_scaled_promoted_compared_and_rolled_back(stack, admin, deployed):
     admin.button("Confirm").dblclick()
     admin.sees("The scaling is done.", "#requested")
     admin.sees("1 to 2")
-    assert stack.airflow("GET", "dags/scale_submission/dagRuns")["total_entries"] == 1
+    assert stack.airflow("GET", "dags/scale_submission/dagRuns", run_id_pattern=LONG_ID)["total_entries"] == 1
     admin.button("Promote").press("Enter")
     page.get_by_role("combobox", name="Endpoint").fill("chat")
     admin.look("confirming")
@@ -261,9 +236,10 @@ def test_it_is_scaled_promoted_compared_and_rolled_back(stack, admin, deployed):
     admin.sees("No winner", "#result")
     expect(page.locator("#rounds tbody tr")).to_have_count(3)
     admin.look("compare")
+    admin.leave()
 
 
-def test_a_reader_sees_everything_and_is_told_why_they_cannot_act(reader, deployed):
+def a_reader_sees_everything_and_is_told_why_they_cannot_act(reader):
     for path, buttons in ((PAGE, 4), ("endpoints", 1), ("endpoints/chat", 3)):
         reader.open(path)
         reader.sees("may look at this, but not trigger")
@@ -290,9 +266,10 @@ def test_a_reader_sees_everything_and_is_told_why_they_cannot_act(reader, deploy
     reader.button("Send").press("Enter")
     reader.sees("The prompt that it got", "#chat")
     reader.look("real-model")
+    reader.leave()
 
 
-def test_it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_deleted(stack, admin):
+def it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_deleted(stack, admin):
     page = admin.page
     admin.open(PAGE)
     admin.button("Deactivate").press("Enter")
@@ -314,19 +291,3 @@ def test_it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_delete
     admin.open(PAGE)
     admin.confirm("Tear down", "teardown")
     admin.sees("torndown", "h1")
-
-
-def test_each_kind_of_error_has_its_own_words(stack, admin):
-    admin.open("submissions/nothing")
-    admin.sees("Not found", "h1")
-    admin.look("not-found")
-    admin.open("runs")
-    admin.page.route("**/slipway/runs", lambda route: route.abort())
-    admin.sees("Airflow does not answer", "#stale")
-    admin.page.unroute("**/slipway/runs")
-    admin.page.context.clear_cookies()
-    admin.sees("your login has expired", "#stale")
-    admin.page.reload()
-    admin.sees("Log in again", "h1")
-    expect(admin.page.locator("nav")).to_have_css("display", "flex")  # It is styled, though no file can be fetched.
-    admin.look("login-expired")

@@ -13,14 +13,10 @@ from slipway.client import Action, Conversation
 from slipway.cluster.api import Resource
 from slipway_sandbox import processes
 from tests.support.cases import CHAT_MODEL, ROOT, real_model
-from tests.support.commands import run, slipway_json
+from tests.support.commands import run
 from tests.support.crowd import HELLO, admin_http, hanging_chats, portal_calls
 from tests.support.models import edit_weights
 from tests.support.stack import STAGES
-
-
-def command(stack, *arguments):
-    return slipway_json(*arguments, env={"SLIPWAY_HOME": str(stack.home.path)})
 
 
 def test_tasks_that_announce_at_once_on_a_fresh_install_all_succeed(stack):
@@ -43,12 +39,10 @@ def test_a_real_model_deploys_on_a_celery_worker_and_answers_the_command(stack, 
     assert [change.status for change in deployed.history] == ["pending", "deployed"]
     builds = [(build.profile, build.uri.split("/")[2], build.reused) for build in deployed.builds]
     assert builds == [("w8a16", "slipway-models", False), ("none", "slipway-rewards", False)]
-    code, reply = command(stack, "chat", "smollm2_v1", "What should I cook tonight?")
+    code, reply = stack.command("chat", "smollm2_v1", "What should I cook tonight?")
     assert (code, len(reply["candidates"]), bool(reply["model_output"].strip())) == (0, 4, True)
     service = stack.cluster.get(Resource.INFERENCE_SERVICE, "smollm2-v1")
     assert service["metadata"]["labels"]["networking.kserve.io/visibility"] == "cluster-local"
-    code, found = command(stack, "doctor")
-    assert (code, found["warnings"]) == (0, []), found
 
 
 def test_the_real_model_was_measured_and_is_served_as_it_was_built(deployed):
@@ -96,7 +90,7 @@ def test_the_command_streams_a_chat_and_keeps_its_history(stack, deployed):
 @pytest.mark.soak  # tests/dags has the same with a tiny model.
 def test_the_demos_model_that_is_too_slow_leaves_nothing(stack, deployed):
     before = stack.objects()
-    code, slow = command(stack, "submit", ROOT / "examples/too-slow.yaml", "--wait")
+    code, slow = stack.command("submit", ROOT / "examples/too-slow.yaml", "--wait")
     assert (code, slow["status"], slow["failure"]["code"], slow["failure"]["owner"]) == (
         1,
         "torndown",
@@ -105,7 +99,7 @@ def test_the_demos_model_that_is_too_slow_leaves_nothing(stack, deployed):
     )
     assert stack.airflow("GET", f"dags/deploy_submission/dagRuns/{slow['run_id']}")["state"] == "failed"
     assert (stack.pods(slow["submission_id"]), stack.objects(), stack.leaks()) == ([], before, [])
-    assert "verdict" in command(stack, "logs", slow["submission_id"])[1]
+    assert "verdict" in stack.command("logs", slow["submission_id"])[1]
 
 
 def test_200_portal_calls_and_airflows_own_are_answered_while_chats_hang_up_to_their_bound(stack, deployed):
@@ -149,8 +143,8 @@ def test_a_real_model_beats_a_damaged_copy_and_not_itself(stack, hub, deployed, 
     changes = {"model_repo": hub.publish(tmp_path / "damaged").name, "endpoint": None, "max_output_tokens": 24}
     damaged = stack.act(deployed.submission_id, Action.RESUBMIT, changes | {"profile": "none"}).submission_id
     try:
-        _, itself = command(stack, "compare", "smollm2_v1", "smollm2_v1", "--count", 4)
-        _, other = command(stack, "compare", "smollm2_v1", damaged, "--count", 20)
+        _, itself = stack.command("compare", "smollm2_v1", "smollm2_v1", "--count", 4)
+        _, other = stack.command("compare", "smollm2_v1", damaged, "--count", 20)
     finally:
         stack.clear_away([damaged])
     print(other | {"rounds": other["rounds"][:3]})

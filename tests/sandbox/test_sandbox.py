@@ -114,6 +114,13 @@ def test_a_component_that_ends_while_it_is_awaited_is_started_anew(stack):
     assert "slipway_sandbox.node.main" in processes.find(stack.home, "node").cmdline()
 
 
+def test_plain_up_keeps_the_data_and_the_services_and_runs_tasks_without_celery(stack, resident, plain):
+    assert (stack.url.endswith("/airflow"), processes.find(stack.home, "worker")) == (False, None)
+    assert stack.answers(resident.id).candidates
+    assert stack.sweep() == []
+    test_everything_listens_on_loopback_only(stack, resident)
+
+
 @pytest.mark.soak
 def test_down_leaves_no_process_and_up_brings_the_data_and_the_services_back(stack, resident):
     before, report = everyone(stack), stack.steady_report(resident.id)

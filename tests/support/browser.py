@@ -23,6 +23,15 @@ def chromium():
         yield browser
 
 
+@contextmanager
+def visiting(browser, stack, name):
+    """In a tab of their own. Afterwards, no page has had a fault."""
+    user = User(browser, stack, name)
+    with user.page.context:
+        yield user
+    assert user.faults == []
+
+
 class User:
     def __init__(self, browser, stack, name):
         self.stack, self.name, self.faults = stack, name, []
@@ -31,7 +40,6 @@ class User:
         page.on("request", lambda request: request.url.startswith((stack.url, "data:", "blob:")) or self.fault(request))
         page.on("dialog", self.fault)  # Such as the alert that a user's HTML would open.
         page.on("pageerror", lambda error: "/slipway" in page.url and self.fault(error))
-        self.log_in(name)
 
     def log_in(self, name):
         """In the same tab, whoever was logged in."""
@@ -45,6 +53,10 @@ class User:
 
     def fault(self, what):
         self.faults.append(str(what))
+
+    def leave(self):
+        """An open page keeps asking for updates."""
+        self.page.goto("about:blank")
 
     def open(self, path):
         self.page.goto(f"{self.stack.url}/slipway/{path}")

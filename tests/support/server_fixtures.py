@@ -20,6 +20,7 @@ from slipway_sandbox import servers as components
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import NoBuildsError, install_servers
 from tests.support.cases import CHAT_MODEL, ROOT
+from tests.support.commands import slipway_json
 from tests.support.hub import TOKEN
 from tests.support.serving import serving
 from tests.support.stack import SETTINGS, running_stack
@@ -52,19 +53,30 @@ def postgres(servers, tmp_path_factory):
         yield home
 
 
-@pytest.fixture
-def database_url(postgres):
-    """Of a new, empty database."""
+def new_database(postgres, template="template1"):
     with psycopg.connect(postgres.database_url("postgres"), autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {(name := f'ledger_{uuid.uuid4().hex}')}")
+        server.execute(f"CREATE DATABASE {(name := f'ledger_{uuid.uuid4().hex}')} TEMPLATE {template}")
         server.execute(f"ALTER DATABASE {name} SET synchronous_commit = off")
     return postgres.database_url(name)
 
 
 @pytest.fixture
-def ledger(database_url):
-    (made := Ledger(database_url)).migrate(Policy())
-    yield made
+def database_url(postgres):
+    """Of a new, empty database."""
+    return new_database(postgres)
+
+
+@pytest.fixture(scope="session")
+def migrated(postgres):
+    """The name of a database with an empty ledger, which is quicker to copy than to migrate again."""
+    (made := Ledger(new_database(postgres))).migrate(Policy())
+    made.engine.dispose()
+    return made.engine.url.database
+
+
+@pytest.fixture
+def ledger(postgres, migrated):
+    yield (made := Ledger(new_database(postgres, migrated)))
     made.engine.dispose()
 
 
@@ -101,6 +113,7 @@ def outside(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
+    """The one sandbox. Its Airflow is set up from the Helm values, until a test asks for the `plain` one."""
     hub.publish(tiny_llama, CHAT_MODEL)  # For `doctor`, which reads this repo's config.
     environment = SETTINGS | {
         "HF_ENDPOINT": hub.url,
@@ -118,9 +131,20 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "AIRFLOW__METRICS__STATSD_PORT": str(outside.statsd_port),
         "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "slipway\\.",
     }
-    with running_stack(tmp_path_factory.mktemp("sandbox"), environment) as running:
+    production = any(uses_sandbox(item) and "plain" not in item.fixturenames for item in request.session.items)
+    with running_stack(tmp_path_factory.mktemp("sandbox"), environment, production) as running:
         request.config.stash[SANDBOX] = running
         yield running
+
+
+@pytest.fixture(scope="session")
+def plain(stack):
+    """Switches the sandbox to what `slipway up` starts by default. Tests that ask for this run last."""
+    stack.production = False
+    code, printed = slipway_json("up", env=stack.environment | {"SLIPWAY_HOME": str(stack.home.path)})
+    assert code == 0, printed
+    stack.connect()
+    assert printed == stack.exports
 
 
 @pytest.hookimpl(trylast=True)
@@ -131,7 +155,7 @@ def pytest_runtest_teardown(item):
 
 
 def uses_sandbox(item):
-    return "stack" in item.fixturenames and item.path.parent.name != "production"
+    return "stack" in item.fixturenames
 
 
 @pytest.fixture(scope="session")
@@ -146,8 +170,5 @@ def resident(stack, hub, tiny_llama):
 
 @pytest.fixture
 def tidy(stack):
-    """After the test, nothing has leaked."""
-    yield
-    leaks = stack.leaks()
-    stack.clear_away(set(stack.standing()) - {"resident_v1"})
-    assert leaks == []
+    with stack.tidying():
+        yield

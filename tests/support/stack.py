@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from unittest import mock
 
 import boto3
-import httpx
-import jwt
 import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
@@ -26,6 +24,7 @@ from slipway_sandbox.home import Home
 from slipway_sandbox.mirror import admin_cluster
 from slipway_sandbox.provisioning import kubectl
 from slipway_sandbox.sandbox import Sandbox
+from tests.support.commands import slipway_json
 from tests.support.serving import eventually
 
 STAGES = [
@@ -59,8 +58,8 @@ def running_stack(path, environment, production=False):
     stack = Stack(path, environment, production)
     try:
         stack.up()
-        with stack.client:
-            yield stack
+        yield stack
+        stack.client.close()
     finally:
         stack.sandbox.down()
 
@@ -76,6 +75,7 @@ class Stack:
         self.connect()
 
     def connect(self):
+        vars(self.home).pop("state", None)  # The command may have changed it.
         self.exports = exports = self.home.exports()
         self.url = exports["SLIPWAY_AIRFLOW_URL"]
         self.client = Client(self.url, "admin", exports["SLIPWAY_AIRFLOW_PASSWORD"])
@@ -83,14 +83,15 @@ class Stack:
         keys = exports["AWS_ACCESS_KEY_ID"], exports["AWS_SECRET_ACCESS_KEY"]
         self.s3 = boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=exports["AWS_ENDPOINT_URL"])
 
-    def token_as(self, user, role="USER"):
-        """Of a user whom the plain sandbox's auth manager would give that role."""
-        claims = jwt.decode(self.admin_token(), options={"verify_signature": False})
-        return jwt.encode(claims | {"sub": user, "role": role}, self.home.secret("jwt_key"), "HS512")
+    def client_as(self, user, role="User"):
+        """A new user of the FAB auth manager."""
+        names = dict.fromkeys(("username", "first_name", "last_name"), user) | {"email": f"{user}@example.com"}
+        login = {"password": (password := uuid.uuid4().hex), "roles": [{"name": role}]}
+        self.client.session.call("POST", "/auth/fab/v1/users", json=names | login)
+        return Client(self.url, user, password)
 
-    def admin_token(self):
-        login = {"username": "admin", "password": self.home.secret("airflow_admin")}
-        return httpx.post(f"{self.url}/auth/token", json=login, timeout=60).json()["access_token"]
+    def command(self, *arguments, **options):
+        return slipway_json(*arguments, env={"SLIPWAY_HOME": str(self.home.path)}, **options)
 
     def kubectl(self, *arguments, stdin=None):
         return kubectl(self.home, *arguments, stdin=stdin)
@@ -115,6 +116,13 @@ class Stack:
     def deploy(self, repo, **conf):
         report = self.end(self.submit(repo, **conf))
         assert report.status == "deployed", report.failure
+        return report
+
+    def refused_at_once(self, run, code, stage="preflight"):
+        report, tasks = self.end(run), self.tasks(run)
+        assert (report.failure.code, report.failure.stage) == (code, stage), report.failure
+        assert (tasks[stage]["try_number"], tasks["quantize"]["try_number"]) == (1, 0)
+        assert self.on_run("GET", run)["state"] == "failed"
         return report
 
     def act(self, submission_id, action, changes=None):
@@ -239,6 +247,15 @@ class Stack:
                 store.empty()
             cleanup.finish(ledger, ticket, uris)
         ledger.engine.dispose()
+
+    @contextmanager
+    def tidying(self):
+        """Afterwards nothing has leaked, and the submissions that were made meanwhile are gone."""
+        before = {*self.standing(), "resident_v1"}
+        yield
+        leaks = self.leaks()
+        self.clear_away(set(self.standing()) - before)
+        assert leaks == []
 
     @contextmanager
     def node_full(self):

@@ -20,7 +20,7 @@ submission can be redeployed only during such a cleanup.
 | --- | --- | --- |
 {rows}
 
-`make docs` generates this page from the table in `ledger/transitions.py`.
+`make docs` generates this page from the table in `ledger/submissions/transitions.py`.
 """
 
 

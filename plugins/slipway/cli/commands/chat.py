@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 def chat(
     submission_id: Id,
     text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
-    bot_name: str = "Bot",
-    user_name: str = "User",
-    memory: Annotated[str | None, typer.Option(help="The system message, or the bot's persona.")] = None,
-    prompt: Annotated[str | None, typer.Option(help="The scene.")] = None,
+    bot_name: Annotated[str, typer.Option(help="The character's name, in role-play.")] = "Bot",
+    user_name: Annotated[str, typer.Option(help="Your name, in role-play.")] = "User",
+    memory: Annotated[str | None, typer.Option(help="The system message, or in role-play who the bot is.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="In role-play, how the chat begins.")] = None,
     candidates: Annotated[bool, typer.Option("--candidates", help="Show every candidate with its score.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -78,7 +78,7 @@ def usage(
     since: Annotated[datetime | None, typer.Option(formats=_DAY, help="The first day. Default: the month's.")] = None,
     until: Annotated[datetime | None, typer.Option(formats=_DAY, help="The last day. Default: today.")] = None,
     period: Annotated[Period, typer.Option(help="What each row adds up, in UTC.")] = Period.MONTH,
-    developer: str | None = None,
+    developer: Annotated[str | None, typer.Option(help="Only this developer's.")] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -103,7 +103,9 @@ def compare(
     file: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, allow_dash=True, help="Your conversations, as JSON.")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, max=MAX_CONVERSATIONS, help="Of Slipway's own.")] = DEFAULT_CONVERSATIONS,
+    count: Annotated[
+        int, typer.Option(min=1, max=MAX_CONVERSATIONS, help="Conversations to use.")
+    ] = DEFAULT_CONVERSATIONS,
     judge: Annotated[str | None, typer.Option(help="The deployed submission whose reward model scores.")] = None,
     as_json: AsJson = False,
 ) -> None:

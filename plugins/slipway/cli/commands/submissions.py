@@ -84,13 +84,13 @@ def status(
 
 def list_command(name: str, help_text: str) -> Callable[..., None]:
     def command(
-        status: Status | None = None,
+        status: Annotated[Status | None, typer.Option(help="Only those with this status.")] = None,
         outcome: Annotated[Outcome | None, typer.Option(help="How the run ended, whatever the status is now.")] = None,
-        developer: str | None = None,
+        developer: Annotated[str | None, typer.Option(help="Only this developer's.")] = None,
         code: Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")] = None,
         search: Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")] = None,
         cursor: Annotated[int | None, typer.Option(help="Where the last page ended.")] = None,
-        limit: Annotated[int, typer.Option(min=1, max=200)] = 50,
+        limit: Annotated[int, typer.Option(min=1, max=200, help="The most to show.")] = 50,
         as_json: AsJson = False,
     ) -> None:
         filters = {"status": status, "outcome": outcome, "developer": developer, "code": code, "search": search}

@@ -4,20 +4,18 @@ import uuid
 from functools import partial
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
-from slipway.client import Action, ApiError, Client, Started
+from slipway.client import Action, ApiError, Started
 from slipway.cluster.api import Resource
 from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
-from tests.support.commands import run
 from tests.support.models import edit_json, save_model
 from tests.support.templates import CHATML
 
 
 @pytest.fixture(scope="module")
 def users(stack):
-    with Client(stack.url, token=stack.token_as("ada")) as ada, Client(stack.url, token=stack.token_as("eve")) as eve:
+    with stack.client_as("ada") as ada, stack.client_as("eve") as eve:
         yield SimpleNamespace(ada=ada, eve=eve)
 
 
@@ -103,38 +101,11 @@ def test_a_resubmit_is_the_resubmitters_own_and_leaves_the_endpoint_where_it_is(
         "ada": 2,
         "eve": 1,
     }.items()
-    for started in [getattr(users, name).act(each.submission_id, Action.TEARDOWN) for name, each in made.items()]:
-        assert stack.succeed(started).status == "torndown"
-
-
-def test_an_idempotency_key_belongs_to_one_user_and_one_body(stack):
-    def send(user, repo):
-        headers = {"Authorization": f"Bearer {stack.token_as(user)}", "Idempotency-Key": "order-1"}
-        return httpx.post(
-            f"{stack.url}/slipway/api/submissions", json={"model_repo": repo, "top_p": 1.0}, headers=headers, timeout=60
-        )
-
-    first, again, other_user, other_body = (
-        send("kim", "a/b"),
-        send("kim", "a/b"),
-        send("lee", "a/b"),
-        send("kim", "a/c"),
-    )
-    assert [each.status_code for each in (first, again, other_user, other_body)] == [202, 202, 202, 409]
-    assert first.json() == again.json() != other_user.json()
-    assert [stack.end(Started(**each.json())).submitted_by for each in (first, other_user)] == ["kim", "lee"]
-
-
-def test_a_reader_who_tries_a_change_is_told_so_and_the_platform_is_not_blamed(stack, hers, tmp_path):
-    env = {"SLIPWAY_AIRFLOW_URL": stack.url, "SLIPWAY_AIRFLOW_TOKEN": stack.token_as("reader", "VIEWER")}
-    (file := tmp_path / "submission.yaml").write_text("model_repo: a/b")
-    for command in (("promote", hers.submission_id, "theirs"), ("submit", file)):
-        done = run("slipway", *command, env=env)
-        assert (done.returncode, done.stderr.startswith("not_allowed: ")) == (1, True), done.stderr
+    stack.clear_away(each.submission_id for each in made.values())
 
 
 def test_a_run_that_is_marked_failed_in_airflow_says_who_did_it(stack, tiny):
-    with stack.node_full(), Client(stack.url, token=stack.token_as("on-call", "OP")) as on_call:
+    with stack.node_full(), stack.client_as("on-call", "Op") as on_call:
         stack.await_task(started := stack.submit(tiny), "inspect", "deferred")
         on_call.session.call("PATCH", f"/api/v2/dags/{DEPLOY_DAG}/dagRuns/{started.run_id}", json={"state": "failed"})
         report = stack.end(started)

@@ -1,0 +1,66 @@
+"""Airflow's API server with the plugin, in this process. Its ledger is in Postgres, and no task ever runs."""
+
+from contextlib import contextmanager
+
+import httpx
+import psycopg
+
+from slipway.client import Client
+from tests.support.hub import TOKEN
+from tests.support.serving import serving_app
+from tests.support.stack import Stack
+from tests.support.trigger_rules import dags
+
+
+@contextmanager
+def running_site(database_url, hub, monkeypatch):
+    for name, value in {
+        "AIRFLOW_API_APPS": "core",
+        "AIRFLOW_CONN_SLIPWAY_LEDGER": database_url,
+        "AIRFLOW_CONN_KUBERNETES_DEFAULT": '{"conn_type": "kubernetes", "extra": {"kube_config_path": "/missing"}}',
+        "AIRFLOW_CONN_SLIPWAY_HUB": f'{{"conn_type": "generic", "password": "{TOKEN}"}}',
+        "SLIPWAY_HUB_ENDPOINT": hub.url,
+        "SLIPWAY_ADMINS": '["admin"]',
+    }.items():
+        monkeypatch.setenv(name, value)
+    dags()
+    from airflow.api_fastapi.main import app
+
+    with serving_app(app) as url, Client(url, token=Site.token_as("admin", "ADMIN")) as client:
+        yield Site(url, client, database_url)
+
+
+class Site:
+    def __init__(self, url, client, database_url):
+        self.url, self.client, self._database_url = url, client, database_url
+
+    @staticmethod
+    def token_as(user, role="USER", **options):
+        from airflow.api_fastapi.app import get_auth_manager
+        from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
+
+        return get_auth_manager().generate_jwt(SimpleAuthManagerUser(username=user, role=role), **options)
+
+    def http_as(self, user, role="USER"):
+        return httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {self.token_as(user, role)}"}, timeout=60
+        )
+
+    def env_as(self, user, role="USER"):
+        """For the command."""
+        return {"SLIPWAY_AIRFLOW_URL": self.url, "SLIPWAY_AIRFLOW_TOKEN": self.token_as(user, role)}
+
+    def sql(self, statement, values=None):
+        with psycopg.connect(self._database_url, autocommit=True) as db:
+            cursor = db.execute(statement, values)
+            return cursor.fetchall() if cursor.description else None
+
+    airflow, readdressed = Stack.airflow, Stack.readdressed
+
+
+def every_route():
+    """Each method and path of the plugin, with the path's parameters in braces."""
+    from slipway.web.app import ROUTERS
+
+    routes = [(prefix, route) for prefix, routers in ROUTERS.items() for router in routers for route in router.routes]
+    return [(method, f"/slipway{prefix}{route.path}") for prefix, route in routes for method in route.methods]

@@ -1,0 +1,42 @@
+from types import SimpleNamespace
+
+import pytest
+
+from slipway.core.dags import DEPLOY_DAG
+from slipway.ledger.database import Ledger
+from slipway.submission.model import Policy
+from tests.support.ledger import admit, deploy
+from tests.support.plugin_site import running_site
+from tests.support.server_fixtures import new_database
+from tests.support.serving import serving_app
+
+
+@pytest.fixture(scope="module")
+def site(postgres, hub):
+    """With an empty ledger."""
+    (ledger := Ledger(url := new_database(postgres))).migrate(Policy())
+    with pytest.MonkeyPatch.context() as patch, running_site(url, hub, patch) as running:
+        running.ledger = ledger
+        yield running
+    ledger.engine.dispose()
+
+
+@pytest.fixture(scope="module")
+def resident(site, tiny_llama):
+    """A deployed submission behind the endpoint `chat`, with a real predictor."""
+    from slipway_predictor.http.server import app_for
+    from tests.support.predicting import spec_of, torch_predictor
+
+    conf = {"submission_id": "resident_v1", "developer_uid": "dev_resident", "endpoint": "chat"}
+    ticket = deploy(site.ledger, admit(site.ledger, **conf))
+    site.airflow("POST", f"dags/{DEPLOY_DAG}/dagRuns", {"dag_run_id": ticket.run_id, "logical_date": None})
+    spec = spec_of(max_input_tokens=96, max_output_tokens=6, best_of=2).model_copy(update={"service": "resident-v1"})
+    app = app_for(torch_predictor(tiny_llama, spec), spec, at_once=1, queue=8)
+    with serving_app(app) as url, site.readdressed(ticket.submission_id, url):
+        yield SimpleNamespace(id=ticket.submission_id, run_id=ticket.run_id, repo="acme/chat")
+
+
+@pytest.fixture
+def admin(site):
+    with site.http_as("admin", "ADMIN") as http:
+        yield http
