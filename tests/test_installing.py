@@ -19,7 +19,7 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.providers_manager import ProvidersManager
 
 apps, _ = plugins_manager.get_fastapi_plugins()
-import slipway.web.pages
+from slipway.web.pages.rendering import page
 from slipway.bundled import DAGS, DEPLOY
 
 slipway.web.rendering.page("problem", problem={"kind": "invalid", "message": "", "remedy": ""})

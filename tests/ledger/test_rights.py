@@ -4,7 +4,7 @@ from slipway.core.dags import SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.core.refusals import NotAllowedError
 from slipway.ledger import reports
-from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.serving import endpoint_queries, services
 from slipway.ledger.submissions import admission, cleanup
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings

@@ -1,5 +1,6 @@
 """Airflow's API server with the plugin, in this process. Its ledger is in Postgres, and no task ever runs."""
 
+import sys
 from contextlib import contextmanager
 
 import httpx
@@ -26,13 +27,23 @@ def running_site(database_url, hub, monkeypatch):
     dags()
     from airflow.api_fastapi.main import app
 
-    with serving_app(app) as url, Client(url, token=Site.token_as("admin", "ADMIN")) as client:
-        yield Site(url, client, database_url)
+    ended = []
+
+    async def recording(scope, receive, send):
+        try:
+            await app(scope, receive, send)
+        finally:
+            ended.append((scope.get("path"), sys.exception()))
+
+    with serving_app(recording) as url, Client(url, token=Site.token_as("admin", "ADMIN")) as client:
+        yield Site(url, client, database_url, ended)
 
 
 class Site:
-    def __init__(self, url, client, database_url):
+    def __init__(self, url, client, database_url, ended):
         self.url, self.client, self._database_url = url, client, database_url
+        self.ended = ended
+        """The path of each request that has ended, and the exception that it let through, if any."""
 
     @staticmethod
     def token_as(user, role="USER", **options):

@@ -1,7 +1,6 @@
 """No request gets a 5xx."""
 
 import json
-import logging
 import socket
 from urllib.parse import quote, urlsplit
 
@@ -81,18 +80,16 @@ def test_no_request_gets_a_5xx(admin, resident, method, path):
     check()
 
 
-def test_an_oversized_chat_gets_413_and_a_client_that_leaves_gets_no_traceback(site, admin, resident, caplog):
+def test_an_oversized_chat_gets_413_and_a_client_that_leaves_gets_no_traceback(site, admin, resident):
     nearly = json.dumps({"memory": "x" * (MAX_REQUEST_BYTES - 20)})
     chat = f"/slipway/api/submissions/{resident.id}/chat"
     assert admin.post(chat, content=nearly, headers={"Content-Type": "application/json"}).status_code == 413
-    url, server_log = urlsplit(site.url), logging.getLogger("uvicorn.error")
-    server_log.addHandler(caplog.handler)
-    try:
-        for path in (chat, "/slipway/api/validate"):
-            with socket.create_connection((url.hostname, url.port)) as connection:
-                headers = f"Host: x\r\nAuthorization: {admin.headers['Authorization']}\r\nContent-Length: 99"
-                connection.sendall(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
-            eventually(lambda path=path: any(path in line and "499" in line for line in caplog.messages), 30)
-    finally:
-        server_log.removeHandler(caplog.handler)
-    assert [record for record in caplog.records if record.exc_info] == []
+    url = urlsplit(site.url)
+    eventually(lambda: site.ended[-1][0] == chat, 30)
+    for path in (chat, "/slipway/api/validate"):
+        site.ended.clear()
+        with socket.create_connection((url.hostname, url.port)) as connection:
+            headers = f"Host: x\r\nAuthorization: {admin.headers['Authorization']}\r\nContent-Length: 99"
+            connection.sendall(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
+        eventually(lambda: site.ended, 30)
+        assert set(site.ended) == {(path, None)}
