@@ -3,6 +3,7 @@ import random
 import secrets
 import shutil
 import tempfile
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+_SHARED = ("stack", "servers", "real_build")
+
+
 def pytest_addoption(parser):
     parser.addoption("--sample", type=int, help="Run only this many of the selected tests.")
     parser.addoption("--sample-seed", default="", help="Decides which.")
@@ -37,12 +41,10 @@ def pytest_addoption(parser):
 def pytest_itemcollected(item):
     if "servers" in item.fixturenames:
         item.add_marker("servers")
-    # `make test` has two workers. One starts with the sandbox, and the other with the other servers.
-    # Each file that needs neither then goes to whichever is free.
-    from tests.support.server_fixtures import uses_sandbox
-
-    group = "sandbox" if uses_sandbox(item) else "servers" if "servers" in item.fixturenames else item.path.stem
-    item.add_marker(pytest.mark.xdist_group(group))
+    # `make test` has two workers. Tests that share a fixture stay together, and so do those of any other file.
+    item.add_marker(
+        pytest.mark.xdist_group(next((name for name in _SHARED if name in item.fixturenames), item.path.stem))
+    )
 
 
 @pytest.hookimpl(trylast=True)
@@ -77,6 +79,15 @@ def tiny_llama(tmp_path_factory):
     from tests.support.models import save_model
 
     return save_model(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture(scope="session")
+def real_build(tmp_path_factory):
+    """Gives a real model's measured build in a profile. The tests that use it share a worker, so each is made once."""
+    from tests.support.cases import CHAT_MODEL, real_model
+    from tests.support.repos import quantized
+
+    return cache(lambda name: quantized(real_model(CHAT_MODEL), tmp_path_factory.mktemp(name), name, measure=True))
 
 
 @pytest.fixture

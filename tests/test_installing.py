@@ -19,10 +19,11 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.providers_manager import ProvidersManager
 
 apps, _ = plugins_manager.get_fastapi_plugins()
+import slipway
 from slipway.web.pages.rendering import page
 from slipway.bundled import DAGS, DEPLOY
 
-slipway.web.rendering.page("problem", problem={"kind": "invalid", "message": "", "remedy": ""})
+page("problem", problem={"kind": "invalid", "message": "", "remedy": ""})
 print(json.dumps({
     "from": slipway.__file__,
     "apps": [app["url_prefix"] for app in apps],

@@ -48,6 +48,7 @@ def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stac
         assert stack.pods_started(run) == 1  # Before the failure or after it, and never both.
 
 
+@pytest.mark.soak  # tests/provider/test_verdicts.py checks the same quickly.
 def test_clearing_a_deployed_submission_never_takes_it_down_even_with_the_hub_down(stack, resident):
     before = stack.client.report(resident.id), stack.pods(resident.id)[0]["metadata"]["uid"]
     resident.repo.statuses += [503] * 99
@@ -151,6 +152,7 @@ def test_a_resubmission_is_a_new_version_that_starts_no_pod_and_is_announced(sta
     assert links == {"Slipway report": f"{stack.url}/slipway/runs/{report.run_id}"}
 
 
+@pytest.mark.soak  # tests/provider/test_verdicts.py checks the same quickly.
 def test_a_deployed_run_is_green_even_if_airflow_cannot_store_its_event(stack, resident):
     with stack.before_insert("asset_event", "RAISE 'an injected fault'", database="airflow"):
         report = stack.act(resident.id, Action.RESUBMIT)
@@ -293,6 +295,7 @@ def test_a_teardown_that_fails_halfway_wakes_on_call_and_the_sweeper_finishes_it
     assert stack.client.report(name).status == "torndown"
 
 
+@pytest.mark.soak  # tests/provider/test_verdicts.py checks the same quickly.
 def test_a_teardown_of_nothing_or_with_a_misspelt_conf_is_refused(stack, resident):
     confs = [{"submission_id": "never_v1"}, {"submission_id": resident.id, "keep_build": True}]
     for run in [stack.trigger(TEARDOWN_DAG, **conf) for conf in confs]:

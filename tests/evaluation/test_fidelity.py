@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from functools import cache
 
 import pytest
 import torch
@@ -23,7 +22,6 @@ from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
-from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.models import edit_json, save_model
 from tests.support.repos import quantized
 from tests.support.serving import serving, serving_app
@@ -48,13 +46,6 @@ def gate_on(build, manifest=None):
         return run_gate(
             predict_url(url, "chat"), Workload(input_tokens=128), 600, SETTINGS, manifest or manifest_of(build)
         )
-
-
-@pytest.fixture(scope="module")
-def real_build(tmp_path_factory):
-    return cache(
-        lambda profile: quantized(real_model(CHAT_MODEL), tmp_path_factory.mktemp(profile), profile, measure=True)
-    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from slipway_predictor.engines import linear
 from slipway_predictor.engines.sampling import sample
 from slipway_predictor.engines.shared_decoder import SharedDecoder
 from slipway_predictor.engines.torch_engine import TorchEngine
-from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.models import FAMILIES, save_model
 from tests.support.predicting import complete
 from tests.support.repos import quantized
@@ -48,8 +47,8 @@ def test_logits_match_stock_transformers_while_candidates_diverge_and_drop_out(f
         logits = decoder.step(rows[:, -1])
 
 
-def test_greedy_output_of_a_real_model_matches_stock_transformers(tmp_path):
-    folder = quantized(real_model(CHAT_MODEL), tmp_path)
+def test_greedy_output_of_a_real_model_matches_stock_transformers(real_build):
+    folder = real_build("w8a16")
     tokens, reference = Tokens(folder), stock(folder)
     prompt = tokens.encode("<|im_start|>user\nName three colours.<|im_end|>\n<|im_start|>assistant\n")
     expected = reference.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=24)[0, len(prompt) :]

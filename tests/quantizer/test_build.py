@@ -65,10 +65,10 @@ def test_an_ordinary_repo_builds_the_same_from_the_hub_and_from_a_folder(kind, r
     assert divergence(original, log_probabilities(tmp_path / "hub", TOKENS)) < 0.001
 
 
-def test_a_real_model_stays_within_its_divergence(tmp_path):
+def test_a_real_model_stays_within_its_divergence(real_build):
     source = real_model(CHAT_MODEL)
     tokens = sample_tokens(source)
-    assert divergence(log_probabilities(source, tokens), log_probabilities(quantized(source, tmp_path), tokens)) < 0.005
+    assert divergence(log_probabilities(source, tokens), log_probabilities(real_build("w8a16"), tokens)) < 0.005
 
 
 def test_the_manifest_describes_every_file_and_shards_are_bounded(tiny_llama, tmp_path):

@@ -73,6 +73,10 @@ class AirflowRun:
                 self._step()
         self.world.busy.pop()
 
+    def kill_next_task(self):
+        name = self._decide().ready[0]
+        self.states[name] = "failed"
+
     def _step(self):
         if self.deferred:
             name, deferral = self.deferred

@@ -1,6 +1,7 @@
 """Imports what tasks use. Workers fork from a process that has loaded plugins, so each task starts seconds sooner."""
 
 import importlib
+import inspect
 from contextlib import suppress
 
 from slipway.core.errors import Failure, SlipwayError
@@ -43,5 +44,7 @@ def preload() -> None:
     for model in (Failure, Finding, Plan, Report, Submission, Ticket, Validation):
         model.model_rebuild()
     tls_context()
+    # The Amazon provider's hook calls this for its user agent. The first call resolves the path of every module.
+    inspect.stack()
     with suppress(SlipwayError):  # A wrong setting is reported where it is used, and must not break the plugin.
         Settings.load()

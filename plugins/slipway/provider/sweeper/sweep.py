@@ -15,6 +15,7 @@ from slipway.cluster.state.lifetimes import lifetimes
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
 from slipway.ledger.runs import run_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, SubmissionRow
 from slipway.provider.notifying.events import announce
@@ -24,6 +25,7 @@ from slipway.provider.steps.stored_builds import delete_build
 from slipway.provider.steps.teardown import finish_cleanup
 from slipway.provider.sweeper.health import report_health
 from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide
+from slipway.provider.waiting.polling import happens_soon
 from slipway.storage.keys import builds_uri
 from slipway.submission.status import Status
 
@@ -71,12 +73,14 @@ def _list_resources(run: Run) -> Inventory:
 def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
     """A step that fails does not stop the others."""
 
-    def reconcile() -> None:
+    def reconcile() -> bool:
+        """True once every endpoint has its address, which a load balancer takes a moment to give."""
         pods = lifetimes(reconciler.reconcile().pods, run.settings)
         Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
+        return all(endpoint.url for endpoint in endpoint_queries.list_endpoints(run.ledger))
 
     steps: list[Callable[[], object]] = [
-        reconcile,
+        partial(happens_soon, reconcile, run.settings),
         partial(report_health, run),
         *(partial(run.cluster.delete, Resource.POD, pod) for pod in plan.orphans),
         *(partial(_end, run, *ending) for ending in plan.to_end),
