@@ -8,13 +8,12 @@ from standardwebhooks import Webhook
 from slipway.client import Action, SlipwayError, Started
 from slipway.cluster.api import Resource
 from slipway.cluster.objects.manifests import image_probe
-from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, STAGES, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway.storage.keys import split_uri
 from tests.support.crowd import admin_http
 from tests.support.serving import eventually
-from tests.support.stack import STAGES
 
 pytestmark = pytest.mark.usefixtures("tidy")
 

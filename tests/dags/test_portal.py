@@ -136,5 +136,6 @@ def test_a_conf_that_airflow_cannot_hand_to_a_task_has_a_verdict(stack):
     runs.append(stack.trigger(TEARDOWN_DAG, submission_id="any", count=10**30))
     for started in runs:
         report = eventually(lambda each=started: (found := stack.client.run_report(each.run_id)).failure and found)
-        stack.on_run("PATCH", started, body={"state": "failed"})  # Each task would fail to start, three times.
+        # Each task would fail to start, and Airflow's DAG processor cannot read the callback for the deepest.
+        stack.sql("DELETE FROM dag_run WHERE run_id = %s", [started.run_id], database="airflow")
         assert (report.status, report.failure.code) == ("failed", "invalid_submission")

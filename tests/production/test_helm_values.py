@@ -11,12 +11,12 @@ import torch
 
 from slipway.client import Action, Conversation
 from slipway.cluster.api import Resource
+from slipway.core.dags import STAGES
 from slipway_sandbox import processes
 from tests.support.cases import CHAT_MODEL, ROOT, real_model
 from tests.support.commands import run
 from tests.support.crowd import HELLO, admin_http, hanging_chats, portal_calls
 from tests.support.models import edit_weights
-from tests.support.stack import STAGES
 
 
 def test_tasks_that_announce_at_once_on_a_fresh_install_all_succeed(stack):
@@ -35,7 +35,7 @@ def test_a_real_model_deploys_on_a_celery_worker_and_answers_the_command(stack, 
     [(on_celery,)] = stack.sql("SELECT count(*) FROM celery_taskmeta WHERE status = 'SUCCESS'", database="airflow")
     assert on_celery >= len(deployed.stages)
     assert stack.url.endswith("/airflow")
-    assert [stage.name for stage in deployed.stages] == STAGES
+    assert tuple(stage.name for stage in deployed.stages) == STAGES
     assert [change.status for change in deployed.history] == ["pending", "deployed"]
     builds = [(build.profile, build.uri.split("/")[2], build.reused) for build in deployed.builds]
     assert builds == [("w8a16", "slipway-models", False), ("none", "slipway-rewards", False)]

@@ -27,17 +27,6 @@ from slipway_sandbox.sandbox import Sandbox
 from tests.support.commands import slipway_json
 from tests.support.serving import eventually
 
-STAGES = [
-    "admit",
-    "preflight",
-    "inspect",
-    "create_buckets",
-    "quantize",
-    "upload_spec",
-    "deploy",
-    "stress_check",
-    "publish",
-]
 QUICK = {"max_input_tokens": 96, "max_output_tokens": 12, "best_of": 2}
 SETTINGS = {
     "SLIPWAY_RETRIES": "2",
