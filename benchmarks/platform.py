@@ -55,7 +55,8 @@ def measure(scratch):
 def bytes_read(hub, scratch):
     for size in ("0.11B", "1.1B"):
         repo = hub.publish(generate_llama(scratch / size, size))
-        found = run_preflight(Submission(model_repo=repo.name), Settings(), partial(HubRepo, endpoint=hub.url))
+        asked = Submission(model_repo=repo.name)
+        found = run_preflight(asked, Settings(), partial(HubRepo, endpoint=hub.url), asked=asked)
         show(
             f"preflight of {size}: kB read",
             repo.bytes_read / 1e3,
