@@ -16,7 +16,7 @@ from slipway.evaluation.conversations import conversations
 from slipway.hub.folder_repo import FolderRepo
 from slipway.ledger import listing, reports
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.serving import serving_queries
 from slipway.ledger.submissions import admission, submission_queries
 from slipway.reports.lists import Filters
 from slipway.settings import Settings
@@ -152,7 +152,7 @@ def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
     assert list(dict.fromkeys(run.submission_id for run in runs)) == [None, *written]
     replaced = [run for run in runs if run.submission_id == "redeployed"][-1]
     assert reports.run_report(ledger, replaced.run_id).status == "inactive"
-    assert endpoint_queries.endpoint_detail(ledger, "chat").submission_id == "deployed"
+    assert serving_queries.endpoint_detail(ledger, "chat").submission_id == "deployed"
     assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]
 
 
@@ -164,7 +164,7 @@ def test_the_services_and_endpoints_of_the_release_go_on_serving_untouched(upgra
     before, reconciler = copy.deepcopy(cluster.objects), Reconciler(cluster, ledger, Settings(sweep_min_age_s=0), None)
     reconciler.reconcile()
     assert (cluster.objects, [len(each) for each in before.values()]) == (before, [3, 2, 1])
-    assert [(each.name, each.serving) for each in endpoint_queries.list_endpoints(ledger)] == [("chat", True)]
+    assert [(each.name, each.serving) for each in serving_queries.list_endpoints(ledger)] == [("chat", True)]
 
 
 def test_a_released_submission_is_redeployed_as_it_was_pinned_whatever_todays_rules_say(upgraded):

@@ -6,8 +6,8 @@ from slipway.core.dags import ENDPOINT_DAG, SWEEP_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.refusals import NotFoundError, WrongStateError
 from slipway.ledger import listing, reports, sweep_queries
-from slipway.ledger.serving import endpoint_queries
-from slipway.ledger.serving.wanted import read_wanted
+from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving.serving_queries import read_wanted
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, now
 from slipway.provider.sweeper.rules import Inventory, decide
@@ -17,7 +17,7 @@ from tests.support.ledger import admit, change_endpoint, clean_up, code_of, depl
 
 
 def state(ledger):
-    return [(each.name, each.submission_id, each.previous) for each in endpoint_queries.list_endpoints(ledger)]
+    return [(each.name, each.submission_id, each.previous) for each in serving_queries.list_endpoints(ledger)]
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_a_rollback_goes_to_the_one_before_and_clearing_it_does_not_roll_back_ag
     assert state(ledger) == [("chat", "c", "b")]
     change_endpoint(ledger, "rollback", "chat", run=change_endpoint(ledger, "rollback", "chat"))
     assert state(ledger) == [("chat", "b", "c")]
-    history = endpoint_queries.endpoint_detail(ledger, "chat").history
+    history = serving_queries.endpoint_detail(ledger, "chat").history
     assert [(each.action, each.submission_id) for each in history[:2]] == [("rollback", "b"), ("promote", "c")]
     assert reports.submission_report(ledger, "b").endpoints == ("chat",)
     assert [row.endpoints for row in listing.list_submissions(ledger, Filters()).submissions] == [(), ("chat",), ()]

@@ -11,7 +11,7 @@ from slipway.cluster.objects.manifests import inference_service
 from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
-from slipway.ledger.serving.wanted import Wanted
+from slipway.ledger.serving.serving_queries import Wanted
 from slipway.ledger.tables import EndpointRow, SubmissionRow
 from slipway.settings import Settings
 from slipway.storage.formats import SPEC_NAME

@@ -18,7 +18,7 @@ from slipway.core.errors import SlipwayError
 from slipway.ledger.accounts import metering
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import sightings
-from slipway.ledger.serving.wanted import Wanted, read_wanted
+from slipway.ledger.serving.serving_queries import Wanted, read_wanted
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from slipway.core.text import shorten
 from slipway.core.ticket import Ticket
 from slipway.ledger.accounts import metering
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving.wanted import read_wanted
+from slipway.ledger.serving.serving_queries import read_wanted
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
 

@@ -11,7 +11,7 @@ from slipway.ledger.accounts.usage_queries import gpu_seconds
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.run_queries import last_try
 from slipway.ledger.runs.tickets import find, find_run
-from slipway.ledger.serving.endpoint_queries import pointing_to
+from slipway.ledger.serving.serving_queries import pointing_to
 from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
 from slipway.reports.accuracy import accuracy_warnings, build_figures

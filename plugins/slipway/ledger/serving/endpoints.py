@@ -10,7 +10,7 @@ from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.requests import overtaken_by
 from slipway.ledger.runs.tickets import require_deployed, require_found, ticket_of
-from slipway.ledger.serving.endpoint_queries import pointing_to
+from slipway.ledger.serving.serving_queries import pointing_to
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, SubmissionRow
 from slipway.serving.endpoints import EndpointAction
 from slipway.settings import Settings

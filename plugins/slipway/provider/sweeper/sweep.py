@@ -15,7 +15,7 @@ from slipway.cluster.state.lifetimes import lifetimes
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
 from slipway.ledger.runs import run_queries
-from slipway.ledger.serving import endpoint_queries
+from slipway.ledger.serving import serving_queries
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, SubmissionRow
 from slipway.provider.notifying.events import announce
@@ -77,7 +77,7 @@ def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
         """True once every endpoint has its address, which a load balancer takes a moment to give."""
         pods = lifetimes(reconciler.reconcile().pods, run.settings)
         Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
-        return all(endpoint.url for endpoint in endpoint_queries.list_endpoints(run.ledger))
+        return all(endpoint.url for endpoint in serving_queries.list_endpoints(run.ledger))
 
     steps: list[Callable[[], object]] = [
         partial(happens_soon, reconcile, run.settings),

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 
 from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG, Started
-from slipway.ledger.serving import endpoint_queries, endpoints, services
+from slipway.ledger.serving import endpoints, services, serving_queries
 from slipway.provider.hooks import PlatformHook
 from slipway.serving.endpoints import Endpoint, EndpointAction, EndpointDetail
 from slipway.serving.replicas import ScaleRequest
@@ -28,7 +28,7 @@ _CHANGES_AN_ENDPOINT: dict[str, Any] = {"status_code": 202, "dependencies": [may
 @router.get("/endpoints")
 @in_own_thread
 def list_endpoints(platform: Platform) -> list[Endpoint]:
-    return endpoint_queries.list_endpoints(platform.ledger)
+    return serving_queries.list_endpoints(platform.ledger)
 
 
 @router.get("/endpoints/{name}")
