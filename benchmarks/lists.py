@@ -54,7 +54,9 @@ FILTERS += ["outcome=passed", "outcome=failed&developer=dev3", "search=bulk", "s
 def measure(scratch):
     with LocalHub() as hub, running_stack(scratch / "sandbox", SETTINGS | {"HF_ENDPOINT": hub.url}) as stack:
         stack.deploy(hub.publish(save_model(scratch / "tiny")))
-        stack.sandbox.stop("scheduler", "triggerer", "dag-processor", "node", "kserve")
+        stack.sandbox.stop(
+            "scheduler", "triggerer", "dag-processor", "node", "kserve", "kube_controllers", "kube_scheduler"
+        )
         few, many = (time_lists(stack, count) for count in (1000, 100_000))
     for path, seconds in many.items():
         detail = f"{seconds * 1e3:.0f} against {few[path] * 1e3:.0f} ms"

@@ -4,13 +4,14 @@ import secrets
 import shutil
 import tempfile
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 # Nothing of the developer's own platform may reach a test, and Airflow reads its home on import.
 for name in [name for name in os.environ if name.startswith(("SLIPWAY_", "AWS_", "AIRFLOW", "HF_TOKEN"))]:
-    if name != "SLIPWAY_KSERVE_CRD":
+    if name not in ("SLIPWAY_KSERVE_CRD", "SLIPWAY_TEST_VLLM"):
         del os.environ[name]
 _SCRATCH = tempfile.mkdtemp(prefix="slipway-tests-")
 os.environ |= {
@@ -100,6 +101,14 @@ def repo(tiny_llama, tmp_path):
 def tiny(hub, tiny_llama):
     """A repo that no other test has built."""
     return hub.publish(tiny_llama)
+
+
+@pytest.fixture(scope="session")
+def vllm():
+    """The path of a real `vllm` program that runs on a CPU."""
+    if not (program := os.environ.get("SLIPWAY_TEST_VLLM")):
+        pytest.skip("SLIPWAY_TEST_VLLM does not name a vLLM")
+    return Path(program)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # Version 10 of the Kubernetes provider reads a starting pod's events.
+  # They say when a pod was stopped. Version 10 of the Kubernetes provider also reads a starting pod's.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
@@ -22,6 +22,10 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create, get, patch, delete]
+  # They keep a drain from evicting the last pod behind an endpoint.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -42,7 +46,7 @@ subjects:
     name: airflow-triggerer
     namespace: airflow
 ---
-# The API server only shows pods' progress and logs.
+# The API server only shows pods' progress, health and logs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

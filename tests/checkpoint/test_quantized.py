@@ -62,6 +62,20 @@ def test_a_form_that_the_platform_cannot_load_is_refused(method, platform, tmp_p
     assert codes(check(tmp_path, Settings(**platform))) == [Code.UNSUPPORTED_WEIGHTS]
 
 
+@pytest.mark.parametrize(("group_size", "code"), [(128, Code.UNSUPPORTED_WEIGHTS), (-1, "already_quantized")])
+def test_gptq_with_desc_act_is_refused_as_vllm_would(group_size, code, tmp_path):
+    save_prequantized(tmp_path, "gptq")
+    changed = CONFIGS["gptq"] | {"desc_act": True, "group_size": group_size}
+    edit_json(tmp_path / "config.json", quantization_config=changed)
+    assert codes(check(tmp_path)) == [code]
+
+
+@pytest.mark.parametrize("method", ["awq", "gptq", "fp8"])
+def test_a_group_of_inputs_is_never_split_among_gpus(method, tmp_path):
+    save_prequantized(tmp_path, method)  # Its four heads are one group of 128.
+    assert check(tmp_path).accepted().build("model").max_parallel == 1
+
+
 SPARSE = {"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}
 
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from slipway.cluster.objects.endpoints import endpoint_service
 from slipway.cluster.objects.manifests import inference_service, inspector_pod, quantizer_pod
 from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
 from slipway.planning.plan import Plan
@@ -107,3 +108,10 @@ def test_a_service_scales_on_open_requests_wherever_it_can():
     assert metric["external"]["target"]["value"] == "11"
     # One that was made without KEDA would be refused its metric.
     assert scaling_patch(service(), fields) == {"spec": {"predictor": {"minReplicas": 2, "maxReplicas": 4}}}
+
+
+def test_under_knative_the_headroom_is_left_once_and_an_endpoint_leads_to_one_revision():
+    settings = Settings(deployment_mode="Knative")
+    assert scaling_fields("s", Replicas(), 16, settings)["scaleTarget"] == 16  # Knative takes 70% of it.
+    selector = endpoint_service("chat", "s", 1, 1, "s-predictor-00002", settings)["spec"]["selector"]
+    assert selector["serving.knative.dev/revision"] == "s-predictor-00002"

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from slipway.cluster.state.status import Phase, judge_quantizer, judge_service, service_url
+from slipway.cluster.state.status import Phase, judge_health, judge_quantizer, judge_service, service_url
 from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
 
@@ -46,6 +46,12 @@ def at(seconds):
     return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
 
 
+EVICTED = pod(ended(137), phase="Failed", reason="Evicted", message="The node was low on ephemeral-storage.")
+NO_KEDA = {
+    "conditions": [
+        {"type": "Ready", "status": "False", "reason": "ReconcileFailed", "message": "no", "lastTransitionTime": THEN}
+    ]
+}
 SERVICES = {
     "no status yet": (None, [], 1, Phase.STARTING),
     "no pod ever": (None, [], 501, Code.CLUSTER_NOT_READY),
@@ -66,6 +72,16 @@ SERVICES = {
     "S3 away at start-up": ({}, [crashed(3, Code.STORAGE_UNAVAILABLE)], 1, Code.STORAGE_UNAVAILABLE),
     "never ready": ({}, [pod(RUNNING)], 301, Code.CLUSTER_NOT_READY),
     "evicted and replaced": ({}, [pod(ended(1), phase="Failed"), pod(RUNNING)], 1, Phase.STARTING),
+    "evicted, and its replacement is ready": (READY, [EVICTED, pod(RUNNING, ready=True)], 1, Phase.DONE),
+    "evicted, which KServe takes for a crash": (
+        {"modelStatus": {"lastFailureInfo": {"reason": "ModelLoadFailed", "exitCode": 137}}},
+        [EVICTED],
+        1,
+        Phase.STARTING,
+    ),
+    "evicted again and again": ({}, [*[EVICTED] * 3, pod(RUNNING)], 1, Code.CLUSTER_NOT_READY),
+    "KServe fails for a moment": (NO_KEDA, [pod(RUNNING)], 10, Phase.STARTING),
+    "KServe goes on failing": (NO_KEDA, [pod(RUNNING, ready=True)], 31, Code.CLUSTER_NOT_READY),
     "Knative finds no image": (
         {"conditions": [{"type": "Ready", "status": "False", "message": 'Unable to fetch image "i:1"'}]},
         [],
@@ -100,6 +116,17 @@ def test_a_services_outcome_is_known_as_soon_as_it_can_be(situation):
 )
 def test_a_quantizers_failure_is_the_submitters_only_if_it_says_so(found, expected):
     assert outcome(judge_quantizer(found, at(1), SETTINGS)) is expected
+
+
+def test_health_goes_by_the_pods_whatever_kserve_says():
+    def is_healthy(kserve_says, *pods):
+        status = READY | {"conditions": [{"type": "Ready", "status": kserve_says}]}
+        return judge_health(
+            {"metadata": {"creationTimestamp": THEN}, "status": status}, list(pods), at(1), SETTINGS
+        ).ready
+
+    assert is_healthy("False", crashed(1), pod(placed=False), EVICTED, pod(RUNNING, ready=True))
+    assert not is_healthy("True", pod(RUNNING), EVICTED)
 
 
 def test_the_address_is_the_clusters_unless_airflow_is_outside():

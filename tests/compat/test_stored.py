@@ -163,7 +163,13 @@ def test_the_services_and_endpoints_of_the_release_go_on_serving_untouched(upgra
     cluster.run_controller()
     before, reconciler = copy.deepcopy(cluster.objects), Reconciler(cluster, ledger, Settings(sweep_min_age_s=0), None)
     reconciler.reconcile()
-    assert (cluster.objects, [len(each) for each in before.values()]) == (before, [3, 2, 1])
+    assert list(cluster.objects.pop(Resource.DISRUPTION_BUDGET)) == ["deployed"]
+    assert cluster.objects == {kind: before[kind] for kind in cluster.objects}
+    assert [len(cluster.objects[kind]) for kind in (Resource.POD, Resource.INFERENCE_SERVICE, Resource.SERVICE)] == [
+        3,
+        2,
+        1,
+    ]
     assert [(each.name, each.serving) for each in serving_queries.list_endpoints(ledger)] == [("chat", True)]
 
 

@@ -7,7 +7,8 @@ from itertools import groupby
 import pytest
 
 from slipway.client import Action, ApiError
-from slipway.cluster.api import Resource
+from slipway.cluster.api import ClusterError, Resource
+from slipway.cluster.state.status import live_pods
 from slipway.core.dags import ENDPOINT_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from tests.support.callers import calling, marked, timing_pods
@@ -38,8 +39,8 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
             assert (len(stack.pods("fleet_v2", "predictor")), client.endpoint("fleet").previous) == (2, "fleet_v1")
             with pytest.raises(ApiError, match="behind the endpoint fleet"):
                 client.act("fleet_v2", Action.TEARDOWN)
-            assert stack.command("scale", "fleet_v2", 1, "--wait")[1]["replicas"] == {"min": 1, "max": 1}
-            eventually(lambda: len(stack.pods("fleet_v2")) == 1)
+            assert stack.command("scale", "fleet_v2", 1, "--wait")[1]["replicas"] == {"min": 1, "max": 1, "ready": 1}
+            assert len(stack.pods("fleet_v2")) == 1
             assert stack.command("rollback", "fleet", "--wait")[0] == 0
             # At once, while one caller's connection still leads to it.
             assert stack.act("fleet_v2", Action.TEARDOWN).status == "torndown"
@@ -64,6 +65,41 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
     assert total == pytest.approx(sum(real.values()), rel=0.05)
     assert stack.command("delete-endpoint", "fleet", "--wait")[0] == 0
     assert stack.cluster.get(Resource.SERVICE, "fleet-endpoint") is None
+
+
+def test_an_eviction_before_the_gate_and_scaling_under_steady_callers_give_no_false_status(stack, tiny, outside):
+    def seen():
+        report = stack.client.report("steady_v1")
+        return str(report.replicas), report.health.ready, stack.client.endpoint("steady").serving
+
+    def ask_to_evict():
+        name = live_pods(stack.pods("steady_v1"))[0]["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        stack.cluster.call("POST", stack.cluster.path(Resource.POD, name, "eviction"), eviction)
+
+    with stack.holding("stress_check"):
+        stack.await_task(
+            started := stack.submit(tiny, submission_id="steady_v1", endpoint="steady"), "deploy", "success"
+        )
+        stack.evict(*stack.pods("steady_v1", "predictor"))
+    assert (stack.succeed(started).status, stack.retries(started, "stress_check")) == ("deployed", 0)
+    with pytest.raises(ClusterError, match="disruption budget"):
+        ask_to_evict()
+    with calling(stack.client.endpoint("steady").url) as calls:
+        with stack.node_full():
+            scaling = stack.client.scale("steady_v1", 2)
+            eventually(lambda: "False" in stack.kubectl("get", "inferenceservice", "steady-v1"))
+            assert (stack.sweep(), seen()) == ([], ("1 of 2 ready", True, True))
+        stack.succeed(scaling)
+        assert seen() == ("2 of 2 ready", True, True)
+        stack.succeed(stack.client.scale("steady_v1", 1))
+        assert seen() == ("1 of 1 ready", True, True)
+    assert (calls.lost, "steady_v1" in outside.pages.read_text()) == ([], False)
+    with stack.node_full():
+        stack.evict(*live_pods(stack.pods("steady_v1")))
+        eventually(lambda: seen() == ("0 of 1 ready", False, False))
+    eventually(lambda: seen() == ("1 of 1 ready", True, True))  # With no sweep.
+    stack.succeed(stack.client.delete_endpoint("steady"))
 
 
 @pytest.mark.soak

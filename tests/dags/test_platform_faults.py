@@ -25,7 +25,7 @@ def test_a_cluster_without_kserve_is_found_before_any_pod_and_wakes_on_call(stac
         stack.kubectl("patch", "crd", "inferenceservices.serving.kserve.io", "--type=json", f"--patch={patch}")
         eventually(lambda: ("serving.kserve.io" in str(stack.cluster.call("GET", "/apis"))) == served)
 
-    with stack.without("kserve"):
+    with stack.without("kserve", "kube_controllers"):
         serve(False)
         try:
             run = stack.client.submit(case("with-reward", submission_id=None, reward_repo=reward.name))
@@ -62,17 +62,12 @@ def test_a_sites_pod_policy_applies_and_a_missing_image_is_the_platforms_fault(s
 
 @pytest.mark.soak
 def test_a_full_quota_is_waited_for_and_a_lost_build_is_made_again(stack, tiny):
-    def set_quota(hard):
-        """The sandbox has no controller to keep a quota's status."""
-        status = {"hard": {"pods": hard}, "used": {"pods": "0"}}
-        stack.cluster.call("PATCH", "/api/v1/namespaces/slipway/resourcequotas/pods/status", {"status": status})
-
     with stack.failing({"keeps_its_build": "upload_spec"}):
         [lost] = stack.end(stack.submit(tiny, run_id="keeps_its_build")).builds
     (store := S3Store(stack.s3, lost.uri, Settings())).delete(store.sizes())
     stack.kubectl("create", "quota", "pods", "--hard=pods=0")
     try:
-        set_quota("0")
+        eventually(lambda: "used" in stack.kubectl("get", "quota", "pods", "--output=jsonpath={.status}"))
         stack.await_task(run := stack.submit(tiny), "inspect", "deferred")
         assert "Waiting for quota" in stack.log(run, "inspect")
     finally:

@@ -18,6 +18,7 @@ from slipway.planning.sizing import GIB, size_quantizer, size_service
 from slipway.settings import Settings
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Profile, Submission
+from tests.support.plans import small_plan
 
 KEYS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 # The family, the sizes above, and billions of parameters. All have 8 key heads of 128.
@@ -117,3 +118,11 @@ def test_the_count_is_a_power_of_two_with_a_tenth_to_spare(gib, most):
         assert gpus in (1, 2, 4, 8, 16)
         assert gpus <= most
         assert gpus * gib * GIB >= 1.1 * sum(build.gpu_bytes for build in PLAN.builds)
+
+
+def test_a_model_that_nearly_fills_a_small_gpu_leaves_the_engine_its_own_room():
+    def gpus(held_gib):
+        model = small_plan().build("model").model_copy(update={"gpu_bytes": held_gib * GIB, "max_parallel": 2})
+        return size_service(small_plan().model_copy(update={"builds": (model,)}), Settings(gpu_memory_gib=24)).gpus
+
+    assert (gpus(20), gpus(21)) == (1, 2)

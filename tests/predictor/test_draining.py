@@ -27,15 +27,15 @@ def test_a_connection_that_is_kept_alive_is_closed_after_ten_seconds_so_that_it_
 
 
 def test_after_a_signal_it_answers_until_requests_stop_coming_and_probes_do_not_count(server):
-    closes(server, 100)
     server.draining.begin()
-    assert [(closes(server, at), server.draining.is_over) for at in (101, 102.5)] == [(True, False)] * 2
-    closes(server, 105, "GET")
+    assert [(closes(server, at), server.draining.is_over) for at in (104, 105.5)] == [(True, False)] * 2
+    closes(server, 108, "GET")
     assert server.draining.is_over
 
 
-def test_an_idle_server_stops_at_once_and_a_busy_one_after_ten_seconds(server):
+@pytest.mark.parametrize(("method", "last_s"), [("GET", 5), ("POST", 10)], ids=["idle", "busy"])
+def test_an_idle_server_goes_on_while_its_service_may_still_lead_to_it_and_a_busy_one_longer(server, method, last_s):
     assert not server.draining.is_over
     server.draining.begin()
-    assert server.draining.is_over
-    assert [(closes(server, at), server.draining.is_over)[1] for at in (109, 110.5)] == [False, True]
+    over = [(closes(server, 100 + last_s + late, method), server.draining.is_over)[1] for late in (-0.5, 0.5)]
+    assert over == [False, True]

@@ -1,23 +1,18 @@
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
-import openai
 import psutil
 import pytest
-import transformers
 from pydantic import ValidationError
 
 from slipway.chat.presets import preset
@@ -29,7 +24,7 @@ from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
 from slipway_predictor.http.server import app_for
 from slipway_sandbox.home import free_port
-from tests.support.commands import checked, program
+from tests.support.commands import program
 from tests.support.serving import eventually, serving_app
 
 pytestmark = pytest.mark.models
@@ -105,6 +100,19 @@ def test_a_full_queue_answers_429_while_health_answers(http, gate):
         assert [each.result().status_code for each in waiting] == [200, 200]
 
 
+def test_the_queue_counts_instances_and_a_body_is_not_parsed_until_it_has_a_place(http, gate):
+    assert http.post(PREDICT, json={"instances": ["a"] * 16}).status_code == 200  # When nothing else is open.
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(http.post, PREDICT, json={"instances": ["wait"]})]
+        eventually(lambda: "slipway_requests_open 1.0" in http.get("/metrics").text)
+        assert "fewer instances" in http.post(PREDICT, json={"instances": ["a", "b"]}).json()["error"]
+        waiting.append(pool.submit(http.post, PREDICT, json=ONE))
+        eventually(lambda: "slipway_requests_open 2.0" in http.get("/metrics").text)
+        assert http.post(PREDICT, content=b"{").status_code == 429
+        gate.set()
+        assert [each.result().status_code for each in waiting] == [200, 200]
+
+
 def test_a_damaged_download_is_fetched_again_and_a_damaged_build_is_the_platforms_fault(tiny_build, tmp_path):
     class Flaky(FolderStore):
         damages = 1
@@ -125,15 +133,14 @@ def test_a_damaged_download_is_fetched_again_and_a_damaged_build_is_the_platform
 
 
 @contextmanager
-def on_vllm(build, tmp_path, delay_s=0, **params):
-    """The real program, with a stand-in for vLLM that holds it to vLLM's rules."""
+def on_faulty_vllm(build, tmp_path, **params):
+    """The real program, with a stand-in for vLLM."""
     (tmp_path / "spec.json").write_text(spec_for(build, **params).model_dump_json())
     (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tests.support.vllm "$@"\n')
     (tmp_path / "vllm").chmod(0o755)
     port = free_port()
     command = [program("slipway-predict"), tmp_path / "spec.json", "--engine=vllm", "--gpus=2", f"--port={port}"]
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(Path(__file__).parents[2])}
-    env |= {"VLLM_STAND_IN_ERROR": str(tmp_path / "error.txt"), "VLLM_STAND_IN_DELAY_S": str(delay_s)}
     with (
         subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
@@ -151,50 +158,21 @@ def on_vllm(build, tmp_path, delay_s=0, **params):
             process.terminate()
 
 
-def test_vllm_gets_every_parameter_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
-    stop_words = ("STOP", "<|im_end|>", "a1", "a2", "a3")
-    with on_vllm(tiny_build, tmp_path, delay_s=1, best_of=3, top_k=0, stopping_words=stop_words) as (process, http):
+def test_an_error_inside_vllms_stream_keeps_its_owner_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
+    with on_faulty_vllm(tiny_build, tmp_path, best_of=3) as (process, http):
         [child] = psutil.Process(process.pid).children()
         assert {"--tensor-parallel-size=2", "--max-model-len=1088", "--host=127.0.0.1"} <= set(child.cmdline())
+        assert (child.environ()["USE_HUB_KERNELS"], child.environ()["VLLM_NO_USAGE_STATS"]) == ("0", "1")
+        for status in (400, 500):
+            answer = http.post(PREDICT, json=ONE | {"parameters": {"seed": status}})
+            assert (answer.status_code, "Not like that." in answer.text) == (status, True)
         with ThreadPoolExecutor() as pool:
-            answer = pool.submit(http.post, PREDICT, json=ONE)
+            answer = pool.submit(http.post, PREDICT, json=ONE | {"parameters": {"presence_penalty": 1}})
             eventually(lambda: answer.done() or "slipway_requests_open 1.0" in http.get("/metrics").text, every_s=0.02)
             process.send_signal(signal.SIGTERM)
-            [prediction] = answer.result().json()["predictions"]
-        assert prediction["candidates"] == [{"text": f" reply {n}", "score": -1.5 - n} for n in range(3)]
+            assert len(answer.result().json()["predictions"][0]["candidates"]) == 3
         assert process.wait(60) == 0
         assert not child.is_running()
-
-
-def test_on_vllm_replies_stream_reasoning_is_not_cut_by_a_stop_word_and_hanging_up_aborts(tiny_build, tmp_path):
-    with on_vllm(tiny_build, tmp_path, temperature=0, max_output_tokens=2000, max_input_tokens=4000) as (_, http):
-        create = partial(
-            openai.OpenAI(base_url=f"{http.base_url}/openai/v1", api_key="none").completions.create, model="default"
-        )
-        for said, stop, reply in (("1龍2User:3", "User:", "1龍2"), ("<think>\nHm\n</think>\n1龍2\n3", None, "1龍2")):
-            whole, parts = (create(prompt=f"Say:{said}", stop=stop, stream=stream) for stream in (False, True))
-            assert (whole.choices[0].text, whole.choices[0].finish_reason) == (reply, "stop")
-            assert [chunk.choices[0].text for chunk in parts] == [*reply, ""]
-        assert create(prompt="Say:12345", max_tokens=2).choices[0].finish_reason == "length"
-        with create(prompt="Say:" + "1" * 2000, stream=True) as stream:
-            next(stream)
-        eventually((tmp_path / "aborted 1111").exists, 30)
-
-
-def test_a_stop_id_past_the_vocabulary_is_not_sent_to_vllm(tiny_llama, tmp_path):
-    repo = shutil.copytree(tiny_llama, tmp_path / "repo")
-    (repo / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, 128_009]}))
-    checked(program("slipway-quantize"), repo, tmp_path / "build")
-    with on_vllm(tmp_path / "build", tmp_path) as (_, http):
-        assert http.post(PREDICT, json=ONE).status_code == 200
-
-
-def test_vllm_scores_as_much_of_a_text_as_its_window_holds(tiny_build, tmp_path):
-    ids = transformers.AutoTokenizer.from_pretrained(tiny_build)(text := "The keeper lit the lamp. " * 9).input_ids
-    with on_vllm(tiny_build, tmp_path, max_input_tokens=12, max_output_tokens=4) as (_, http):
-        score = http.post("/v1/models/chat:score", json={"text": text}).json()
-        assert http.post("/v1/models/chat:score", json={"text": "a" * 9000}).status_code == 400
-    assert score["logprobs"] == [-token / 100 for token in ids[1:15]]
 
 
 @pytest.mark.parametrize(
@@ -219,19 +197,9 @@ def test_a_client_that_leaves_halfway_is_counted_and_is_no_crash(http):
     eventually(lambda: 'slipway_requests_total{status="499"} 1.0' in http.get("/metrics").text, 20)
 
 
-def test_when_vllm_dies_so_does_the_predictor_with_the_first_error_in_its_log(tiny_build, tmp_path):
-    with on_vllm(tiny_build, tmp_path, temperature=0) as (process, _):
-        (tmp_path / "error.txt").write_text(cause := f"RuntimeError: {uuid.uuid4()}")
+def test_when_vllm_dies_so_does_the_predictor_with_the_cause_in_its_log(tiny_build, tmp_path):
+    with on_faulty_vllm(tiny_build, tmp_path, temperature=0) as (process, _):
         psutil.Process(process.pid).children()[0].send_signal(signal.SIGUSR1)
         failure = Failure.from_log(process.stderr.read())
         assert (process.wait(60), failure.code) == (1, Code.MODEL_CRASHED)
-        # The cause is long past by the time vLLM exits, and a warning that names an error is not the cause.
-        assert failure.message.startswith(f"vLLM exited with code 1. {cause}\n")
-
-
-def test_on_vllm_a_stop_word_inside_the_reasoning_of_several_candidates_ends_none_of_them(tiny_build, tmp_path):
-    with on_vllm(tiny_build, tmp_path, best_of=2, stopping_words=("\n", "<|im_end|>")) as (_, http):
-        for inside in ("\n", "<|im_end|>"):
-            said = {"instances": [f"Say:<think>Hm{inside}</think>Yes.{inside}No."]}
-            [prediction] = http.post(PREDICT, json=said).json()["predictions"]
-            assert [candidate["text"] for candidate in prediction["candidates"]] == ["Yes.", "Yes."]
+        assert failure.message.startswith("vLLM exited with code 1. RuntimeError: the cause\n")

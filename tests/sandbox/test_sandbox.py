@@ -3,20 +3,25 @@
 import json
 import os
 import ssl
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import psutil
 import pytest
 
+from slipway.client import Started
 from slipway.cluster import checks
 from slipway.cluster.api import ClusterError, Resource
 from slipway.cluster.objects.manifests import image_probe, inference_service
+from slipway.cluster.state.status import judge_service
+from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
 from slipway_sandbox import processes
 from slipway_sandbox.certificates import tls_file
 from slipway_sandbox.home import SandboxError
 from tests.support.plans import TICKET, small_plan
 from tests.support.serving import eventually
+from tests.support.stack import SETTINGS, running_stack
 
 
 def everyone(stack):
@@ -67,6 +72,7 @@ def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack
         "events": "list watch",
         "services": "create get patch delete",
         "inferenceservices": "create get list patch delete",
+        "poddisruptionbudgets": "create list delete",
     }
     assert rights_of(stack, "airflow-api-server") == {"pods": "list", "pods/log": "get"}
     lax = image_probe("lax", "quantizer", Settings())
@@ -88,7 +94,7 @@ def test_kserves_own_crd_accepts_a_gpu_service_strictly(stack, mode):
         checks.dry_run(stack.cluster, Resource.INFERENCE_SERVICE, manifest)
 
 
-def test_the_node_leaves_pending_what_does_not_fit_and_refuses_what_it_cannot_honour(stack):
+def test_what_does_not_fit_stays_pending_and_the_node_refuses_what_it_cannot_honour(stack):
     gpu, aliased, hungry = (image_probe(name, "quantizer", Settings()) for name in ("gpu", "aliased", "hungry"))
     gpu["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "1"
     aliased["spec"]["hostname"] = "other"
@@ -114,6 +120,34 @@ def test_a_component_that_ends_while_it_is_awaited_is_started_anew(stack):
     assert "slipway_sandbox.node.main" in processes.find(stack.home, "node").cmdline()
 
 
+def test_a_service_whose_autoscaler_cannot_be_made_is_reported_as_kserve_does(stack):
+    settings = Settings(predictor_device="cpu", prometheus_url="http://prometheus", predictor_image="missing:1")
+    with pytest.raises(SlipwayError, match="Install KEDA"):
+        checks.check_autoscaler(stack.cluster, settings)
+    manifest = inference_service("no-keda", small_plan(), "s3://b/spec.json", TICKET, settings)
+    made = stack.cluster.create(Resource.INFERENCE_SERVICE, manifest)
+    try:
+        eventually(lambda: "status" in stack.cluster.get(Resource.INFERENCE_SERVICE, "no-keda"))
+        service, soon = (
+            stack.cluster.get(Resource.INFERENCE_SERVICE, "no-keda"),
+            datetime.now(UTC) + timedelta(minutes=1),
+        )
+        error = judge_service(service, [], 300, soon, settings).error
+        assert (error.code, error.retryable, "ScaledObject" in error.message) == (Code.CLUSTER_NOT_READY, False, True)
+    finally:
+        stack.cluster.delete(Resource.INFERENCE_SERVICE, made)
+    eventually(lambda: "no-keda" not in stack.kubectl("get", "deployments,replicasets,services,pods"))
+
+
+@pytest.mark.usefixtures("vllm", "plain")
+def test_a_tiny_model_goes_from_trigger_to_deployed_on_real_vllm(stack, tiny):
+    with stack.reconfigured(SLIPWAY_PREDICTOR_ENGINE="vllm"), stack.tidying():
+        report = stack.deploy(tiny, profile="none")
+        assert "vllm: " in stack.log(Started(dag_id="deploy_submission", run_id=report.run_id), "deploy")
+        assert report.stress.drift < 0.05
+        assert len(stack.answers(report.submission_id).candidates) == 2
+
+
 def test_plain_up_keeps_the_data_and_the_services_and_runs_tasks_without_celery(stack, resident, plain):
     assert (stack.url.endswith("/airflow"), processes.find(stack.home, "worker")) == (False, None)
     assert stack.answers(resident.id).candidates
@@ -131,3 +165,22 @@ def test_down_leaves_no_process_and_up_brings_the_data_and_the_services_back(sta
         stack.up()
     assert stack.steady_report(resident.id) == report
     assert stack.answers(resident.id).candidates
+
+
+DEPLOY_ON_THE_RELEASE = """
+import json, sys
+from types import SimpleNamespace
+from tests.support.stack import running_stack
+
+with running_stack(sys.argv[1], json.loads(sys.argv[2])) as stack:
+    print(stack.deploy(SimpleNamespace(name=sys.argv[3]), submission_id="kept_v1").service.url)
+"""
+
+
+@pytest.mark.soak
+def test_a_sandbox_of_the_release_comes_up_with_its_service_at_the_same_address(servers, release, hub, tiny, tmp_path):
+    environment = SETTINGS | {"HF_ENDPOINT": hub.url}
+    url = release.python(DEPLOY_ON_THE_RELEASE, tmp_path, json.dumps(environment), tiny.name).split()[-1]
+    with running_stack(tmp_path, environment) as stack:
+        assert (stack.sweep(), stack.client.report("kept_v1").service.url) == ([], url)
+        assert (len(stack.pods()), len(stack.answers("kept_v1").candidates)) == (1, 2)

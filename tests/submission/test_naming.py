@@ -46,5 +46,6 @@ def test_every_service_name_is_one_that_kserve_can_serve(parts, namespace_length
     assert len(set(names)) == 3
     for name in names:
         assert re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name)
-        assert len(name) <= min(48, 52 - namespace_length)
+        assert len(name) <= 52 - namespace_length
+        assert len(f"keda-hpa-{name}-predictor") <= 63
         assert not re.search("-predictor|-default", name)

@@ -36,7 +36,7 @@ class MemoryCluster:
     def get(self, resource, name):
         return copy.deepcopy(self.objects[resource].get(name))
 
-    def find(self, resource, labels):
+    def find(self, resource, labels, _fields=None):
         stored = self.objects[resource].values()
         found = copy.deepcopy([each for each in stored if labels.items() <= each["metadata"]["labels"].items()])
         if resource is Resource.POD:

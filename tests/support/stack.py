@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import uuid
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
-from slipway.cluster.labels import ROLE, SUBMISSION, label
+from slipway.cluster.labels import ROLE, SUBMISSION, is_going, label
 from slipway.cluster.workloads import Workloads
 from slipway.core.dags import SWEEP_DAG
 from slipway.ledger.database import Ledger
@@ -123,8 +124,9 @@ class Stack:
         return report
 
     def steady_report(self, submission_id):
-        """Without the GPU time, which grows while it serves."""
-        return self.client.report(submission_id).model_copy(update={"gpu_seconds": None})
+        """Without the GPU time, which grows while it serves, and the time at which it was last seen."""
+        report = self.client.report(submission_id)
+        return report.model_copy(update={"gpu_seconds": None, "health": report.health and report.health.ready})
 
     def answers(self, submission_id):
         return self.client.chat(submission_id, Conversation(chat_history=[Turn(sender="user", message="Hello")]))
@@ -203,11 +205,19 @@ class Stack:
             "SELECT uri FROM slipway_builds JOIN slipway_claims ON id = build_id WHERE state IN ('complete', 'damaged')"
         )
         kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
+        services = self.cluster.find(Resource.SERVICE, {})
         workloads = [*self.pods(), *self.cluster.find(Resource.INFERENCE_SERVICE, {})]
+        workloads += [each for each in services if label(each, ROLE) != "endpoint"]
         endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
-        services = [each["metadata"]["name"] for each in self.cluster.find(Resource.SERVICE, {})]
+        promoted = self.sql("SELECT submission_id FROM slipway_endpoints")
+        budgets = self.cluster.find(Resource.DISRUPTION_BUDGET, {})
         return [
-            *(name for name in services if (name,) not in endpoints),
+            *(each["metadata"]["name"] for each in budgets if (label(each, SUBMISSION),) not in promoted),
+            *(
+                name
+                for each in services
+                if each not in workloads and (name := each["metadata"]["name"],) not in endpoints
+            ),
             *(
                 w["metadata"]["name"]
                 for w in workloads
@@ -225,12 +235,15 @@ class Stack:
             assert self.state_at_end(run) == "success", self.log(run)
 
     def clear_away(self, submission_ids):
-        """Between tests: the steps of a teardown, without the ten seconds that a run takes."""
+        """Between tests: the steps of a teardown, without the seconds that a run and a drain take."""
         ledger, settings = Ledger(self.home.database_url("slipway")), Settings(admins=["admin"])
         for submission_id in submission_ids:
             ticket = run_log.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
             ticket = cleanup.withdraw(ledger, ticket, submission_id, settings, keep_builds=False, force=True)
-            Workloads(self.cluster, ledger, ticket, settings).remove_and_wait()
+            while not Workloads(self.cluster, ledger, ticket, settings).remove():
+                for pod in filter(is_going, self.pods(submission_id)):
+                    self.cluster.delete(Resource.POD, pod, gracePeriodSeconds=0)
+                time.sleep(0.1)
             uris = cleanup.release(ledger, ticket, settings)
             for store in (S3Store(self.s3, uri, settings) for uri in uris):
                 store.empty()
@@ -253,6 +266,34 @@ class Stack:
             yield
         finally:
             self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": "110"}}})
+
+    def evict(self, pod):
+        """Has the node evict it, for filling its disk."""
+        with (self.home.path / "pods" / pod["metadata"]["uid"] / "sparse").open("wb") as file:
+            file.truncate(1 << 40)
+        eventually(lambda: self.cluster.get(Resource.POD, pod["metadata"]["name"])["status"]["phase"] == "Failed")
+
+    @contextmanager
+    def holding(self, stage):
+        """Keeps a task from beginning its work."""
+        wait = f"IF NEW.name = '{stage}' THEN PERFORM pg_advisory_xact_lock(1); END IF"
+        with self.before_insert("slipway_stages", wait), psycopg.connect(self.home.database_url("slipway")) as db:
+            db.execute("SELECT pg_advisory_xact_lock(1)")
+            yield
+
+    @contextmanager
+    def reconfigured(self, **settings):
+        """Restarts the scheduler, whose tasks then have these settings. It needs the plain sandbox."""
+        variables = self.home.state.airflow_environment
+        try:
+            self.home.state.airflow_environment = variables | settings
+            self.sandbox.stop("scheduler")
+            self.sandbox.start("scheduler")
+            yield
+        finally:
+            self.home.state.airflow_environment = variables
+            self.sandbox.stop("scheduler")
+            self.sandbox.start("scheduler")
 
     @contextmanager
     def without(self, *components, **how):

@@ -40,6 +40,8 @@ class Prompting:
 
     def prompt(self, instance: Instance, window: int, *, may_shorten: bool) -> Prompt:
         whole = self._whole(instance, window)
+        if whole and not whole.ids:
+            raise SlipwayError(Code.INVALID_SUBMISSION, "The prompt has no tokens.", "Send some text.")
         if whole and len(whole.ids) <= window:
             return whole
         if not may_shorten:

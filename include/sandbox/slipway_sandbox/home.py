@@ -24,7 +24,7 @@ class SandboxError(SlipwayError):
 
 
 class State(BaseModel):
-    format_version: int = 1
+    format_version: int = 2
     ports: dict[str, int] = Field(default_factory=dict)
     secrets: dict[str, str] = Field(default_factory=dict)
     processes: dict[str, tuple[int, float]] = Field(default_factory=dict)

@@ -1,132 +1,126 @@
-"""Stands in for KServe's controller: `minReplicas` pods for each InferenceService, and status as KServe reports it.
+"""Stands in for KServe's controller: a Deployment and a Service for each InferenceService, and its status from theirs.
 
-A service's own address is that of its first replica.
+Nothing autoscales here, so a Deployment has `minReplicas`.
 """
 
-import copy
 import logging
 import sys
 import threading
-from collections import defaultdict
 from urllib.parse import urlsplit
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.checks import pod_of
-from slipway.cluster.labels import KSERVE_SERVICE
-from slipway_sandbox.home import Home, free_port
-from slipway_sandbox.mirror import Mirror, admin_cluster, with_conditions
+from slipway.cluster.labels import KSERVE_SERVICE, created_at, is_going, label
+from slipway.cluster.objects.manifests import PREDICTOR_PORT
+from slipway_sandbox.home import Home
+from slipway_sandbox.kserve_status import service_status
+from slipway_sandbox.mirror import LOCAL_PORT, Mirror, admin_cluster
 
 log = logging.getLogger(__name__)
 
-DECLARED_PORT = "sandbox/declared-port"
-_REPLICA = "sandbox/replica"
+_GENERATION = "sandbox/generation"
 
 
-def port_of(pod: Object) -> int:
-    return int(pod["spec"]["containers"][0]["ports"][0]["containerPort"])
+def _child(service: Object, annotations: dict[str, str], spec: Object) -> Object:
+    """Kubernetes' garbage collector deletes it with its owner."""
+    name, uid = service["metadata"]["name"], service["metadata"]["uid"]
+    owner = {"apiVersion": service["apiVersion"], "kind": service["kind"], "name": name, "uid": uid, "controller": True}
+    metadata = {"name": f"{name}-predictor", "labels": _labels(service), "ownerReferences": [owner]}
+    return {"metadata": metadata | {"annotations": annotations}, "spec": spec}
 
 
-def _replica(pod: Object) -> int:
-    return int(pod["metadata"].get("annotations", {}).get(_REPLICA, 0))
+def _labels(service: Object) -> dict[str, str]:
+    own: dict[str, str] = service["metadata"].get("labels", {}) | service["spec"]["predictor"].get("labels", {})
+    return own | _selector(service) | {KSERVE_SERVICE: service["metadata"]["name"], "component": "predictor"}
 
 
-def _owner(pod: Object) -> str | None:
-    owners = pod["metadata"].get("ownerReferences", [])
-    return next((owner["uid"] for owner in owners if owner["kind"] == "InferenceService"), None)
+def _selector(service: Object) -> dict[str, str]:
+    return {"app": f"isvc.{service['metadata']['name']}-predictor"}
 
 
-def predictor_pod(service: Object, port: int, replica: int) -> Object:
-    """All pods share this machine's loopback, so each gets a port of its own, in PORT as Knative would."""
-    pod, metadata = copy.deepcopy(pod_of(service)), service["metadata"]
-    owner = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService", "controller": True}
-    pod["metadata"] = {
-        "name": f"{metadata['name']}-predictor-{metadata['uid'][:5]}{f'-{replica}' if replica else ''}",
-        "labels": metadata.get("labels", {}) | {KSERVE_SERVICE: metadata["name"], "component": "predictor"},
-        "annotations": service["spec"]["predictor"].get("annotations", {}) | {_REPLICA: str(replica)},
-        "ownerReferences": [owner | {"name": metadata["name"], "uid": metadata["uid"]}],
+def deployment_for(service: Object) -> Object:
+    predictor = service["spec"]["predictor"]
+    metadata = {"labels": _labels(service), "annotations": predictor.get("annotations", {})}
+    spec = {
+        "replicas": max(1, predictor.get("minReplicas", 1)),
+        "selector": {"matchLabels": _selector(service)},
+        "template": {"metadata": metadata, "spec": pod_of(service)["spec"]},
     }
-    container = pod["spec"]["containers"][0]
-    pod["metadata"]["annotations"][DECLARED_PORT] = str(container.get("ports", [{}])[0].get("containerPort"))
-    container["ports"] = [{"containerPort": port}]
-    container.setdefault("env", []).append({"name": "PORT", "value": str(port)})
-    if "httpGet" in container.get("readinessProbe", {}):
-        container["readinessProbe"]["httpGet"]["port"] = port
-    return pod
+    return _child(service, {_GENERATION: str(service["metadata"]["generation"])}, spec)
 
 
-def service_status(before: Object, pod: Object | None, port: int, refusal: str | None = None) -> Object:
-    status = (pod or {}).get("status", {})
-    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", []))
-    condition = {"status": "True"} if ready else {"status": "False", "reason": "MinimumReplicasUnavailable"}
-    condition |= {"message": refusal} if refusal else {}
-    # As in KServe, a crash is never cleared from here, and a failed pull never appears.
-    model = before.get("modelStatus", {}) | {"transitionStatus": "UpToDate" if ready else "InProgress"}
-    for container in status.get("containerStatuses", []):
-        if ended := container.get("lastState", {}).get("terminated"):
-            info = {"reason": "ModelLoadFailed", "message": ended.get("message", ""), "exitCode": ended["exitCode"]}
-            model |= {"lastFailureInfo": info} | ({} if ready else {"transitionStatus": "BlockedByFailedLoad"})
-    if refusal:
-        model["transitionStatus"] = "InvalidSpec"
-    url = f"http://127.0.0.1:{port}"
-    return ({"url": url, "address": {"url": url}} if ready or "url" in before else {}) | {
-        "conditions": with_conditions(dict.fromkeys(("PredictorReady", "Ready"), condition), before),
-        "modelStatus": model,
-    }
+def address_for(service: Object) -> Object:
+    """One that is made again has the same port, as it would have the same DNS name."""
+    port = urlsplit(service.get("status", {}).get("url", "")).port
+    spec = {"clusterIP": "None", "selector": _selector(service), "ports": [{"port": 80, "targetPort": PREDICTOR_PORT}]}
+    return _child(service, {LOCAL_PORT: str(port)} if port else {}, spec)
 
 
-def _reconcile(cluster: Cluster, service: Object, pods: list[Object], taken: set[int]) -> None:
-    before, predictor, refusal = service.get("status", {}), service["spec"]["predictor"], None
-    replicas, wanted = {_replica(pod): pod for pod in pods}, range(max(1, predictor.get("minReplicas", 1)))
-    for replica, pod in replicas.items():
-        is_unwanted = replica not in wanted or pod["status"].get("phase") == "Failed"
-        if is_unwanted and "deletionTimestamp" not in pod["metadata"]:
-            cluster.delete(Resource.POD, pod)
-    first = replicas.get(0)
-    port = port_of(first) if first else urlsplit(before.get("url", "")).port or free_port(taken)
-    taken.add(port)
-    for replica in sorted(set(wanted) - replicas.keys()):
-        taken.add(own_port := free_port(taken) if replica else port)
+class Controller:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._changed = cluster, threading.Event()
+        self._deployments_path = f"/apis/apps/v1/namespaces/{cluster.namespace}/deployments"
+        paths = (
+            *map(cluster.path, (Resource.INFERENCE_SERVICE, Resource.SERVICE, Resource.POD)),
+            self._deployments_path,
+        )
+        self._mirrors = [Mirror(cluster, path, self._changed) for path in paths]
+
+    def run(self) -> None:
+        while True:
+            self._changed.wait(2)
+            self._changed.clear()
+            if any(mirror.objects is None for mirror in self._mirrors):
+                continue
+            services, addresses, pods, deployments = (list((each.objects or {}).values()) for each in self._mirrors)
+            for service in services:
+                its_pods = [pod for pod in pods if label(pod, KSERVE_SERVICE) == service["metadata"]["name"]]
+                try:
+                    if not is_going(service):
+                        self._reconcile(service, _owned(deployments, service), _owned(addresses, service), its_pods)
+                except ClusterError as error:
+                    log.info("%s", error.message)
+
+    def _reconcile(self, service: Object, deployment: Object, address: Object, pods: list[Object]) -> None:
+        refusal = self._make_children(service, deployment, address) or _missing_autoscaler(service)
+        port, before = address.get("metadata", {}).get("annotations", {}).get(LOCAL_PORT), service.get("status", {})
+        newest = max(pods, key=created_at, default={})
+        if (status := service_status(before, deployment, newest, port, refusal)) != before:
+            update = {"metadata": {"resourceVersion": service["metadata"]["resourceVersion"]}, "status": status}
+            path = self._cluster.path(Resource.INFERENCE_SERVICE, service["metadata"]["name"], "status")
+            self._cluster.call("PATCH", path, update)
+
+    def _make_children(self, service: Object, deployment: Object, address: Object) -> str | None:
+        """Returns why they cannot be made."""
+        if "containers" not in service["spec"]["predictor"]:
+            return "The sandbox runs a custom container, and nothing else."
+        wanted = deployment_for(service)
         try:
-            if "containers" in predictor:
-                cluster.create(Resource.POD, predictor_pod(service, own_port, replica))
-            else:
-                refusal = "The sandbox runs a custom container, and nothing else."
+            if not deployment:
+                self._cluster.call("POST", self._deployments_path, wanted)
+            elif deployment["metadata"]["annotations"][_GENERATION] != wanted["metadata"]["annotations"][_GENERATION]:
+                self._cluster.call("PATCH", f"{self._deployments_path}/{wanted['metadata']['name']}", wanted)
+            if not address:
+                self._cluster.create(Resource.SERVICE, address_for(service))
         except ClusterError as error:
             if error.retryable:
                 raise
-            refusal = None if replica else error.message
-    if (status := service_status(before, first, port, refusal)) != before:
-        update = {"metadata": {"resourceVersion": service["metadata"]["resourceVersion"]}, "status": status}
-        cluster.call("PATCH", cluster.path(Resource.INFERENCE_SERVICE, service["metadata"]["name"], "status"), update)
+            return error.message
+        return None
 
 
-def main(home: Home) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    cluster, changed = admin_cluster(home), threading.Event()
-    services, pods = (
-        Mirror(cluster, cluster.path(kind), changed) for kind in (Resource.INFERENCE_SERVICE, Resource.POD)
-    )
-    while True:
-        changed.wait(2)
-        changed.clear()
-        if (wanted := services.objects) is None or pods.objects is None:
-            continue
-        by_owner: dict[str, list[Object]] = defaultdict(list)
-        for pod in pods.objects.values():
-            if owner := _owner(pod):
-                by_owner[owner].append(pod)
-        taken = {port_of(pod) for owned in by_owner.values() for pod in owned}
-        for uid in wanted.keys() | by_owner.keys():
-            try:
-                if uid in wanted:
-                    _reconcile(cluster, wanted[uid], by_owner[uid], taken)
-                    continue
-                for pod in by_owner[uid]:
-                    if "deletionTimestamp" not in pod["metadata"]:
-                        cluster.delete(Resource.POD, pod)  # The garbage collector's job.
-            except ClusterError as error:
-                log.info("%s", error.message)
+def _owned(children: list[Object], service: Object) -> Object:
+    for child in children:
+        if any(owner["uid"] == service["metadata"]["uid"] for owner in child["metadata"].get("ownerReferences", [])):
+            return child
+    return {}
+
+
+def _missing_autoscaler(service: Object) -> str | None:
+    asks_for_keda = service["metadata"].get("annotations", {}).get("serving.kserve.io/autoscalerClass") == "keda"
+    return 'no matches for kind "ScaledObject" in version "keda.sh/v1alpha1"' if asks_for_keda else None
 
 
 if __name__ == "__main__":
-    main(Home(sys.argv[1]))
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    Controller(admin_cluster(Home(sys.argv[1]))).run()

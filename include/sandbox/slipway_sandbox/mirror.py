@@ -12,6 +12,9 @@ from slipway_sandbox.home import Home
 
 log = logging.getLogger(__name__)
 
+LOCAL_PORT = "sandbox/port"
+"""The annotation that says where on this machine a Service listens. It stands in for a DNS name."""
+
 
 def admin_cluster(home: Home) -> Cluster:
     namespace = json.loads(home.kubeconfig.read_bytes())["contexts"][0]["context"]["namespace"]

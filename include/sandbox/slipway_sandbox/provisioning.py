@@ -67,11 +67,10 @@ def set_up_cluster(home: Home, settings: Settings) -> None:
         manifest["metadata"]["name" if manifest["kind"] == "Namespace" else "namespace"] = namespace
     secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in ("quantizer", "predictor")}
     secrets[settings.hub_secret] = {"HF_TOKEN": os.environ.get("HF_TOKEN", "")}
-    # Airflow's Helm chart would make the first two, and a controller manager the third.
+    # Airflow's Helm chart would make the first two.
     others = [
         _object("Namespace", "airflow"),
         _object("ServiceAccount", "airflow-worker", "airflow"),
-        _object("ServiceAccount", "default", namespace) | {"automountServiceAccountToken": False},
         *(
             _object("Secret", name, namespace)
             | {"data": {k: base64.b64encode(v.encode()).decode() for k, v in data.items()}}

@@ -23,12 +23,13 @@ _SERVERS = {
     each.__name__: each
     for each in (
         *(servers.postgres, servers.minio, servers.etcd, servers.kubernetes, servers.redis),
-        *(servers.node, servers.kserve),
+        *(servers.kube_controllers, servers.kube_scheduler, servers.node, servers.kserve),
     )
 }
 # The component that listens on a port, where their names differ.
 _LISTENER = {"etcd_peer": "etcd", "airflow": "api-server"}
 _AIRFLOW = (*airflow_setup.COMMANDS, airflow_setup.WORKER)
+_ON_THE_CLUSTER = ("kube_controllers", "kube_scheduler", "node", "kserve")
 _SERVICES_RETURN_S = 120
 
 
@@ -57,7 +58,7 @@ class Sandbox:
         if not (self.home.path / "state.json").exists():
             return
         with self._locked():
-            self.stop(*_AIRFLOW, "kserve", "node")
+            self.stop(*_AIRFLOW, *_ON_THE_CLUSTER)
             # The API server keeps nothing of its own, and would wait a minute for open watches.
             self.stop("kubernetes", stop_signal=signal.SIGKILL)
             # On SIGTERM, Postgres would wait for every client to leave.
@@ -100,13 +101,21 @@ class Sandbox:
         if not processes.find(home, "scheduler"):
             s3 = provisioning.s3_credentials(home, "airflow", settings)
             home.state.airflow_environment = airflow_setup.airflow_environment(home, settings, s3)
-        self.start("node", "kserve")
+        self._migrate()
+        self.start(*_ON_THE_CLUSTER)
         log.info("Starting Airflow")
         airflow_setup.migrate_airflow(home)
         if home.state.production:
             self.start("redis")
         self.start(*(_AIRFLOW if home.state.production else airflow_setup.COMMANDS))
         self._await_services()
+
+    def _migrate(self) -> None:
+        """In format 1 the services' pods had no Deployments. Their Deployments now make them anew."""
+        if self.home.state.format_version == 1:
+            self.stop("node", "kserve")
+            provisioning.kubectl(self.home, "delete", "pods", "--selector=component=predictor", "--force")
+            self.home.state.format_version = 2
 
     def _await_services(self) -> None:
         """Waits for the services that were deployed before a `down`, which restart by themselves."""

@@ -1,4 +1,4 @@
-"""How Postgres, MinIO, etcd, Redis, the API server and the two stand-ins are run."""
+"""How Postgres, MinIO, etcd, Redis, Kubernetes and the two stand-ins are run."""
 
 import os
 import shutil
@@ -147,6 +147,18 @@ def kubernetes(home: Home) -> Component:
         [program("kube-apiserver"), *options],
         lambda: httpx.get(url, headers=headers, verify=mutual_tls(home), trust_env=False).is_success,
     )
+
+
+def kube_controllers(home: Home) -> Component:
+    # Not the EndpointSlice controller: the API server refuses the loopback addresses that pods have here.
+    controllers = "deployment,replicaset,garbagecollector,resourcequota,disruption,serviceaccount"
+    options = _flags(kubeconfig=home.kubeconfig, secure_port=0, leader_elect="false", controllers=controllers)
+    return Component("kube_controllers", [program("kube-controller-manager"), *options], lambda: True)
+
+
+def kube_scheduler(home: Home) -> Component:
+    options = _flags(kubeconfig=home.kubeconfig, secure_port=0, leader_elect="false")
+    return Component("kube_scheduler", [program("kube-scheduler"), *options], lambda: True)
 
 
 def node(home: Home) -> Component:

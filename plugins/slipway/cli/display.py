@@ -75,8 +75,8 @@ def show_report(report: Report) -> None:
         line("prompts", f"{template}; up to {params.max_input_tokens:,} tokens in and {params.max_output_tokens:,} out")
     if report.endpoints:
         line("endpoint", ", ".join(report.endpoints))
-    if report.replicas and report.replicas.max > 1:
-        line("replicas", f"{report.replicas} asked for")
+    if report.replicas and (report.replicas.ready is not None or report.replicas.max > 1):
+        line("replicas", str(report.replicas))
     for build in report.builds:
         sizes = (
             f", {format_size(build.source_bytes or 0)} to {format_size(build.stored_bytes)}"

@@ -19,6 +19,8 @@ class Resource(Enum):
     POD = ("/api/v1", "pods")
     INFERENCE_SERVICE = ("/apis/serving.kserve.io/v1beta1", "inferenceservices")
     SERVICE = ("/api/v1", "services")
+    EVENT = ("/api/v1", "events")
+    DISRUPTION_BUDGET = ("/apis/policy/v1", "poddisruptionbudgets")
 
 
 class ClusterError(SlipwayError):
@@ -52,10 +54,10 @@ class Cluster:
                 return None
             raise
 
-    def find(self, resource: Resource, labels: dict[str, str]) -> list[Object]:
-        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    def find(self, resource: Resource, labels: dict[str, str], fields: dict[str, str] | None = None) -> list[Object]:
+        selectors = {"labelSelector": _selector(labels), "fieldSelector": _selector(fields or {})}
         try:
-            items: list[Object] = self.call("GET", self.path(resource), labelSelector=selector)["items"]
+            items: list[Object] = self.call("GET", self.path(resource), None, **selectors)["items"]
         except ClusterError as error:
             # KServe is not installed, so there are no services.
             if error.status == 404:
@@ -136,6 +138,10 @@ class Cluster:
         except (HTTPError, OSError) as error:
             raise _unreachable(error) from error
         return data
+
+
+def _selector(wanted: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in wanted.items())
 
 
 def _unreachable(error: Exception) -> ClusterError:

@@ -7,6 +7,7 @@ from datetime import datetime
 from slipway.cluster.api import Object, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, SUBMISSION, attempt_of, belongs_to, is_going, label
 from slipway.cluster.objects import endpoints
+from slipway.cluster.objects.budgets import disruption_budget
 from slipway.cluster.objects.manifests import inference_service
 from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
 from slipway.core.errors import Code, SlipwayError
@@ -26,6 +27,10 @@ class Seen:
     pods: list[Object]
     endpoints: dict[str, Object | None]
     """The Kubernetes Service of each endpoint, by the endpoint's name."""
+    revisions: dict[str | None, str | None]
+    """Knative's ready revision of each submission that those endpoints point to."""
+    budgets: dict[str, Object] | None
+    """All of the installation's, by name. None if no endpoint is concerned, and so they were not listed."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Change:
 
 def plan_changes(wanted: Wanted, seen: Seen, settings: Settings) -> list[Change]:
     """A service is deleted only once every endpoint that was leaving it has left, so that no caller is lost."""
-    moves = {row.name: endpoint_change(row, seen.endpoints[row.name], settings) for row in wanted.endpoints}
+    moves = {row.name: endpoint_change(row, seen, settings) for row in wanted.endpoints}
     in_use = {submission_id for name, submission_id in wanted.may_select if moves.get(name)}
     asked = {row.service_name: (row, ticket) for row, ticket in wanted.services}
     unwanted = [
@@ -64,7 +69,7 @@ def plan_changes(wanted: Wanted, seen: Seen, settings: Settings) -> list[Change]
         if name in seen.services or name not in with_pods
         for change in _service_changes(row, ticket, seen.services.get(name), settings)
     ]
-    return [*filter(None, moves.values()), *unwanted, *needed]
+    return [*filter(None, moves.values()), *unwanted, *needed, *_budget_changes(wanted, seen, settings)]
 
 
 def service_manifest(row: SubmissionRow, ticket: Ticket, settings: Settings) -> Object:
@@ -73,12 +78,13 @@ def service_manifest(row: SubmissionRow, ticket: Ticket, settings: Settings) -> 
     return inference_service(row.service_name, row.plan, spec, ticket, settings)
 
 
-def endpoint_change(row: EndpointRow, found: Object | None, settings: Settings) -> Change | None:
+def endpoint_change(row: EndpointRow, seen: Seen, settings: Settings) -> Change | None:
+    found, revision = seen.endpoints[row.name], seen.revisions.get(row.submission_id)
     about = f"repair the endpoint {row.name}", Resource.SERVICE, endpoints.service_name(row.name), found
     is_ours = found is not None and endpoints.is_ours(found, settings)
     if row.submission_id is None:
         return Change(*about) if found and is_ours and not is_going(found) else None
-    manifest = endpoints.endpoint_service(row.name, row.submission_id, row.attempt, row.generation, settings)
+    manifest = endpoints.endpoint_service(row.name, row.submission_id, row.attempt, row.generation, revision, settings)
     if found is None:
         return Change(*about, manifest)
     if not is_ours:
@@ -101,6 +107,17 @@ def _service_changes(row: SubmissionRow, ticket: Ticket, found: Object | None, s
         fields = scaling_fields(row.id, replicas, row.stress.concurrency if row.stress else None, settings)
         if patch := scaling_patch(found, fields):
             yield Change(f"scale inferenceservices/{name} to {replicas}", kind, name, found, patch)
+
+
+def _budget_changes(wanted: Wanted, seen: Seen, settings: Settings) -> Iterator[Change]:
+    if seen.budgets is None:
+        return
+    kind = Resource.DISRUPTION_BUDGET
+    for name in sorted(wanted.promoted.keys() - seen.budgets.keys()):
+        budget = disruption_budget(name, wanted.promoted[name], settings)
+        yield Change(f"create poddisruptionbudgets/{name}", kind, name, None, budget)
+    for name in sorted(seen.budgets.keys() - wanted.promoted.keys()):
+        yield Change(f"delete poddisruptionbudgets/{name}", kind, name, seen.budgets[name])
 
 
 def _is_earlier(found: Object, ticket: Ticket, settings: Settings) -> bool:

@@ -1,13 +1,16 @@
 """Is the cluster ready for a submission? Asked before any pod starts."""
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
+from slipway.cluster.objects.scaling import uses_keda
 from slipway.core.errors import Code, SlipwayError
+from slipway.settings import Settings
 
 _RIGHTS = (
     *((verb, Resource.POD, "") for verb in ("create", "get", "list", "delete")),
     ("get", Resource.POD, "log"),
     *((verb, Resource.INFERENCE_SERVICE, "") for verb in ("create", "get", "list", "patch", "delete")),
     *((verb, Resource.SERVICE, "") for verb in ("create", "get", "patch", "delete")),
+    *((verb, Resource.DISRUPTION_BUDGET, "") for verb in ("create", "list", "delete")),
 )
 
 
@@ -16,15 +19,24 @@ def _not_ready(message: str, remedy: str) -> SlipwayError:
 
 
 def check_kind(cluster: Cluster) -> None:
-    group, plural = Resource.INFERENCE_SERVICE.value
+    if not _serves(cluster, *Resource.INFERENCE_SERVICE.value):
+        raise _not_ready("The cluster has no InferenceService kind (serving.kserve.io/v1beta1).", "Install KServe.")
+
+
+def check_autoscaler(cluster: Cluster, settings: Settings) -> None:
+    """A dry run does not find this, since KServe asks for the autoscaler only after it has started a pod."""
+    if uses_keda(settings) and not _serves(cluster, "/apis/keda.sh/v1alpha1", "scaledobjects"):
+        message = "SLIPWAY_PROMETHEUS_URL asks for KEDA, and the cluster has no ScaledObject kind (keda.sh/v1alpha1)."
+        raise _not_ready(message, "Install KEDA, or unset SLIPWAY_PROMETHEUS_URL.")
+
+
+def _serves(cluster: Cluster, group: str, plural: str) -> bool:
     try:
-        served = [resource["name"] for resource in cluster.call("GET", group)["resources"]]
+        return any(resource["name"] == plural for resource in cluster.call("GET", group)["resources"])
     except ClusterError as error:
         if error.status != 404:
             raise
-        served = []
-    if plural not in served:
-        raise _not_ready("The cluster has no InferenceService kind (serving.kserve.io/v1beta1).", "Install KServe.")
+        return False
 
 
 def check_rights(cluster: Cluster) -> None:

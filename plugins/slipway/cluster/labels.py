@@ -12,6 +12,7 @@ ATTEMPT = "slipway/attempt"
 ROLE = "slipway/role"
 RUN_ANNOTATION = "slipway/run"
 KSERVE_SERVICE = "serving.kserve.io/inferenceservice"
+KNATIVE_REVISION = "serving.knative.dev/revision"
 MANAGED = {"app.kubernetes.io/managed-by": "slipway"}
 
 

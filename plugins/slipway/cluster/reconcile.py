@@ -5,17 +5,16 @@ version that it read. In that order, a write that is based on an older ledger co
 """
 
 import logging
-from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.changes import Change, Seen, endpoint_change, plan_changes
-from slipway.cluster.labels import KSERVE_SERVICE, attempt_of, belongs_to, created_at, label, selector
+from slipway.cluster.labels import attempt_of, belongs_to, created_at, is_going, selector
 from slipway.cluster.objects.endpoints import endpoint_url, service_name
-from slipway.cluster.state.lifetimes import lifetimes
-from slipway.cluster.state.status import judge_health, service_url
+from slipway.cluster.state.replicas import by_service, ready_revision
+from slipway.cluster.state.status import is_ready, judge_health, service_url
+from slipway.cluster.usage import record_usage
 from slipway.core.errors import SlipwayError
-from slipway.ledger.accounts import metering
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import sightings
 from slipway.ledger.serving.serving_queries import Wanted, read_wanted
@@ -41,7 +40,7 @@ class Reconciler:
         errors: dict[str, SlipwayError] = {}
         for _ in range(_ROUNDS):
             wanted, seen = self._look()
-            metering.record_pods(self._ledger, lifetimes(seen.pods, self._settings), seen.at, self._id)
+            record_usage(self._cluster, self._ledger, self._settings, seen.pods, seen.at, self._id)
             changes = self._plan(wanted, seen)
             if not (untried := [change for change in changes if change.description not in errors]):
                 self._record(wanted, seen)
@@ -58,17 +57,30 @@ class Reconciler:
         wanted, ours = read_wanted(self._ledger, self._id), selector(self._settings, self._id)
         while True:
             at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, ours)
-            services = {each["metadata"]["name"]: each for each in self._cluster.find(Resource.INFERENCE_SERVICE, ours)}
+            services = self._by_name(Resource.INFERENCE_SERVICE, ours)
             others = {row.service_name for row, _ in wanted.services} - services.keys()
             services |= {name: each for name in others if (each := self._cluster.get(Resource.INFERENCE_SERVICE, name))}
             endpoints = {
                 row.name: self._cluster.get(Resource.SERVICE, service_name(row.name)) for row in wanted.endpoints
             }
-            wanted = read_wanted(self._ledger, self._id)
+            targets = {row.submission_id for row in wanted.endpoints} if self._settings.on_knative else set()
+            revisions = {target: self._revision_of(target) for target in targets}
+            lists_budgets = wanted.endpoints or not self._id
+            budgets = self._by_name(Resource.DISRUPTION_BUDGET, selector(self._settings)) if lists_budgets else None
+            looked_for, wanted = wanted, read_wanted(self._ledger, self._id)
             # It looks again if the ledger now names what it did not look for, or no longer what it did.
             still_wanted = others <= {row.service_name for row, _ in wanted.services}
-            if still_wanted and all(row.name in endpoints for row in wanted.endpoints):
-                return wanted, Seen(at, services, pods, endpoints)
+            if still_wanted and _targets(wanted) <= _targets(looked_for):
+                return wanted, Seen(at, services, pods, endpoints, revisions, budgets)
+
+    def _by_name(self, resource: Resource, labels: dict[str, str]) -> dict[str, Object]:
+        return {each["metadata"]["name"]: each for each in self._cluster.find(resource, labels)}
+
+    def _revision_of(self, submission_id: str | None) -> str | None:
+        found = submission_id and self._cluster.find(
+            Resource.INFERENCE_SERVICE, selector(self._settings, submission_id)
+        )
+        return ready_revision(found[0]) if found else None
 
     def _plan(self, wanted: Wanted, seen: Seen) -> list[Change]:
         changes = plan_changes(wanted, seen, self._settings)
@@ -81,7 +93,8 @@ class Reconciler:
         return [
             change
             for change in changes
-            if change.resource is Resource.SERVICE or change.name not in (young if change.deletes else pending)
+            if change.resource is not Resource.INFERENCE_SERVICE
+            or change.name not in (young if change.deletes else pending)
         ]
 
     def _make(self, change: Change) -> SlipwayError | None:
@@ -102,20 +115,23 @@ class Reconciler:
         return None
 
     def _record(self, wanted: Wanted, seen: Seen) -> None:
-        pods: dict[tuple[str | None, int], list[Object]] = defaultdict(list)
-        for pod in seen.pods:
-            pods[label(pod, KSERVE_SERVICE), attempt_of(pod)].append(pod)
-        services = []
+        pods, services = by_service(seen.pods), []
         for row, ticket in wanted.services:
             found = seen.services.get(row.service_name)
             if found and not (belongs_to(found, ticket, self._settings) and attempt_of(found) == ticket.attempt):
                 found = None
-            health = judge_health(found, pods[row.service_name, ticket.attempt], seen.at, self._settings)
-            services.append((row, health, service_url(found or {}, self._settings)))
+            its_pods = pods[row.service_name, ticket.attempt] if found and not is_going(found) else []
+            health = judge_health(found, its_pods, seen.at, self._settings) if row.should_serve else None
+            url = service_url(found or {}, self._settings)
+            services.append(sightings.Sighting(row.service, sum(map(is_ready, its_pods)), health, url))
         sightings.record_services(self._ledger, services, seen.at)
         for endpoint in wanted.endpoints:
             found = seen.endpoints[endpoint.name]
-            if not endpoint_change(endpoint, found, self._settings):
+            if not endpoint_change(endpoint, seen, self._settings):
                 url = endpoint_url(found) if found and endpoint.submission_id else None
                 if (endpoint.applied_generation, endpoint.url) != (endpoint.generation, url):
                     sightings.record_endpoint(self._ledger, endpoint, url)
+
+
+def _targets(wanted: Wanted) -> set[tuple[str, str | None]]:
+    return {(row.name, row.submission_id) for row in wanted.endpoints}

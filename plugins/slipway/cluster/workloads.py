@@ -10,15 +10,14 @@ from slipway.cluster.labels import KSERVE_SERVICE, ROLE, attempt_of, belongs_to,
 from slipway.cluster.objects.manifests import PREDICTOR_CONTAINER
 from slipway.cluster.reconcile import Reconciler
 from slipway.cluster.state.exits import NotReadyError, explain_late_start
-from slipway.cluster.state.lifetimes import lifetimes
-from slipway.cluster.state.status import Phase, State, find_crash, is_ready, judge_service
+from slipway.cluster.state.replicas import by_service, is_scaled_to
+from slipway.cluster.state.status import Phase, State, find_crash, judge_service, live_pods
+from slipway.cluster.usage import record_usage
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.core.ticket import Ticket
-from slipway.ledger.accounts import metering
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving.serving_queries import read_wanted
-from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,23 +39,20 @@ class Workloads:
 
     def record_usage(self) -> None:
         listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, self._selector)
-        metering.record_pods(self._ledger, lifetimes(pods, self._settings), listed_at, self._ticket.submission_id)
+        record_usage(self._cluster, self._ledger, self._settings, pods, listed_at, self._ticket.submission_id)
 
     def has_its_replicas(self) -> bool:
-        """Whether as many are ready as must always run. A service that is not wanted lacks none."""
-        for row, ticket in read_wanted(self._ledger, self._ticket.submission_id).services:
-            pods = self._cluster.find(Resource.POD, self._selector | {KSERVE_SERVICE: row.service_name})
-            ready = sum(is_ready(pod) for pod in pods if attempt_of(pod) == ticket.attempt)
-            return ready >= (row.service.wanted_replicas or Replicas()).min
-        return True
-
-    def has_shed_replicas(self, most: int) -> bool:
-        """It records usage at each look, so that a pod is billed only until it went."""
-        self.record_usage()
-        return len(self._cluster.find(Resource.POD, self._selector | {ROLE: "predictor"})) <= most
+        """It reconciles at each look, so reports follow the replicas, and a pod is billed only until it went."""
+        seen = self.reconcile()
+        pods = by_service(seen.pods)
+        return all(
+            is_scaled_to(replicas, seen.services.get(row.service_name, {}), pods[row.service_name, ticket.attempt])
+            for row, ticket in read_wanted(self._ledger, self._ticket.submission_id).services
+            if (replicas := row.service.wanted_replicas)
+        )
 
     def predictor_log(self, name: str, lines: int) -> str:
-        pods = self._predictors(name)
+        pods = live_pods(self._predictors(name))
         return self._cluster.log(pods[0]["metadata"]["name"], PREDICTOR_CONTAINER, lines=lines) if pods else ""
 
     def service_state(self, name: str, running_s: int) -> State:
@@ -67,13 +63,12 @@ class Workloads:
         pods = self._predictors(name)
         state = judge_service(service, pods, running_s, datetime.now(UTC), self._settings)
         if isinstance(state.error, NotReadyError):
-            whole_log = self._cluster.log(pods[0]["metadata"]["name"], PREDICTOR_CONTAINER, lines=_WHOLE_LOG_LINES)
-            return State(Phase.FAILED, explain_late_start(whole_log, running_s))
+            return State(Phase.FAILED, explain_late_start(self.predictor_log(name, _WHOLE_LOG_LINES), running_s))
         return state
 
     def crash(self, name: str) -> SlipwayError | None:
         """Why a predictor ended, if one has, with its last lines."""
-        for pod in self._predictors(name):
+        for pod in live_pods(self._predictors(name)):
             if error := find_crash(pod):
                 pod_name = pod["metadata"]["name"]
                 tail = self._cluster.log(pod_name, PREDICTOR_CONTAINER, lines=_LOG_LINES, previous=True)

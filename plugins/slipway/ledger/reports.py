@@ -16,6 +16,7 @@ from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
 from slipway.reports.accuracy import accuracy_warnings, build_figures
 from slipway.reports.report import Build, Change, Report, Stage, Try
+from slipway.serving.replicas import ReportedReplicas
 from slipway.serving.service import Service
 from slipway.submission.status import LIVE, Status
 
@@ -81,7 +82,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         history=tuple(Change(status=change.status, at=change.at, by=change.by) for change in history),
         gpu_seconds=gpu_seconds(db, row.id),
         endpoints=tuple(endpoint.name for endpoint in pointing_to(db, row.id)),
-        replicas=row.service.replicas,
+        replicas=_replicas(row),
         submitted_by=row.submitted_by,
         tries=_tries(db, (TryRow.submission_id == row.id) & (RunRow.dag_id == DEPLOY_DAG)),
     )
@@ -109,6 +110,11 @@ def report_of_run(db: Session, run: RunRow) -> Report:
     status = Status.FAILED if displaced else report.status
     own = {"run_id": run.run_id, "status": status, "failure": run.failure or report.failure, "tries": tries}
     return report.model_copy(update=own)
+
+
+def _replicas(row: SubmissionRow) -> ReportedReplicas | None:
+    asked, ready = row.service.replicas, row.service.ready_replicas if row.should_serve else None
+    return ReportedReplicas(min=asked.min, max=asked.max, ready=ready) if asked else None
 
 
 def _tries(db: Session, chosen: ColumnElement[bool]) -> tuple[Try, ...]:

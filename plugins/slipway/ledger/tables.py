@@ -185,6 +185,7 @@ class ServiceRow(Base):
     seen_at: Mapped[datetime | None]
     url: Mapped[str | None]
     health: Mapped[Health | None]
+    ready_replicas: Mapped[int | None]
     health_alerted: Mapped[bool] = mapped_column(default=False)
     """True once on-call has been told of the present outage."""
 

@@ -7,6 +7,8 @@ from slipway.submission.model import Kind, Profile, Submission
 
 REWARD_BATCH_TOKENS = 16_384
 """The most that a reward model reads at once, unless one text is longer."""
+ENGINE_SHARE = 0.94
+"""How much vLLM may take of the memory that is free on a GPU."""
 
 
 @dataclass(frozen=True)

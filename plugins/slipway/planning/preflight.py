@@ -1,8 +1,7 @@
 """Checks a submission's repos and plans its builds, before any pod starts."""
 
-import gc
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import NamedTuple
 
 from slipway.chat.example import EXAMPLE_CHAT
@@ -47,19 +46,6 @@ class Preflight(NamedTuple):
         return self.plan
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A large model's tensors make a million objects and no garbage. Collecting meanwhile doubles the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_garbage_collection()
 def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo, *, asked: Submission) -> Preflight:
     """Returns the submitter's faults, at most one for each repo. Raises the platform's.
 
@@ -139,10 +125,10 @@ class _Planner:
         repo = checkpoint.submitted
         vocabulary = read_vocabulary(checkpoint.small_files)
         if kind == "model" and checkpoint.compressed:
-            check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), self._settings)
+            check_quantized_checkpoint(repo.name, checkpoint.config, self._settings)
         elif method_of(checkpoint.config):  # transformers serves every reward model.
             on_torch = self._settings.model_copy(update={"predictor_engine": "torch"})
-            check_quantized_checkpoint(repo.name, str(method_of(checkpoint.config)), on_torch)
+            check_quantized_checkpoint(repo.name, checkpoint.config, on_torch)
         for repair in checkpoint.repairs:
             self.warnings.append(Finding(code="repaired", field=f"{kind}_repo", message=repair.message))
         profile = Profile.NONE if self.submission.auto_profile else self.submission.profile

@@ -1,11 +1,14 @@
 """The GPUs, CPUs, memory, disk and time that a build or a service gets."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from slipway.checkpoint.weights.quantized import method_of, reorders_groups
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import format_size
-from slipway.planning.plan import REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
+from slipway.planning.plan import ENGINE_SHARE, REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
 from slipway.settings import Settings
 from slipway.submission.model import Profile
 
@@ -24,6 +27,7 @@ _CPU_FLOPS, _GPU_FLOPS = 1e10, 2e12
 _MIN_LAYER_GIB = 8
 _ENGINE_BYTES = 2 * GIB
 """For an engine's activations and CUDA graphs."""
+_CUDA_CONTEXT_BYTES = GIB // 2
 
 
 def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) -> None:
@@ -38,11 +42,14 @@ def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) ->
     raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile fp8 or w8a16.", field="profile")
 
 
-def check_quantized_checkpoint(repo: str, method: str, settings: Settings) -> None:
+def check_quantized_checkpoint(repo: str, config: Mapping[str, Any], settings: Settings) -> None:
+    method = method_of(config)
     if settings.predictor_engine == "torch":
         if method not in ("gptq", "awq"):
             return
         problem = "The platform's engine, transformers, cannot load that"
+    elif reorders_groups(config):
+        problem = "It has desc_act, which the platform's engine, vLLM, cannot load"
     elif settings.gpu_compute_capability < (needed := 8.0 if method == "mxfp4" else 7.5):
         problem = f"That needs GPUs of compute capability {needed}, and the platform's have less"
     else:
@@ -123,7 +130,7 @@ def fewest_gpus(plan: Plan, settings: Settings) -> int:
     raise SlipwayError(
         Code.TOO_LARGE,
         f"{model.repo} needs {format_size(model.gpu_bytes)} for weights as {model.profile}, {format_size(cache)} for "
-        f"its key-value cache and {format_size(reward)} for a reward model, with a tenth to spare. "
+        f"its key-value cache and {format_size(reward)} for a reward model, with room for the engine. "
         f"It can have at most {gpus} of the platform's {settings.gpu_memory_gib:g} GiB GPUs{split}.",
         "Choose a smaller model or profile (w4a16 is the smallest), or lower best_of or max_input_tokens.",
         field="model_repo",
@@ -151,7 +158,10 @@ def _cpu_operations(settings: Settings) -> float:
 def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings) -> float:
     model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
     # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
-    return _SPARE * (model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + _reward_bytes(plan))
+    held = model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + _reward_bytes(plan)
+    # On a small GPU, a tenth is less than the engine itself needs.
+    with_engine = (held + _ENGINE_BYTES) / ENGINE_SHARE + _CUDA_CONTEXT_BYTES
+    return max(_SPARE * held, with_engine if settings.predictor_device == "cuda" else 0)
 
 
 def _reward_bytes(plan: Plan) -> int:

@@ -109,7 +109,7 @@ class QuotaTrigger(PollingTrigger):
 
 
 class ReplicasTrigger(PollingTrigger):
-    """Until the submission's service has its least number of replicas. Argument: `until`, a Unix time."""
+    """Until the submission's service has the replicas that were asked for. Argument: `until`, a Unix time."""
 
     def is_due(self) -> bool:
         late: bool = time.time() > self.arguments["until"]

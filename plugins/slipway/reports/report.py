@@ -9,7 +9,7 @@ from slipway.core.errors import Failure
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.evaluation.stress import Stress
-from slipway.serving.replicas import Replicas
+from slipway.serving.replicas import ReportedReplicas
 from slipway.serving.service import Health, Service
 from slipway.submission.model import Kind, Profile, Submission
 from slipway.submission.status import Status
@@ -69,8 +69,7 @@ class Report(Frozen):
     health: Health | None = None
     gpu_seconds: GpuSeconds = Field(default_factory=GpuSeconds)
     endpoints: tuple[str, ...] = ()
-    replicas: Replicas | None = None
-    """As asked for."""
+    replicas: ReportedReplicas | None = None
     submitted_by: str | None = None
     """The Airflow user who triggered its first run."""
     tries: tuple[Try, ...] = ()

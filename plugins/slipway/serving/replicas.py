@@ -3,10 +3,18 @@
 from typing import Self
 
 from slipway.core.confs import Conf
+from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.settings import Settings
 from slipway.submission.generation import Integer
 from slipway.submission.model import SubmissionId
+
+SCALES_ON_CPU = Finding(
+    code="scales_on_cpu",
+    field="max_replicas",
+    message="KServe will scale on CPU use, which says little about a GPU's load. "
+    "To scale on open requests, the platform needs KEDA and SLIPWAY_PROMETHEUS_URL.",
+)
 
 
 class Replicas(Frozen):
@@ -20,6 +28,28 @@ class Replicas(Frozen):
         """A bound that is given wins over one that is not."""
         least = least or min(self.min, most or self.min)
         return type(self)(min=least, max=max(least, most or self.max))
+
+
+class ReportedReplicas(Replicas):
+    """The bounds that are asked for, beside what was last seen."""
+
+    ready: int | None = None
+    """None unless it is deployed and has been seen."""
+
+    def __str__(self) -> str:
+        asked = super().__str__()
+        if self.ready is None:
+            return f"{asked} asked for"
+        return (
+            f"{self.ready} of {asked} ready"
+            if self.ready <= self.min == self.max
+            else f"{self.ready} ready, {asked} asked for"
+        )
+
+
+def scaling_warnings(replicas: Replicas, settings: Settings) -> tuple[Finding, ...]:
+    on_requests = settings.on_knative or settings.prometheus_url
+    return (SCALES_ON_CPU,) if replicas.max > replicas.min and not on_requests else ()
 
 
 def default_replicas(settings: Settings) -> Replicas:

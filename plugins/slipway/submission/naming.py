@@ -26,8 +26,8 @@ def version_of(submission_id: str) -> int:
 
 def service_names(submission_id: str, namespace: str) -> Iterator[str]:
     """Candidate names for the service, the simplest first. The caller takes the first that is free."""
-    # KServe checks no length, but the host names that it derives fail past these.
-    room = min(48, 52 - len(namespace))
+    # KServe checks no length, but past these KEDA refuses its autoscaler's name, or the host name is too long.
+    room = min(44, 52 - len(namespace))
     name = re.sub(r"[^a-z0-9]+", "-", submission_id.lower()).strip("-")
     # KServe appends these words to a name, and later finds its components by them.
     name = name.replace("-predictor", "-pred").replace("-default", "-dflt")

@@ -16,6 +16,10 @@ Instance = Chat | str | list[int]
 """A conversation, or a finished prompt as text or as token ids."""
 
 
+class EngineRefusedError(Exception):
+    """The engine finds fault with the request."""
+
+
 class Sample(NamedTuple):
     reply: Reply
     mean_logprob: float

@@ -5,12 +5,14 @@ from torch import Tensor
 
 from slipway.submission.generation import GenerationParams
 
+_LEAST = 1e-9  # A smaller divisor or share gives NaN in 32 bits, which on a GPU ends the process.
+
 
 def penalize(logits: Tensor, prompt: Tensor, replies: Tensor, params: GenerationParams) -> Tensor:
     """logits: [B, V]. prompt: [P]. replies: [B, T], the tokens so far."""
     if params.repetition_penalty != 1:
         seen = torch.cat([prompt.expand(len(replies), -1), replies], dim=1)
-        values, penalty = logits.gather(1, seen), params.repetition_penalty
+        values, penalty = logits.gather(1, seen), max(params.repetition_penalty, _LEAST)
         logits = logits.scatter(1, seen, torch.where(values > 0, values / penalty, values * penalty))
     if params.presence_penalty or params.frequency_penalty:
         # Unlike repetition, these two count the reply only.
@@ -32,7 +34,7 @@ def distribution(logits: Tensor, params: GenerationParams) -> tuple[Tensor, Tens
         probabilities *= probabilities >= params.min_p * probabilities.amax(1, keepdim=True)
         probabilities /= probabilities.sum(1, keepdim=True)
     if params.top_p < 1:
-        probabilities *= probabilities.cumsum(1) - probabilities < params.top_p
+        probabilities *= probabilities.cumsum(1) - probabilities < max(params.top_p, _LEAST)
     return tokens, probabilities / probabilities.sum(1, keepdim=True)
 
 

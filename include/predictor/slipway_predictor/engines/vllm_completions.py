@@ -5,18 +5,21 @@ import statistics
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
 import httpx
 from httpx_sse import EventSource
 
 from slipway.chat.protocol import FinishReason
+from slipway.core.text import shorten
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Job, Sample
+from slipway_predictor.engines.engine import EngineRefusedError, Job, Sample
 from slipway_predictor.replies.reply import Reply
 
 MODEL = "model"
+_SEEDS = 2**62  # vLLM adds each candidate's index to the seed and dies of an overflow, and it reads -1 as no seed.
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
 
 
@@ -47,7 +50,8 @@ class Completions:
 
     def _generate(self, job: Job, stop: Sequence[str]) -> list[Sample]:
         """Empty if a stop word ended a candidate before its reply."""
-        request = self._request(job.prompt, job.params, stop) | {"seed": job.seed, "stream": True}
+        seed = None if job.seed is None else job.seed % _SEEDS
+        request = self._request(job.prompt, job.params, stop) | {"seed": seed, "stream": True}
         candidates = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)]
         with closing(self._choices(request)) as choices:  # Closing the connection makes vLLM drop the request.
             for choice in choices:
@@ -77,7 +81,7 @@ class Completions:
                 if data == "[DONE]":
                     return
                 if "error" in (event := json.loads(data)):
-                    raise RuntimeError(f"vLLM failed: {data[:500]}")
+                    raise _failure(event["error"].get("code"), data)
                 yield from event["choices"]
 
     def _request(self, prompt: list[int], params: GenerationParams, stop: Sequence[str]) -> dict[str, Any]:
@@ -100,5 +104,11 @@ class Completions:
 
 def _checked(answer: httpx.Response) -> httpx.Response:
     if answer.is_error:
-        raise RuntimeError(f"vLLM answered {answer.status_code}: {answer.read().decode(errors='replace')[:500]}")
+        raise _failure(answer.status_code, answer.read().decode(errors="replace"))
     return answer
+
+
+def _failure(status: object, body: str) -> Exception:
+    if status == HTTPStatus.BAD_REQUEST:
+        return EngineRefusedError(shorten(json.loads(body)["error"]["message"], 500))
+    return RuntimeError(f"vLLM answered {status}: {shorten(body, 500)}")

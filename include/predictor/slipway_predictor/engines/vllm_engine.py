@@ -2,14 +2,12 @@
 
 import logging
 import os
-import re
 import secrets
 import signal
 import socket
 import subprocess
 import threading
 import time
-from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,19 +15,18 @@ import httpx
 import torch
 
 from slipway.core.errors import Code, SlipwayError
+from slipway.planning.plan import ENGINE_SHARE
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.blame import platform_fault
 from slipway_predictor.engines.engine import Job, Sample
 from slipway_predictor.engines.vllm_completions import MODEL, Completions
+from slipway_predictor.engines.vllm_log import VllmLog
 from slipway_predictor.replies.reply_marks import MAX_CLOSINGS
 
 log = logging.getLogger(__name__)
 
-_ERROR = re.compile(r"\b\w*Error: .{1,400}")
 _MIN_AT_ONCE = 8
 _MAX_SEQUENCES = 256
-_SHARE_OF_FREE_MEMORY = 0.94
 # vLLM would give up on its own engine after ten minutes. The deploy task holds a deadline that fits the build.
 _ENGINE_START_S = 24 * 3600
 
@@ -41,9 +38,7 @@ class VllmEngine:
         self.at_once = max(at_once, _MIN_AT_ONCE)
         port, key = _free_port(), secrets.token_urlsafe()
         self._process = _launch(folder, params, device, gpus, self.at_once, port, key)
-        self._last_lines: deque[str] = deque(maxlen=8)
-        self._first_error = ""
-        self._platform_fault: SlipwayError | None = None
+        self._log = VllmLog()
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
         self._http = httpx.Client(
@@ -70,12 +65,7 @@ class VllmEngine:
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
             self._relay.join(2)
-            if self._platform_fault:
-                raise self._platform_fault
-            # Its last lines often only say that a worker failed, and a long message loses its end.
-            lines = "\n".join(self._last_lines)
-            message = f"vLLM exited with code {code}. {self._first_error}\nIts last lines:\n{lines}"
-            raise SlipwayError(Code.MODEL_CRASHED, message, "Check that vLLM can serve this model and profile.")
+            raise self._log.explain_exit(code)
 
     def close(self) -> None:
         self._http.close()
@@ -92,7 +82,7 @@ class VllmEngine:
             self.check()
             with suppress(httpx.TransportError):
                 if self._http.get("/health", timeout=5).is_success:
-                    return
+                    return self._log.forget_errors()
             time.sleep(0.25)
 
     def _relay_output(self) -> None:
@@ -100,14 +90,7 @@ class VllmEngine:
         with self._process.stdout as output:
             for line in filter(None, map(str.rstrip, output)):
                 log.info("vllm: %s", line)
-                self._last_lines.append(line[:300])
-                if self._first_error or self._platform_fault or re.search(r"\b(DEBUG|INFO|WARNING)\b", line):
-                    continue
-                # Only the first error counts. After a model's crash, NCCL often fails too.
-                if found := _ERROR.search(line):
-                    self._first_error = found[0]
-                if found or "error: " in line:
-                    self._platform_fault = platform_fault(line)
+                self._log.add(line)
 
 
 def _launch(
@@ -126,7 +109,7 @@ def _launch(
     if device.type == "cuda":
         # vLLM takes a share of the whole GPU, and refuses to start if less is free.
         free, total = torch.cuda.mem_get_info()
-        options["gpu-memory-utilization"] = round(_SHARE_OF_FREE_MEMORY * free / total, 3)
+        options["gpu-memory-utilization"] = round(ENGINE_SHARE * free / total, 3)
     command = ["vllm", "serve", str(folder), *(f"--{name}={value}" for name, value in options.items())]
     environment = os.environ | {
         "VLLM_API_KEY": key,

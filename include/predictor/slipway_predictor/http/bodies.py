@@ -23,17 +23,21 @@ class RefusalError(HTTPException):
         self.is_counted = False
 
 
-async def read_json(request: Request, remedy: str = "") -> object:
+async def read_body(request: Request) -> bytearray:
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_REQUEST_BYTES:
                 raise RefusalError(413, f"A request may have {MAX_REQUEST_BYTES:,} bytes. Send less of the history.")
-        # model_validate_json would hold a large body three times over.
-        return from_json(body)
     except ClientDisconnect:
         raise RefusalError(499, "The client left before it had sent its request.") from None
+    return body
+
+
+def parsed(body: bytearray, remedy: str = "") -> object:
+    try:
+        return from_json(body)  # model_validate_json would hold a large body three times over.
     except ValueError as error:
         raise RefusalError(400, f"The body: Invalid JSON: {error}. {remedy}".strip()) from None
 

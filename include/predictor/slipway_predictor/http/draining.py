@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from slipway.pod_main import LEAST_DRAIN_S
+
 _CONNECTION_S = 10
 """A connection that is older than this is closed after its next answer, so that its caller follows a promotion."""
 _QUIET_S, _LONGEST_S = 2, 10
@@ -26,10 +28,11 @@ class Draining:
 
     @property
     def is_over(self) -> bool:
-        """It was asked to stop, and requests have stopped coming, or have had long enough."""
+        """It was asked to stop, its Service has learned that, and requests have stopped or have had long enough."""
         if self._stopping_since is None:
             return False
-        return self._clock() > min(self._last_request + _QUIET_S, self._stopping_since + _LONGEST_S)
+        quiet_at = max(self._last_request + _QUIET_S, self._stopping_since + LEAST_DRAIN_S)
+        return self._clock() > min(quiet_at, self._stopping_since + _LONGEST_S)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_work = scope.get("method") == "POST"  # Probes and scrapes never stop coming.

@@ -14,8 +14,8 @@ class Metrics:
         )
         for status in (200, 429, 500):  # A rate over a series that appears with its first error would miss that error.
             self.requests.labels(status)
-        self.open = prometheus.Gauge("slipway_requests_open", "Running or queued.", registry=registry)
-        self.queued = prometheus.Gauge("slipway_requests_queued", "Waiting for the engine.", registry=registry)
+        self.open = prometheus.Gauge("slipway_requests_open", "Instances, running or queued.", registry=registry)
+        self.queued = prometheus.Gauge("slipway_requests_queued", "Instances that wait.", registry=registry)
         self.input_tokens = prometheus.Counter("slipway_input_tokens", "Tokens of prompts.", registry=registry)
         self.output_tokens = prometheus.Counter(
             "slipway_output_tokens", "Tokens of replies that were chosen.", registry=registry

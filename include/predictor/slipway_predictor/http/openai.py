@@ -4,6 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -12,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from slipway.chat import streams
 from slipway.chat.protocol import DEFAULT_MODEL, Prediction
-from slipway_predictor.http.bodies import RefusalError, read_json
+from slipway_predictor.http.bodies import RefusalError
 from slipway_predictor.http.openai_requests import ChatRequest, CompletionRequest, read_request
 from slipway_predictor.http.service import Service
 
@@ -45,11 +46,11 @@ def openai_routes(service: Service) -> APIRouter:
 
     @router.post("/chat/completions")
     async def chat(request: Request) -> Response:
-        return await answer(request, read_request(await read_json(request), ChatRequest))
+        return await answer(request, await service.read(request, partial(read_request, kind=ChatRequest)))
 
     @router.post("/completions")
     async def complete(request: Request) -> Response:
-        return await answer(request, read_request(await read_json(request), CompletionRequest))
+        return await answer(request, await service.read(request, partial(read_request, kind=CompletionRequest)))
 
     return router
 

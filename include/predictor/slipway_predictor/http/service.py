@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from fastapi import Request
@@ -17,13 +18,15 @@ from slipway.chat.protocol import DEFAULT_MODEL, Prediction, Score
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.storage.formats import Spec
-from slipway_predictor.engines.engine import Call, Instance
-from slipway_predictor.http.bodies import RefusalError
+from slipway_predictor.engines.engine import Call, EngineRefusedError, Instance
+from slipway_predictor.http.admission import Admission
+from slipway_predictor.http.bodies import RefusalError, parsed, read_body
 from slipway_predictor.http.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
+_OnStep = Callable[[], None]
 
 
 class Model(Protocol):
@@ -42,28 +45,37 @@ class Service:
     def __init__(self, model: Model, spec: Spec, *, at_once: int, queue: int) -> None:
         self.spec, self.names, self.metrics = spec, [spec.service, *spec.aliases], Metrics()
         self._model, self._threads = model, ThreadPoolExecutor(at_once, "predict")
-        self._open, self._most_open = 0, at_once + queue
-        self.metrics.open.set_function(lambda: self._open)
-        self.metrics.queued.set_function(lambda: max(0, self._open - at_once))
+        self._admission, self._parser = Admission(at_once + queue), ThreadPoolExecutor(1, "parse")
+        self.metrics.open.set_function(lambda: self._admission.taken)
+        self.metrics.queued.set_function(lambda: max(0, self._admission.taken - at_once))
 
     def require(self, name: str) -> None:
         if name not in (*self.names, DEFAULT_MODEL):
             message = f"There is no model {shorten(name)} here. This is {self.spec.service}, or {DEFAULT_MODEL}."
             raise RefusalError(404, message, param="model", code="model_not_found")
 
+    async def read(self, request: Request, check: Callable[[object], _Result], remedy: str = "") -> _Result:
+        """Parsing is the costly part, so it waits for admission, and leaves the event loop free for probes.
+
+        The body is read first, since a slow upload must not hold a place.
+        """
+        body = await read_body(request)
+        with self._admission.taking(1):
+            return await asyncio.wrap_future(self._parser.submit(lambda: check(parsed(body, remedy))))
+
     async def score(self, request: Request, text: str) -> Score:
-        return await self._in_turn(request, lambda _: self._model.score(text))
+        return (await self._in_turn(request, [lambda _: self._model.score(text)]))[0]
 
     async def rank(self, request: Request, chat: Chat, replies: Sequence[str]) -> list[float]:
         if not self.spec.reward_uri:
             raise RefusalError(400, "This service has no reward model. Ask one that has.")
-        return await self._in_turn(request, lambda _: self._model.rank(chat, replies))
+        return (await self._in_turn(request, [lambda _: self._model.rank(chat, replies)]))[0]
 
     async def predict(self, request: Request, instances: Sequence[Instance], call: Call) -> list[Prediction]:
-        def work(on_step: Callable[[], None]) -> list[Prediction]:
-            return [self._model.predict(instance, call._replace(on_step=on_step)) for instance in instances]
+        def work(instance: Instance, on_step: _OnStep) -> Prediction:
+            return self._model.predict(instance, call._replace(on_step=on_step))
 
-        predictions = await self._in_turn(request, work)
+        predictions = await self._in_turn(request, [partial(work, instance) for instance in instances])
         self.metrics.input_tokens.inc(sum(each.input_tokens for each in predictions))
         self.metrics.output_tokens.inc(sum(each.output_tokens for each in predictions))
         return predictions
@@ -96,9 +108,11 @@ class Service:
             raise refusal
         return events(first)
 
-    async def _in_turn(self, request: Request, work: Callable[[Callable[[], None]], _Result]) -> _Result:
-        if self._open >= self._most_open:
-            raise RefusalError(429, "The queue is full. Try again shortly.", code="rate_limit_exceeded")
+    async def _in_turn(self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]]) -> list[_Result]:
+        with self._admission.taking(len(jobs)):
+            return await self._run(request, jobs)
+
+    async def _run(self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]]) -> list[_Result]:
         started, has_begun, is_over = time.monotonic(), threading.Event(), threading.Event()
 
         def on_step() -> None:
@@ -108,12 +122,10 @@ class Service:
             if is_over.is_set():
                 raise _AbandonedError
 
-        self._open += 1
+        submitted = [self._threads.submit(job, on_step) for job in jobs]
+        result = asyncio.gather(*map(asyncio.wrap_future, submitted))
         # The body has been read, so the next message can only say that the client has left.
-        result, left = (
-            asyncio.wrap_future(self._threads.submit(work, on_step)),
-            asyncio.ensure_future(request.receive()),
-        )
+        left = asyncio.ensure_future(request.receive())
         try:
             either: list[asyncio.Future[Any]] = [result, left]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -126,10 +138,11 @@ class Service:
             refusal.is_counted = True
             raise
         finally:
-            self._open -= 1
             is_over.set()
-            result.cancel()
             left.cancel()
+            for queued in submitted:
+                queued.cancel()
+            result.add_done_callback(lambda done: done.exception())  # Otherwise asyncio logs what nobody waits for.
         self.metrics.requests.labels(200).inc()
         self.metrics.seconds.observe(time.monotonic() - started)
         return result.result()
@@ -140,6 +153,8 @@ def _explained(error: BaseException) -> RefusalError:
         return error
     if isinstance(error, TemplateRefusedError):
         return RefusalError(400, f"The model's chat template refuses this conversation. {error}")
+    if isinstance(error, EngineRefusedError):
+        return RefusalError(400, f"The engine refuses this request. {error}")
     if isinstance(error, PromptTooLongError):
         return RefusalError(400, str(error), code="context_length_exceeded")
     if isinstance(error, SlipwayError) and error.code is Code.INVALID_SUBMISSION:

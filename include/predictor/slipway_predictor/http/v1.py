@@ -1,6 +1,7 @@
 """KServe's V1 protocol, with three verbs of Slipway's own: `stream`, `score` and `rank`."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
@@ -18,15 +19,21 @@ from slipway.chat.protocol import (
     ScoreRequest,
     StreamEvent,
 )
-from slipway_predictor.http.bodies import RefusalError, read_json, validated
+from slipway_predictor.engines.engine import Call
+from slipway_predictor.http.bodies import RefusalError, validated
 from slipway_predictor.http.parameters import call_with
 from slipway_predictor.http.service import Service
 
 _SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
+_RANK_SHAPE = 'Send {"conversation": {...}, "replies": ["..."]}.'
 
 
 def v1_routes(service: Service) -> APIRouter:
     router, submitted = APIRouter(prefix="/v1/models"), service.spec.generation_params
+
+    def read_instances(given: object) -> tuple[list[Chat | str], Call, list[str]]:
+        body = validated(given, PredictRequest, _SHAPE)
+        return list(map(_as_messages, body.instances)), *call_with(submitted, body.parameters or {})
 
     @router.get("")
     async def list_models() -> dict[str, list[str]]:
@@ -40,9 +47,8 @@ def v1_routes(service: Service) -> APIRouter:
     @router.post("/{name}:predict")
     async def predict(name: str, request: Request) -> Response:
         service.require(name)
-        body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
-        call, warnings = call_with(submitted, body.parameters or {})
-        predictions = await service.predict(request, list(map(_as_messages, body.instances)), call)
+        instances, call, warnings = await service.read(request, read_instances, _SHAPE)
+        predictions = await service.predict(request, instances, call)
         for place, prediction in enumerate(predictions):
             warnings += [f"instances.{place}: {warning}" for warning in prediction.warnings]
         return _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
@@ -50,23 +56,22 @@ def v1_routes(service: Service) -> APIRouter:
     @router.post("/{name}:stream")
     async def stream(name: str, request: Request) -> Response:
         service.require(name)
-        body = validated(await read_json(request, _SHAPE), PredictRequest, _SHAPE)
-        if len(body.instances) > 1:
+        instances, call, warnings = await service.read(request, read_instances, _SHAPE)
+        if len(instances) > 1:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
-        call, warnings = call_with(submitted, body.parameters or {})
-        parts = await service.stream(request, _as_messages(body.instances[0]), call)
+        parts = await service.stream(request, instances[0], call)
         return StreamingResponse(_as_events(parts, warnings), media_type=streams.MEDIA_TYPE)
 
     @router.post("/{name}:score")
     async def score(name: str, request: Request) -> Response:
         service.require(name)
-        body = validated(await read_json(request), ScoreRequest, 'Send {"text": "..."}.')
+        body = await service.read(request, partial(validated, model=ScoreRequest, remedy='Send {"text": "..."}.'))
         return _json(await service.score(request, body.text))
 
     @router.post("/{name}:rank")
     async def rank(name: str, request: Request) -> Response:
         service.require(name)
-        body = validated(await read_json(request), RankRequest, 'Send {"conversation": {...}, "replies": ["..."]}.')
+        body = await service.read(request, partial(validated, model=RankRequest, remedy=_RANK_SHAPE))
         return _json(Ranking(scores=tuple(await service.rank(request, Chat.of(body.conversation), body.replies))))
 
     return router

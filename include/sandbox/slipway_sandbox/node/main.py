@@ -1,4 +1,4 @@
-"""The node's loop: place pods that fit, run those that are placed, and finish deletions."""
+"""The node's loop: run the pods that the scheduler has put on it, and finish deletions."""
 
 import logging
 import os
@@ -13,11 +13,12 @@ from pathlib import Path
 import psutil
 
 from slipway.cluster.api import ClusterError, Object, Resource
+from slipway.cluster.labels import is_going
+from slipway.cluster.state.status import is_finished
 from slipway_sandbox.certificates import mutual_tls
 from slipway_sandbox.home import Home
-from slipway_sandbox.mirror import Mirror, admin_cluster, with_conditions
+from slipway_sandbox.mirror import Mirror, admin_cluster, timestamp, with_conditions
 from slipway_sandbox.node.logs import serve_logs
-from slipway_sandbox.node.placement import why_unschedulable
 from slipway_sandbox.node.pod import PodRunner
 from slipway_sandbox.node.router import Router
 from slipway_sandbox.node.warm_start import start_fork_server
@@ -38,22 +39,19 @@ class Node:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._register(home)
         self._pods = Mirror(self._cluster, self._cluster.path(Resource.POD), self._changed)
-        self._nodes = Mirror(self._cluster, "/api/v1/nodes", self._changed)
-        Router(self._cluster, self._pods)
+        self._router = Router(self._cluster, self._pods, self._runners)
         serve_logs(home.port("node"), mutual_tls(home, ssl.Purpose.CLIENT_AUTH), self._runner_named)
 
     def run(self) -> None:
         while True:
-            changed = self._changed.wait(0.2)
+            self._changed.wait(0.2)
             self._changed.clear()
-            if (pods := self._pods.objects) is None or not self._nodes.objects:
+            if (pods := self._pods.objects) is None:
                 continue
-            for uid, pod in sorted(pods.items(), key=lambda item: _scheduling_order(item[1])):
+            for uid, pod in pods.items():
                 try:
                     if pod["spec"].get("nodeName") == NODE:
                         self._sync(uid, pod)
-                    elif changed and not pod["spec"].get("nodeName") and uid not in self._runners:
-                        self._place(uid, pod, pods)
                 except ClusterError as error:
                     log.info("%s", error.message)
                     self._changed.wait(0.2)
@@ -77,32 +75,28 @@ class Node:
             "conditions": with_conditions({"Ready": {"status": "True"}}, {}),
         }
         self._cluster.call("PATCH", f"/api/v1/nodes/{NODE}/status", {"status": status})
-
-    def _place(self, uid: str, pod: Object, pods: dict[str, Object]) -> None:
-        node = next(iter((self._nodes.objects or {}).values()))
-        placed = [pods[key] for key in self._runners if key in pods and not _is_over(pods[key])]
-        if why := why_unschedulable(pod, node, placed):
-            waiting = {"status": "False", "reason": "Unschedulable", "message": f"0/1 nodes are available: {why}."}
-            conditions = with_conditions({"PodScheduled": waiting}, self._reported.get(uid, {}))
-            self._report(uid, pod, {"phase": "Pending", "conditions": conditions})
-        else:
-            binding = {
-                "metadata": {"name": pod["metadata"]["name"], "uid": uid},
-                "target": {"kind": "Node", "name": NODE},
-            }
-            self._cluster.call("POST", self._cluster.path(Resource.POD, pod["metadata"]["name"], "binding"), binding)
-            self._runners[uid] = PodRunner(self._cluster, pod, self._folder / uid)
+        # A new node is tainted as not ready, and the controller that would lift that does not run here.
+        self._cluster.call("PATCH", f"/api/v1/nodes/{NODE}", {"spec": {"taints": None}})
 
     def _sync(self, uid: str, pod: Object) -> None:
-        if uid not in self._runners and not _is_over(pod):
-            self._runners[uid] = PodRunner(self._cluster, pod, self._folder / uid)
-        runner, deleted = self._runners.get(uid), "deletionTimestamp" in pod["metadata"]
+        if uid not in self._runners and not is_finished(pod):
+            port = self._router.unused_port() if pod["spec"]["containers"][0].get("ports") else None
+            self._runners[uid] = PodRunner(self._cluster, pod, self._folder / uid, port)
+        runner, deleted = self._runners.get(uid), is_going(pod)
         if runner and deleted:
+            is_news = runner.is_running and not runner.is_stopping
             runner.stop(pod["metadata"].get("deletionGracePeriodSeconds", 0))
+            if is_news:
+                self._announce_stop(pod)
         if runner:
             self._report(uid, pod, runner.tick())
         if deleted and not (runner and runner.is_running):
             self._cluster.delete(Resource.POD, pod, gracePeriodSeconds=0)
+
+    def _announce_stop(self, pod: Object) -> None:
+        about = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {"involvedObject": about, "type": "Normal", "reason": "Killing", "lastTimestamp": timestamp()}
+        self._cluster.create(Resource.EVENT, {"metadata": {"generateName": f"{about['name']}."}, **event})
 
     def _report(self, uid: str, pod: Object, status: Object) -> None:
         if self._reported.get(uid) != status:
@@ -121,15 +115,6 @@ class Node:
 
     def _runner_named(self, name: str) -> PodRunner | None:
         return next((runner for runner in reversed(list(self._runners.values())) if runner.name == name), None)
-
-
-def _scheduling_order(pod: Object) -> tuple[bool, int, str]:
-    """Placed pods first, so that what they use is counted. Then by priority and age."""
-    return "nodeName" not in pod["spec"], -pod["spec"].get("priority", 0), pod["metadata"]["creationTimestamp"]
-
-
-def _is_over(pod: Object) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 if __name__ == "__main__":

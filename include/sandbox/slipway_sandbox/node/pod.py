@@ -5,31 +5,34 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
+from kubernetes.utils.quantity import parse_quantity
 
 from slipway.cluster.api import Cluster, Object
 from slipway_sandbox.mirror import timestamp, with_conditions
 from slipway_sandbox.node.container import Container
 from slipway_sandbox.node.launch import WaitingError, prepare
-from slipway_sandbox.node.placement import requested, unsupported_fields
+from slipway_sandbox.node.probe import Probe
+from slipway_sandbox.node.support import unsupported_fields
 
 _FIRST_BACKOFF_S = 10
-_HTTP = httpx.Client(trust_env=False, timeout=1)
+_DISK_CHECK_S = 2
 
 
 class PodRunner:
-    def __init__(self, cluster: Cluster, pod: Object, folder: Path) -> None:
-        self.name = pod["metadata"]["name"]
+    def __init__(self, cluster: Cluster, pod: Object, folder: Path, port: int | None) -> None:
+        """All pods share this machine's loopback, so one that listens has a `port` of its own, in PORT."""
+        self.name, self.port = pod["metadata"]["name"], port
         self.current: Container | None = None
         self.previous: Container | None = None
         self._cluster, self._folder = cluster, folder
         self._spec, self._container = pod["spec"], pod["spec"]["containers"][0]
-        self._memory_limit = int(requested(pod, "memory", "limits"))
+        self._memory_limit = int(parse_quantity(self._container["resources"].get("limits", {}).get("memory", 0)))
         self._status: Object = {"startTime": timestamp(), "conditions": pod["status"].get("conditions", [])}
-        self._placed_at = self._start_at = self._probe_at = time.monotonic()
+        self._placed_at = self._start_at = self._disk_check_at = time.monotonic()
         self._kill_at: float | None = None
         self._waiting = {"reason": "ContainerCreating"}
-        self._restarts, self._ready = 0, False
+        self._restarts = 0
+        self._probe: Probe | None = None
         self._restarts_itself = self._spec["restartPolicy"] == "Always"
         self._failure: Object = {}
         if fields := unsupported_fields(pod):
@@ -41,19 +44,22 @@ class PodRunner:
     def is_running(self) -> bool:
         return self.current is not None and self.current.ended is None
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._kill_at is not None
+
     def stop(self, grace_s: float) -> None:
         if self._kill_at is None and self.current:
             self.current.signal(signal.SIGTERM)
         self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace_s)
 
     def tick(self) -> Object:
-        """Starts, probes, restarts or kills the container as needed, and returns the pod's status."""
+        """Starts, restarts, evicts or kills the container as needed, and returns the pod's status."""
         now = time.monotonic()
         if self.is_running and now > self._placed_at + self._spec.get("activeDeadlineSeconds", float("inf")):
             self._failure = {"reason": "DeadlineExceeded", "message": "Pod was active longer than its deadline."}
             self.stop(self._spec["terminationGracePeriodSeconds"])
         if self._kill_at is not None:
-            self._ready = False
             if self.current and now >= self._kill_at:
                 self.current.signal(signal.SIGKILL)
         elif self.current is None:
@@ -61,9 +67,9 @@ class PodRunner:
                 self._start()
         elif self.is_running:
             self.current.enforce(self._memory_limit)
-            self._probe(now)
+            self._evict_if_disk_is_full(now)
         elif self._restarts_itself:
-            self.previous, self.current, self._ready = self.current, None, False
+            self.previous, self.current = self.current, None
             self._start_at = now + min(_FIRST_BACKOFF_S * 2**self._restarts, 300)
             self._waiting, self._restarts = {"reason": "CrashLoopBackOff"}, self._restarts + 1
         self._status = self._describe()
@@ -72,23 +78,26 @@ class PodRunner:
     def _start(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
-            self.current = Container(*prepare(self._cluster, self._container, self._folder), self._folder)
+            command, environment = prepare(self._cluster, self._container, self._folder)
+            self.current = Container(
+                command, environment | ({"PORT": str(self.port)} if self.port else {}), self._folder
+            )
+            self._probe = Probe(self._container.get("readinessProbe"), self.current, self.port)
         except (WaitingError, OSError) as error:
             reason, message = error.args if isinstance(error, WaitingError) else ("CreateContainerError", str(error))
             self._waiting = {"reason": reason, "message": message}
             self._start_at = time.monotonic() + _FIRST_BACKOFF_S
 
-    def _probe(self, now: float) -> None:
-        if not (probe := self._container.get("readinessProbe")):
-            self._ready = True
-        elif now >= self._probe_at:
-            self._probe_at = now + (probe["periodSeconds"] if self._ready else 0.25)
-            # One that is only slow to answer stays as it was.
-            with suppress(httpx.TimeoutException):
-                try:
-                    self._ready = _HTTP.get("http://127.0.0.1:{port}{path}".format_map(probe["httpGet"])).is_success
-                except (httpx.NetworkError, httpx.ProtocolError):
-                    self._ready = False
+    def _evict_if_disk_is_full(self, now: float) -> None:
+        if now < self._disk_check_at:
+            return
+        self._disk_check_at = now + _DISK_CHECK_S
+        for volume in self._spec.get("volumes", []):
+            limit = None if "medium" in volume["emptyDir"] else volume["emptyDir"].get("sizeLimit")
+            if limit and _bytes_in(self._folder) > parse_quantity(limit):
+                message = f'Usage of EmptyDir volume "{volume["name"]}" exceeds the limit "{limit}".'
+                self._failure = {"reason": "Evicted", "message": message}
+                self.stop(0)
 
     def _terminated(self, container: Container | None) -> Object | None:
         if not (container and container.ended):
@@ -107,7 +116,7 @@ class PodRunner:
             phase = "Failed" if ended["terminated"]["exitCode"] else "Succeeded"
         else:
             phase = "Running" if self.current or self.previous else "Pending"
-        ready = self._ready and not ended
+        ready = self.is_running and not (ended or self._failure) and bool(self._probe and self._probe.passes)
         container = {key: self._container[key] for key in ("name", "image")} | {
             "imageID": "",
             "ready": ready,
@@ -125,3 +134,9 @@ class PodRunner:
             ),
             "containerStatuses": [container],
         }
+
+
+def _bytes_in(folder: Path) -> int:
+    with suppress(FileNotFoundError):  # It is being written to, and the next check will tell.
+        return sum(path.lstat().st_size for path in folder.rglob("*"))
+    return 0

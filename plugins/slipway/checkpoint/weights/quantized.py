@@ -1,5 +1,6 @@
 """Checkpoints that come quantized. They are stored as they are."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -89,6 +90,31 @@ def unpacked(tensor: Tensor, config: Mapping[str, Any]) -> Tensor:
             shape = (shape[1], shape[0] * item_bits // bits)
         return Tensor(f"{name.rpartition('.')[0]}.weight", "BF16", shape)
     return Tensor(name, "BF16", shape) if name.endswith(".weight") else tensor
+
+
+def input_group(config: Mapping[str, Any]) -> int:
+    """How many of a matrix's inputs share their scales, and so must stay on one GPU."""
+    found = quantization_of(config)
+    if not isinstance(found, dict):
+        return 1
+    groups = found.get("config_groups")
+    schemes = (
+        [each.get("weights") for each in groups.values() if isinstance(each, dict)] if isinstance(groups, dict) else []
+    )
+    sizes = [
+        size
+        for scheme in (found, *schemes)
+        if isinstance(scheme, dict)
+        for key in ("group_size", "q_group_size", "weight_block_size", "block_structure")
+        for size in (scheme[key] if isinstance(scheme.get(key), list) else [scheme.get(key)])
+    ]
+    return math.lcm(*(size for size in sizes if isinstance(size, int) and size > 0))
+
+
+def reorders_groups(config: Mapping[str, Any]) -> bool:
+    """GPTQ's `desc_act`. With one group for each row it changes nothing."""
+    found = quantization_of(config)
+    return method_of(config) == "gptq" and bool(found.get("desc_act")) and found.get("group_size") != -1
 
 
 def _bits(quantization: Mapping[str, Any]) -> int:

@@ -6,6 +6,7 @@ from huggingface_hub import get_token
 
 from slipway.cli.trial.process import run_for_build
 from slipway.cluster.objects import arguments
+from slipway.core.collection import without_garbage_collection
 from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding
 from slipway.hub.folder_repo import FolderRepo, is_folder
@@ -48,7 +49,8 @@ def preflight(submission: Submission, settings: Settings) -> Preflight:
             return FolderRepo(name)
         return HubRepo(name, revision, endpoint=settings.hub_endpoint, token=get_token())
 
-    return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
+    with without_garbage_collection():
+        return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
 
 
 def inspect_builds(plan: Plan, asked: Submission) -> None:

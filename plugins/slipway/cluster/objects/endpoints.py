@@ -1,7 +1,7 @@
 """An endpoint in the cluster: a Kubernetes Service whose selector moves."""
 
 from slipway.cluster.api import Object
-from slipway.cluster.labels import ATTEMPT, INSTALLATION, MANAGED, ROLE, label, selector
+from slipway.cluster.labels import ATTEMPT, INSTALLATION, KNATIVE_REVISION, MANAGED, ROLE, label, selector
 from slipway.cluster.objects.manifests import PREDICTOR_PORT
 from slipway.settings import Settings
 
@@ -13,7 +13,11 @@ def service_name(endpoint: str) -> str:
     return f"{endpoint}-endpoint"
 
 
-def endpoint_service(name: str, submission_id: str, attempt: int, generation: int, settings: Settings) -> Object:
+def endpoint_service(
+    name: str, submission_id: str, attempt: int, generation: int, revision: str | None, settings: Settings
+) -> Object:
+    """Under Knative it selects one `revision`, since an old one keeps its GPUs for as long as it gets requests."""
+    pods = selector(settings, submission_id) | {ROLE: "predictor", ATTEMPT: str(attempt)}
     port = _QUEUE_PROXY_PORT if settings.on_knative else PREDICTOR_PORT
     metadata = {
         "name": service_name(name),
@@ -23,7 +27,7 @@ def endpoint_service(name: str, submission_id: str, attempt: int, generation: in
     }
     spec = {
         "type": settings.endpoint_type,
-        "selector": selector(settings, submission_id) | {ROLE: "predictor", ATTEMPT: str(attempt)},
+        "selector": pods | ({KNATIVE_REVISION: revision} if revision else {}),
         "ports": [{"name": "http", "protocol": "TCP", "port": 80, "targetPort": port}],
     }
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}

@@ -4,34 +4,26 @@ That signal is open requests. KServe's default is CPU, which says little about a
 """
 
 from slipway.cluster.api import Object
-from slipway.core.findings import Finding
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
 
 _HEADROOM = 0.7  # A new replica takes minutes to start, so it is asked for before the others are full.
-SCALES_ON_CPU = Finding(
-    code="scales_on_cpu",
-    field="max_replicas",
-    message="KServe will scale on CPU use, which says little about a GPU's load. "
-    "To scale on open requests, the platform needs KEDA and SLIPWAY_PROMETHEUS_URL.",
-)
+
+
+def uses_keda(settings: Settings) -> bool:
+    return bool(settings.prometheus_url) and not settings.on_knative
 
 
 def autoscaler_annotations(settings: Settings) -> dict[str, str]:
-    uses_keda = settings.prometheus_url and not settings.on_knative
-    return {"serving.kserve.io/autoscalerClass": "keda"} if uses_keda else {}
-
-
-def scales_on_cpu(settings: Settings) -> bool:
-    return not (settings.on_knative or settings.prometheus_url)
+    return {"serving.kserve.io/autoscalerClass": "keda"} if uses_keda(settings) else {}
 
 
 def scaling_fields(submission_id: str, replicas: Replicas, concurrency: int | None, settings: Settings) -> Object:
     """For `spec.predictor`. `concurrency` is what one replica was found to carry, if that is known."""
-    target = max(1, round(_HEADROOM * (concurrency or settings.concurrency)))
+    carried = concurrency or settings.concurrency
     fields = {"minReplicas": replicas.min, "maxReplicas": replicas.max}
-    if settings.on_knative:
-        return fields | {"scaleMetric": "concurrency", "scaleTarget": target}
+    if settings.on_knative:  # It leaves the same headroom by itself.
+        return fields | {"scaleMetric": "concurrency", "scaleTarget": carried}
     if not settings.prometheus_url:
         return fields
     series = f'slipway_requests_open{{namespace="{settings.namespace}",submission="{submission_id}"}}'
@@ -39,7 +31,7 @@ def scaling_fields(submission_id: str, replicas: Replicas, concurrency: int | No
     # KEDA divides the sum by the number of replicas.
     external = {
         "metric": {"backend": "prometheus", "serverAddress": settings.prometheus_url, "query": query},
-        "target": {"type": "Value", "value": str(target)},
+        "target": {"type": "Value", "value": str(max(1, round(_HEADROOM * carried)))},
     }
     return fields | {"autoScaling": {"metrics": [{"type": "External", "external": external}]}}
 

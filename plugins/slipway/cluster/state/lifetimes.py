@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from slipway.accounts.usage import PodLifetime
 from slipway.cluster.api import Object
 from slipway.cluster.labels import ROLE, SUBMISSION, label
+from slipway.cluster.state.status import is_finished
 from slipway.settings import Settings
 
 _HALF_SECOND = timedelta(seconds=0.5)  # Kubernetes rounds its times down to the second.
@@ -24,7 +25,7 @@ def _lifetime(pod: Object, settings: Settings) -> PodLifetime | None:
     # Where nothing has a GPU, each pod counts as one, as it does in the quotas.
     if not (gpus := gpus or int(settings.predictor_device == "cpu")):
         return None
-    ended = _time(_end(status)) if status.get("phase") in ("Succeeded", "Failed") else None
+    ended = _time(_end(status)) if is_finished(pod) else None
     return PodLifetime(pod["metadata"]["uid"], submission_id, str(role), gpus, _time(status["startTime"]), ended)
 
 

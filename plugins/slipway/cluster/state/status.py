@@ -15,7 +15,7 @@ from slipway.cluster.state.exits import (
     explain_quantizer_exit,
 )
 from slipway.core.errors import REPRODUCE_REMEDY, Code, Failure, SlipwayError
-from slipway.core.text import printable
+from slipway.core.text import printable, shorten
 from slipway.serving.service import Health
 from slipway.settings import Settings
 
@@ -23,10 +23,13 @@ _TRANSIENT_PULL_ERROR = re.compile(
     r"qps exceeded|rate limit|too ?many ?requests|quota exceeded|unavailable|timeout|account limit|bad gateway", re.I
 )
 _NO_DEADLINE_S = 2**31
+_REFUSED_S = 30  # KServe also gives up for a moment when a webhook is briefly away.
+_MOST_EVICTIONS = 3
 _PERMANENT_PULL_ERROR = re.compile(
     r"not found|manifest unknown|does not exist|unauthorized|denied|forbidden|no basic auth|no match for platform", re.I
 )
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
+NO_POD_IS_READY = "No pod is ready."
 _FIX_IMAGE = "Check the image's name and the pull secrets, then retry."
 
 
@@ -67,29 +70,38 @@ def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
 
 
 def judge_service(service: Object, pods: list[Object], running_s: int, now: datetime, settings: Settings) -> State:
-    """Reads the pods first, since KServe's status can be missing or stale, and omits image pull errors."""
-    # An evicted pod is replaced, and says nothing about the model.
-    live = [p for p in pods if not is_going(p) and p.get("status", {}).get("phase") != "Failed"]
-    if (
-        any(map(is_ready, live))
-        and _condition(service, "Ready").get("status") == "True"
-        and service_url(service, settings)
-    ):
+    """Of one that is starting. It reads the pods too, since KServe's status can be stale, and omits failed pulls."""
+    live, said = live_pods(pods), _condition(service, "Ready")
+    if any(map(is_ready, live)) and said.get("status") == "True" and service_url(service, settings):
         return State(Phase.DONE)
-    if not live:
-        return _judge_podless(service, now, settings)
-    states = [_judge_predictor(pod, running_s, now, settings) for pod in live]
-    return min(states, key=lambda state: (Phase.FAILED, Phase.STARTING, Phase.QUEUED).index(state.phase))
+    if said.get("reason") == "ReconcileFailed" and _age(said.get("lastTransitionTime"), now) > _REFUSED_S:
+        message = f"KServe could not make a part of the service: {shorten(said.get('message', ''), 800)}"
+        remedy = "Run `slipway doctor`, and install or enable what KServe names. Then retry."
+        return State(Phase.FAILED, SlipwayError(Code.CLUSTER_NOT_READY, message, remedy, permanent=True))
+    # An evicted pod stays listed beside its replacement, and says nothing about the model.
+    if len(evicted := list(filter(is_finished, pods))) >= _MOST_EVICTIONS and not any(map(is_ready, live)):
+        why = max(evicted, key=created_at)["status"].get("message", "")
+        message = f"The predictor was evicted {len(evicted)} times. {why}".strip()
+        return _failed(Code.CLUSTER_NOT_READY, message, "Check the nodes' disk and memory, then retry.")
+    return _judge_pods(live, running_s, now, settings) if live else _judge_podless(service, pods, now, settings)
 
 
 def judge_health(service: Object | None, pods: list[Object], now: datetime, settings: Settings) -> Health:
-    """Of a service that has been deployed. One ready replica is enough."""
+    """Of a service that has been deployed."""
     if service is None or is_going(service):
         return Health(ready=False, reason="The service was deleted.", at=now)
-    state = judge_service(service, pods, _NO_DEADLINE_S, now, settings)
-    if state.phase is Phase.DONE:
+    return health_of_pods(pods, now, settings) or _unhealthy(_judge_podless(service, pods, now, settings), now)
+
+
+def health_of_pods(pods: list[Object], now: datetime, settings: Settings) -> Health | None:
+    """None if there are none. One that is ready is enough, though KServe says `Ready=False` until most are."""
+    if any(map(is_ready, live := live_pods(pods))):
         return Health(ready=True, reason=None, at=now)
-    waiting = "Its pod is waiting for a node or for quota." if state.phase is Phase.QUEUED else "No pod is ready."
+    return _unhealthy(_judge_pods(live, _NO_DEADLINE_S, now, settings), now) if live else None
+
+
+def _unhealthy(state: State, now: datetime) -> Health:
+    waiting = "Its pod is waiting for a node or for quota." if state.phase is Phase.QUEUED else NO_POD_IS_READY
     return Health(ready=False, reason=printable(state.error.message) if state.error else waiting, at=now)
 
 
@@ -104,6 +116,14 @@ def is_ready(pod: Object) -> bool:
     return not is_going(pod) and _condition(pod, "Ready").get("status") == "True"
 
 
+def is_finished(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def live_pods(pods: list[Object]) -> list[Object]:
+    return [pod for pod in pods if not (is_going(pod) or is_finished(pod))]
+
+
 def is_retrying_pull(pod: Object) -> bool:
     return _container(pod, QUANTIZER_CONTAINER).get("state", {}).get("waiting", {}).get("reason") in _PULL_ERRORS
 
@@ -115,6 +135,11 @@ def find_crash(pod: Object) -> SlipwayError | None:
         return None
     out_of_memory = ended.get("reason") == "OOMKilled"
     return explain_predictor_exit(ended.get("message", ""), ended["exitCode"], out_of_memory=out_of_memory)
+
+
+def _judge_pods(live: list[Object], running_s: int, now: datetime, settings: Settings) -> State:
+    states = [_judge_predictor(pod, running_s, now, settings) for pod in live]
+    return min(states, key=lambda state: (Phase.FAILED, Phase.STARTING, Phase.QUEUED).index(state.phase))
 
 
 def _judge_predictor(pod: Object, running_s: int, now: datetime, settings: Settings) -> State:
@@ -146,14 +171,15 @@ def _judge_start(pod: Object, name: str, now: datetime, settings: Settings) -> S
     refused = (
         reason in _PULL_ERRORS and _PERMANENT_PULL_ERROR.search(detail) and not _TRANSIENT_PULL_ERROR.search(detail)
     )
-    late = _age(placed.get("lastTransitionTime") or now.isoformat(), now) > settings.pull_timeout_s
+    late = _age(placed.get("lastTransitionTime"), now) > settings.pull_timeout_s
     if refused or late or reason in ("InvalidImageName", "ErrImageNeverPull"):
         image = pod["spec"]["containers"][0]["image"]
         return _failed(Code.IMAGE_UNAVAILABLE, f"Could not pull {image} ({reason}). {detail}".strip(), _FIX_IMAGE)
     return State(Phase.STARTING)
 
 
-def _judge_podless(service: Object, now: datetime, settings: Settings) -> State:
+def _judge_podless(service: Object, leaving: list[Object], now: datetime, settings: Settings) -> State:
+    """`leaving` are its pods that have been evicted or deleted."""
     status = service.get("status", {})
     model = status.get("modelStatus", {})
     failure = model.get("lastFailureInfo", {})
@@ -166,7 +192,12 @@ def _judge_podless(service: Object, now: datetime, settings: Settings) -> State:
     age_s = (now - created_at(service)).total_seconds()
     if (error := ClusterError(403, said)).is_over_quota:
         return State(Phase.QUEUED) if age_s <= settings.schedule_timeout_s else State(Phase.FAILED, error)
-    if failure.get("reason") == "ModelLoadFailed":
+    # KServe takes an evicted pod's exit for a failed load, and its replacement comes a moment later.
+    if leaving and not settings.on_knative:
+        last_change = max(_condition(pod, "Ready").get("lastTransitionTime") or "" for pod in leaving)
+        if _age(last_change, now) <= settings.pull_timeout_s:
+            return State(Phase.STARTING)
+    elif failure.get("reason") == "ModelLoadFailed":
         if "exitCode" in failure or Failure.from_log(failure.get("message", "")):
             return State(Phase.FAILED, explain_predictor_exit(failure.get("message", ""), failure.get("exitCode", 1)))
         return _failed(Code.MODEL_CRASHED, f"The predictor crashed: {said}", REPRODUCE_REMEDY)
@@ -184,5 +215,5 @@ def _container(pod: Object, name: str) -> Object:
     return next((each for each in pod.get("status", {}).get("containerStatuses", []) if each["name"] == name), {})
 
 
-def _age(timestamp: str, now: datetime) -> float:
-    return (now - datetime.fromisoformat(timestamp)).total_seconds()
+def _age(timestamp: str | None, now: datetime) -> float:
+    return (now - datetime.fromisoformat(timestamp)).total_seconds() if timestamp else 0

@@ -1,7 +1,7 @@
 """Records how long pods held GPUs."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -11,11 +11,17 @@ from slipway.accounts.usage import PodLifetime
 from slipway.ledger.database import BATCH, Ledger
 from slipway.ledger.tables import PodRow, SubmissionRow
 
+# A pod that was seen this recently is billed well enough by a guess.
+_WATCHED = timedelta(seconds=5)
 
-def record_pods(ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime, submission_id: str | None) -> None:
+
+def record_pods(
+    ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime, submission_id: str | None
+) -> set[str]:
     """`pods` are all that existed at `listed_at`, of one submission or of all.
 
-    One that has vanished is taken to have ended halfway between then and when it was last seen.
+    One that has vanished is taken to have ended halfway between then and when it was last seen. Returns the UIDs of
+    the predictors for which that is a rough guess.
     """
     for start in range(0, len(pods), BATCH):
         with ledger.writing() as db:
@@ -25,7 +31,16 @@ def record_pods(ledger: Ledger, pods: Sequence[PodLifetime], listed_at: datetime
     vanished = vanished.filter_by(submission_id=submission_id) if submission_id else vanished
     with ledger.writing() as db:
         halfway = PodRow.seen_at + (listed_at - PodRow.seen_at).self_group().op("/")(2)
-        db.execute(vanished.values(ended_at=halfway), execution_options={"synchronize_session": False})
+        ending = vanished.values(ended_at=halfway).returning(PodRow.uid, PodRow.role, PodRow.seen_at)
+        ended = db.execute(ending, execution_options={"synchronize_session": False})
+        return {uid for uid, role, seen_at in ended if role == "predictor" and listed_at - seen_at > _WATCHED}
+
+
+def record_ends(ledger: Ledger, ends: Mapping[str, datetime]) -> None:
+    """Replaces those guesses."""
+    with ledger.writing() as db:
+        for uid, end in ends.items():
+            db.execute(update(PodRow).filter_by(uid=uid).values(ended_at=func.greatest(PodRow.seen_at, end)))
 
 
 def _record(db: Session, pod: PodLifetime, seen_at: datetime) -> None:

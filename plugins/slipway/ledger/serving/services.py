@@ -10,18 +10,16 @@ from slipway.ledger.database import Ledger
 from slipway.ledger.runs.requests import overtaken_by
 from slipway.ledger.runs.tickets import require_deployed, require_found, require_live, ticket_of
 from slipway.ledger.tables import RunRow, SubmissionRow
-from slipway.serving.replicas import Replicas, default_replicas
+from slipway.serving.replicas import SCALES_ON_CPU, Replicas, default_replicas, scaling_warnings
 from slipway.settings import Settings
 
 
-def reserve(ledger: Ledger, ticket: Ticket, settings: Settings) -> Replicas:
+def reserve(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
     """Checks the GPU quotas. A redeploy comes back with the replicas that it last had."""
     with ledger.writing() as db:
         row = require_live(db, ticket)
         asked = row.content.min_replicas, row.content.max_replicas
-        replicas = row.service.replicas or default_replicas(settings).overridden(*asked)
-        reserve_gpus(db, row, replicas, settings)
-        return replicas
+        _ask_for(db, row, row.service.replicas or default_replicas(settings).overridden(*asked), settings)
 
 
 def start(ledger: Ledger, ticket: Ticket) -> None:
@@ -43,7 +41,7 @@ def scale(ledger: Ledger, ticket: Ticket, submission_id: str, replicas: Replicas
         row = check_request(db, submission_id, replicas, run.user_name, settings)
         if row.service.scale_run and run.is_before(later := db.get_one(RunRow, row.service.scale_run)):
             raise overtaken_by(later, submission_id)
-        reserve_gpus(db, row, replicas, settings)
+        _ask_for(db, row, replicas, settings)
         row.service.scale_run, run.submission_id, run.failure = run.id, row.id, None
         return ticket_of(run)
 
@@ -57,3 +55,9 @@ def check_request(
     require_may_manage(user, row := require_deployed(require_found(db, submission_id)), settings)
     check_gpu_quota(db, row, replicas, settings)
     return row
+
+
+def _ask_for(db: Session, row: SubmissionRow, replicas: Replicas, settings: Settings) -> None:
+    reserve_gpus(db, row, replicas, settings)
+    others = (warning for warning in row.warnings if warning.code != SCALES_ON_CPU.code)
+    row.warnings = (*others, *scaling_warnings(replicas, settings))

@@ -9,6 +9,7 @@ from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, ServiceRow, SubmissionRow
 from slipway.serving.endpoints import Endpoint, EndpointChange, EndpointDetail
+from slipway.submission.status import Status
 
 _HISTORY = 100
 
@@ -21,6 +22,8 @@ class Wanted:
     """Deleted ones too, whose Services should not exist."""
     may_select: set[tuple[str, str]]
     """Each endpoint that is in the middle of a move, paired with every submission that it has pointed to."""
+    promoted: dict[str, str]
+    """Every service that an endpoint leads to, whichever submission was asked about, with its submission's id."""
 
 
 def read_wanted(ledger: Ledger, submission_id: str | None) -> Wanted:
@@ -30,6 +33,8 @@ def read_wanted(ledger: Ledger, submission_id: str | None) -> Wanted:
     endpoints = select(EndpointRow).order_by(EndpointRow.name)
     moving = select(EndpointChangeRow.name, EndpointChangeRow.submission_id).join(EndpointRow).distinct()
     moving = moving.where(EndpointRow.applied_generation < EndpointRow.generation)
+    promoted = select(ServiceRow.name, SubmissionRow.id).join_from(SubmissionRow, ServiceRow)
+    promoted = promoted.join(EndpointRow, EndpointRow.submission_id == SubmissionRow.id)
     if submission_id:
         services = services.where(SubmissionRow.id == submission_id)
         moving = moving.where(EndpointChangeRow.submission_id == submission_id)
@@ -43,7 +48,16 @@ def read_wanted(ledger: Ledger, submission_id: str | None) -> Wanted:
             ],
             endpoints=list(db.scalars(endpoints)),
             may_select={(name, target) for name, target in db.execute(moving) if target},
+            promoted=dict(db.execute(promoted.where(ServiceRow.attempt.is_not(None))).tuples().all()),
         )
+
+
+def deployed_services(ledger: Ledger, submission_id: str | None) -> list[ServiceRow]:
+    """Of one submission, or of all."""
+    query = select(ServiceRow).join(SubmissionRow).where(ServiceRow.attempt.is_not(None))
+    query = query.where(SubmissionRow.status == Status.DEPLOYED, SubmissionRow.closing.is_(None))
+    with ledger.reading() as db:
+        return list(db.scalars(query.where(SubmissionRow.id == submission_id) if submission_id else query))
 
 
 def pointing_to(db: Session, submission_id: str) -> list[EndpointRow]:

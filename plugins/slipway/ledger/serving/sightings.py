@@ -2,23 +2,34 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import or_, update
 
 from slipway.ledger.database import BATCH, Ledger, is_any
-from slipway.ledger.tables import EndpointRow, ServiceRow, SubmissionRow
+from slipway.ledger.tables import EndpointRow, ServiceRow
 from slipway.serving.service import Health
 
 
-def record_services(ledger: Ledger, seen: Sequence[tuple[SubmissionRow, Health, str | None]], at: datetime) -> None:
-    """Each with its health and its address. A service keeps its last address while it is not ready."""
+class Sighting(NamedTuple):
+    service: ServiceRow
+    """As it was asked for at the time."""
+    ready_replicas: int
+    health: Health | None
+    """None until its submission is deployed."""
+    url: str | None = None
+
+
+def record_services(ledger: Ledger, sightings: Sequence[Sighting], at: datetime) -> None:
+    """A service keeps its last address while it is not ready."""
     is_newer = or_(ServiceRow.seen_at.is_(None), ServiceRow.seen_at < at)
-    for start in range(0, len(seen), BATCH):
+    for start in range(0, len(sightings), BATCH):
         with ledger.writing() as db:
-            for row, health, url in seen[start : start + BATCH]:
-                values: dict[str, object] = {"seen_at": at, "health": health if row.should_serve else None}
-                values |= {"url": url, "health_alerted": False} if health.ready else {}
-                unchanged = update(ServiceRow).filter_by(name=row.service_name, attempt=row.service.attempt)
+            for service, ready_replicas, health, url in sightings[start : start + BATCH]:
+                values: dict[str, object] = {"seen_at": at, "ready_replicas": ready_replicas, "health": health}
+                if ready_replicas:
+                    values |= {"url": url or ServiceRow.url, "health_alerted": False}
+                unchanged = update(ServiceRow).filter_by(name=service.name, attempt=service.attempt)
                 db.execute(unchanged.where(is_newer).values(values))
 
 

@@ -11,6 +11,7 @@ from slipway.checkpoint.chat_template import read_chat_template
 from slipway.checkpoint.family.architectures import Role
 from slipway.checkpoint.family.names import without_wrappers
 from slipway.checkpoint.reader import Checkpoint
+from slipway.checkpoint.weights.quantized import input_group
 from slipway.checkpoint.weights.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
 from slipway.planning.builds.ignore import ignore_list
@@ -112,7 +113,8 @@ class Layout:
         return config
 
     def max_parallel(self) -> int:
-        return _max_parallel(self.checkpoint, (self.scheme and self.scheme.group) or 1)
+        group = input_group(self.checkpoint.config) if self.checkpoint.compressed else self.scheme and self.scheme.group
+        return _max_parallel(self.checkpoint, group or 1)
 
 
 def lay_out(checkpoint: Checkpoint, profile: Profile, *, calibrate: bool = False) -> Layout:
@@ -143,7 +145,8 @@ def _max_parallel(checkpoint: Checkpoint, group: int) -> int:
     """The most GPUs, a power of two, among which vLLM can split the heads and the groups evenly."""
     if not (model := checkpoint.dimensions):
         return 1
-    splits = {slot.shape[1] // group for slot in checkpoint.slots.values() if slot.role is Role.ROWS}
+    widths = {slot.shape[1] for slot in checkpoint.slots.values() if slot.role is Role.ROWS}
+    splits = {1 if width % group else width // group for width in widths}
     # Key heads are copied where there are more GPUs than heads, which works only for a power of two.
     keys = [] if model.key_heads.bit_count() == 1 else [model.key_heads]
     common = math.gcd(model.heads, model.inner, model.expert_inner, *splits, *keys)

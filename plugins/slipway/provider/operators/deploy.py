@@ -8,13 +8,11 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.ledger.serving import services
 from slipway.ledger.submissions import build_queries, builds
 from slipway.ledger.tables import SubmissionRow
-from slipway.planning.sizing import size_service
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.run import Run, stage
-from slipway.provider.triggers import ServiceTrigger
-from slipway.provider.waiting.polling import watch_briefly
 from slipway.provider.waiting.quota import waiting_for_quota
+from slipway.provider.waiting.service import await_service
 
 
 class DeployOperator(BaseOperator):
@@ -40,13 +38,7 @@ class DeployOperator(BaseOperator):
             run.workloads.reconcile()
 
     def _await(self, run: Run, row: SubmissionRow) -> None:
-        assert row.plan
-        name, running_s = row.service_name, size_service(row.plan, run.settings).running_s
-        state = watch_briefly(lambda: run.workloads.service_state(name, running_s), run.settings)
-        run.workloads.record_usage()
-        if not state.known:
-            trigger = ServiceTrigger(run.ticket.model_dump(), name=name, running_s=running_s)
-            self.defer(trigger=trigger, method_name="execute_complete")
+        name, state = row.service_name, await_service(run, row, resume="execute_complete")
         copy_pod_log(run.workloads.predictor_log(name, POD_LOG_LINES))
         if state.error:
             run.check_not_cancelled()

@@ -15,7 +15,7 @@ from slipway.serving.replicas import ScaleRequest
 
 
 class ScaleOperator(BaseOperator):
-    """Checks the quotas, sets the service's replicas, and waits until the least number of them is ready."""
+    """Checks the quotas, sets the service's replicas, and waits until enough are ready and the rest have gone."""
 
     operator_extra_links = (ReportLink(),)
 
@@ -23,9 +23,7 @@ class ScaleOperator(BaseOperator):
         with stage(context) as run:
             request = ScaleRequest.read(run.conf)
             run.ticket = services.scale(run.ledger, run.ticket, request.submission_id, request.replicas, run.settings)
-            run.workloads.reconcile()
             self._await(run, None)
-            happens_soon(lambda: run.workloads.has_shed_replicas(request.replicas.max), run.settings)
 
     def execute_complete(self, context: Context, event: object, until: float) -> None:
         with stage(context) as run:
@@ -39,9 +37,7 @@ class ScaleOperator(BaseOperator):
 def await_replicas(run: Run, until: float | None) -> str | None:
     """Defers to the operator's `execute_complete`, which must pass `until` on. If they are late, it says so."""
     until = until or time.time() + run.settings.scale_timeout_s
-    are_ready = happens_soon(run.workloads.has_its_replicas, run.settings)
-    run.workloads.record_usage()
-    if are_ready:
+    if happens_soon(run.workloads.has_its_replicas, run.settings):
         return None
     if time.time() > until:
         return f"Not all of its replicas were ready after {run.settings.scale_timeout_s} s. They are still asked for."

@@ -10,7 +10,7 @@ from functools import partial
 from slipway.cluster import checks
 from slipway.cluster.api import Resource
 from slipway.cluster.objects.manifests import image_probe
-from slipway.cluster.objects.scaling import SCALES_ON_CPU, scales_on_cpu
+from slipway.cluster.objects.scaling import uses_keda
 from slipway.cluster.state.status import judge_quantizer
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
@@ -19,6 +19,7 @@ from slipway.core.ticket import Ticket
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.platform.readiness import check_manifests, missing_buckets
+from slipway.serving.replicas import default_replicas, scaling_warnings
 from slipway.settings import Settings
 from slipway.storage.keys import spec_uri
 from slipway.submission.model import Profile, Submission
@@ -66,8 +67,7 @@ def find_risks(settings: Settings) -> Iterator[Finding]:
     if not settings.owners_only:
         message = "Whoever may trigger the DAGs may end or change anyone's submission. Unset SLIPWAY_OWNERS_ONLY."
         yield Finding(code="no_owners", field=None, message=message)
-    if settings.max_replicas > settings.min_replicas and scales_on_cpu(settings):
-        yield SCALES_ON_CPU
+    yield from scaling_warnings(default_replicas(settings), settings)
 
 
 def _admins(hook: PlatformHook) -> str:
@@ -96,7 +96,8 @@ def _buckets(hook: PlatformHook) -> str:
 
 def _kserve(hook: PlatformHook) -> str:
     checks.check_kind(hook.cluster)
-    return "The InferenceService kind is there."
+    checks.check_autoscaler(hook.cluster, hook.settings)
+    return f"The InferenceService kind is there{', and so is KEDA' if uses_keda(hook.settings) else ''}."
 
 
 def _permissions(hook: PlatformHook) -> str:

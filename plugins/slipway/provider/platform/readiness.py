@@ -18,6 +18,7 @@ from slipway.storage.keys import builds_uri, spec_uri
 
 def check_platform(hook: PlatformHook, plan: Plan, service_name: str, ticket: Ticket) -> None:
     checks.check_kind(hook.cluster)
+    checks.check_autoscaler(hook.cluster, hook.settings)
     checks.check_rights(hook.cluster)
     check_manifests(hook, plan, service_name, ticket)
     missing_buckets(hook)

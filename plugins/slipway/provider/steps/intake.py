@@ -3,7 +3,7 @@
 import logging
 
 from slipway.accounts.rights import developer_to_charge, may_charge_others
-from slipway.cluster.objects.scaling import SCALES_ON_CPU, scales_on_cpu
+from slipway.core.collection import without_garbage_collection
 from slipway.core.findings import Finding
 from slipway.core.text import printable
 from slipway.ledger.runs import run_log
@@ -51,16 +51,15 @@ def preflight(run: Run) -> list[Kind]:
         plan = row.plan or _plan(run, row)
         if plan.service_size is None:
             progress.pin_sizes(run.ledger, run.ticket, plan := pin_sizes(plan, run.settings))
-        replicas = services.reserve(run.ledger, run.ticket, run.settings)
-        if replicas.max > replicas.min and scales_on_cpu(run.settings):
-            progress.record_warning(run.ledger, run.ticket, SCALES_ON_CPU)
+        services.reserve(run.ledger, run.ticket, run.settings)
         check_platform(run, plan, row.service_name, run.ticket)
         claim_sound_builds(run)
     return list(build_queries.builds_of(run.ledger, run.ticket))
 
 
 def _plan(run: Run, row: SubmissionRow) -> Plan:
-    found = run_preflight(row.content, run.settings, run.open_repo, asked=row.asked)
+    with without_garbage_collection():
+        found = run_preflight(row.content, run.settings, run.open_repo, asked=row.asked)
     _log(found.warnings)
     check_secrets_backends(run, found.errors)
     plan = progress.pin_plan(run.ledger, run.ticket, found.plan, found.warnings) or found.accepted()

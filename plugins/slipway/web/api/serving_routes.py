@@ -17,6 +17,7 @@ from slipway.submission.model import EndpointName, SubmissionId
 from slipway.web import lookups
 from slipway.web.access import Platform, may_trigger
 from slipway.web.airflow_api import Airflow, AirflowApi
+from slipway.web.health import refresh_health
 from slipway.web.parameters import IdempotencyKey
 from slipway.web.threads import in_own_thread
 
@@ -28,12 +29,14 @@ _CHANGES_AN_ENDPOINT: dict[str, Any] = {"status_code": 202, "dependencies": [may
 @router.get("/endpoints")
 @in_own_thread
 def list_endpoints(platform: Platform) -> list[Endpoint]:
+    refresh_health()
     return serving_queries.list_endpoints(platform.ledger)
 
 
 @router.get("/endpoints/{name}")
 @in_own_thread
 def endpoint(name: str, platform: Platform) -> EndpointDetail:
+    refresh_health()
     return lookups.endpoint(platform, name)
 
 

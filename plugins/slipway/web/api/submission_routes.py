@@ -17,6 +17,7 @@ from slipway.web.access import Platform, may_act, may_trigger
 from slipway.web.airflow_api import Airflow
 from slipway.web.api import actions, logs
 from slipway.web.api.preflight import Previewed, check_fields, check_repos
+from slipway.web.health import refresh_health, with_fresh_health
 from slipway.web.parameters import IdempotencyKey, ListFilters, RawBody, TryNumber
 from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
@@ -30,6 +31,7 @@ _TAKES_A_SUBMISSION = {"requestBody": {"content": {"application/json": {"schema"
 @in_own_thread
 def list_submissions(filters: ListFilters, platform: Platform) -> Page:
     """Newest first. Pass `next_cursor` as `cursor` for the next page."""
+    refresh_health()
     return listing.list_submissions(platform.ledger, filters)
 
 
@@ -55,7 +57,8 @@ def submit(
 @router.get("/submissions/{submission_id}")
 @in_own_thread
 def submission_report(submission_id: str, platform: Platform, airflow: Airflow) -> Report:
-    return lookups.with_who_stopped_it(airflow, lookups.submission(platform, submission_id)[1])
+    report = with_fresh_health(lambda: lookups.submission(platform, submission_id)[1])
+    return lookups.with_who_stopped_it(airflow, report)
 
 
 @router.get("/submissions/{submission_id}/logs")
@@ -70,7 +73,7 @@ def submission_logs(submission_id: str, platform: Platform, airflow: Airflow) ->
 @in_own_thread
 def run_report(run_id: str, platform: Platform, airflow: Airflow, number: TryNumber = None) -> Report:
     """For a caller that knows only its run. A refused run has a report too."""
-    return lookups.run(platform, airflow, run_id, number)
+    return with_fresh_health(lambda: lookups.run(platform, airflow, run_id, number))
 
 
 @router.get("/runs/{run_id}/logs")

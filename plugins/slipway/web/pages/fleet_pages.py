@@ -18,6 +18,7 @@ from slipway.web.access import Platform
 from slipway.web.airflow_api import Airflow
 from slipway.web.api import serving_routes
 from slipway.web.api.usage_routes import Day, days_of
+from slipway.web.health import refresh_health
 from slipway.web.pages.rendering import page
 from slipway.web.pages.viewer import Viewer
 from slipway.web.parameters import ByText
@@ -45,6 +46,7 @@ def endpoints(
 @router.get("/endpoints/{name}")
 @in_own_thread
 def endpoint(name: str, platform: Platform, airflow: Airflow) -> Response:
+    refresh_health()
     found = lookups.endpoint(platform, name)
     current, previous = (
         submission_queries.submission_row(platform.ledger, each or "") for each in (found.submission_id, found.previous)

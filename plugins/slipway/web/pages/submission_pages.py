@@ -27,6 +27,7 @@ from slipway.web.access import Platform
 from slipway.web.addresses import PREFIX, address
 from slipway.web.airflow_api import Airflow
 from slipway.web.api import actions, submission_routes
+from slipway.web.health import refresh_health
 from slipway.web.pages.form import Filled, fill_form
 from slipway.web.pages.rendering import page
 from slipway.web.pages.viewer import Viewer
@@ -44,6 +45,7 @@ _Static = Literal["icon.svg", "pages.css", "pages.js", "api.js", "chat.js", "com
 @router.get("/")
 @in_own_thread
 def submissions(filters: ListFilters, platform: Platform) -> Response:
+    refresh_health()
     listed, query = listing.list_submissions(platform.ledger, filters), filters.as_query()
     is_wanted = query.keys() <= {"developer"}
     refusals = run_queries.recent_refusals(platform.ledger, _RECENT_REFUSALS, filters.developer) if is_wanted else []
@@ -60,6 +62,9 @@ def runs(filters: ListFilters, platform: Platform) -> Response:
 @in_own_thread
 def submission(submission_id: str, platform: Platform, airflow: Airflow) -> Response:
     row, report = lookups.submission(platform, submission_id)
+    if row.should_serve:
+        refresh_health(row.id)
+        row, report = lookups.submission(platform, submission_id)
     return page(
         "submission",
         report=lookups.with_who_stopped_it(airflow, report),

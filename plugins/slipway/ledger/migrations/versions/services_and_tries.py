@@ -32,6 +32,7 @@ def _add_services() -> None:
         sa.Column("url", sa.Text),
         sa.Column("health", sa.JSON),
         sa.Column("health_alerted", sa.Boolean, nullable=False),
+        sa.Column("ready_replicas", sa.BigInteger),
     )
     op.create_index("slipway_services_running", "slipway_services", ["name"], postgresql_where="attempt IS NOT NULL")
     # A pending submission has a service once its run has begun `deploy`.

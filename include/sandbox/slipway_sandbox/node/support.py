@@ -1,9 +1,4 @@
-"""Whether the node has room for a pod, and whether it can honour the pod's spec."""
-
-from collections.abc import Iterable
-from decimal import Decimal
-
-from kubernetes.utils.quantity import parse_quantity
+"""Whether the node can honour a pod's spec."""
 
 from slipway.cluster.api import Object
 
@@ -18,26 +13,6 @@ _CONTAINER_FIELDS = {
     *("args", "command", "env", "envFrom", "image", "imagePullPolicy", "name", "ports", "readinessProbe"),
     *("resources", "securityContext", "terminationMessagePath", "terminationMessagePolicy", "volumeMounts"),
 }
-
-
-def requested(pod: Object, resource: str, bound: str = "requests") -> Decimal:
-    amounts = (
-        container.get("resources", {}).get(bound, {}).get(resource, 0) for container in pod["spec"]["containers"]
-    )
-    return Decimal(1 if resource == "pods" else sum(map(parse_quantity, amounts)))
-
-
-def why_unschedulable(pod: Object, node: Object, placed: Iterable[Object]) -> str | None:
-    if node["spec"].get("unschedulable"):
-        return "1 node(s) were unschedulable"
-    if not pod["spec"].get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
-        return "1 node(s) didn't match Pod's node affinity/selector"
-    together = [pod, *placed]
-    for resource in ("pods", *pod["spec"]["containers"][0].get("resources", {}).get("requests", {})):
-        room = parse_quantity(node["status"]["allocatable"].get(resource, 0))
-        if sum(requested(each, resource) for each in together) > room:
-            return "1 Too many pods" if resource == "pods" else f"1 Insufficient {resource}"
-    return None
 
 
 def unsupported_fields(pod: Object) -> list[str]:
