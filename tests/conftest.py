@@ -25,6 +25,9 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",  # Threads that spin while they wait would take the other worker's core.
 }
 
+if _VLLM := os.environ.get("SLIPWAY_TEST_VLLM"):
+    os.environ["PATH"] += os.pathsep + str(Path(_VLLM).parent)  # The predictor runs the `vllm` on its path.
+
 pytest_plugins = ["tests.support.server_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -106,9 +109,9 @@ def tiny(hub, tiny_llama):
 @pytest.fixture(scope="session")
 def vllm():
     """The path of a real `vllm` program that runs on a CPU."""
-    if not (program := os.environ.get("SLIPWAY_TEST_VLLM")):
+    if not _VLLM:
         pytest.skip("SLIPWAY_TEST_VLLM does not name a vLLM")
-    return Path(program)
+    return Path(_VLLM)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,9 @@
 """What every engine must do, behind the real routes. vLLM is the real one that SLIPWAY_TEST_VLLM names."""
 
 import json
-import os
 from contextlib import closing, contextmanager
 from functools import partial
 from types import SimpleNamespace
-from unittest import mock
 
 import httpx
 import openai
@@ -22,14 +20,13 @@ from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.engines.vllm_engine import VllmEngine
 from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
-from tests.support.commands import path_with_vllm
 from tests.support.models import tiny_model
 from tests.support.predicting import CPU, spec_of
 from tests.support.repos import quantized
 from tests.support.serving import eventually, serving_app
 from tests.support.tokenizers import VOCABULARY, byte_level, save_tokenizer
 
-pytestmark = pytest.mark.models
+pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:deprecated")]  # The client's `completions`.
 
 PREDICT = "/v1/models/chat:predict"
 SPEC = spec_of(max_input_tokens=48, max_output_tokens=1000, best_of=3, temperature=0.1, stopping_words=())
@@ -54,7 +51,7 @@ def source(tmp_path_factory):
         optimizer.step()
     model.bfloat16().save_pretrained(folder := tmp_path_factory.mktemp("scripted"))
     save_tokenizer(folder)
-    # vLLM fails every request that has a stop id past the vocabulary, and takes these defaults unless it is told not to.
+    # vLLM fails every request that has a stop id past the vocabulary, and would take the penalty as its default.
     generation = {"eos_token_id": [1, 128_009], "repetition_penalty": 2.0}
     (folder / "generation_config.json").write_text(json.dumps(generation))
     return folder
@@ -75,8 +72,7 @@ def served(request, source, tmp_path_factory):
         engine = TorchEngine(build, params, CPU)
     else:
         request.getfixturevalue("vllm")
-        with mock.patch.dict(os.environ, PATH=path_with_vllm()):
-            engine = VllmEngine(build, tokens, params, CPU, gpus=1, at_once=2)
+        engine = VllmEngine(build, tokens, params, CPU, gpus=1, at_once=2)
     with closing(engine), serving_spec(SPEC, tokens, engine) as http:
         client = openai.OpenAI(base_url=f"{http.base_url}/openai/v1", api_key="none", max_retries=0)
         complete = partial(client.completions.create, model="default", best_of=1, max_tokens=60)

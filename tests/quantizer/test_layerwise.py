@@ -16,7 +16,8 @@ from safetensors.torch import load_file
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
 from slipway.planning.builds.recipe import Recipe
-from slipway.planning.builds.texts import PROBE, calibration_texts, held_out_texts
+from slipway.planning.builds.stages import MEASURED_TOKENS
+from slipway.planning.builds.texts import PROBE, calibration_texts
 from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Manifest
 from slipway.submission.model import Profile
@@ -26,9 +27,10 @@ from slipway_quantizer.layerwise.gptq import gptq, hessian
 from slipway_quantizer.layerwise.samples import token_rows
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import run
-from tests.support.divergence import divergence, log_probabilities, sample_tokens
+from tests.support.divergence import divergence, held_out_texts, log_probabilities, sample_tokens
 from tests.support.models import edit_json, edit_weights, save_model
 from tests.support.repos import ORDINARY, contents, quantized
+from tests.support.serving import eventually
 
 pytestmark = pytest.mark.models
 
@@ -83,10 +85,10 @@ def test_gptq_lowers_the_error_of_the_output_more_than_rounding_to_its_own_scale
 def test_the_measurements_are_what_transformers_finds_for_the_stored_build(family, profile, tmp_path):
     source = save_model(tmp_path / "source", family)
     built = quantized(source, tmp_path / "build", profile, calibrate=profile == "w4a16", measure=True)
-    measured, held_out = manifest_of(built).measurements, rows_of(held_out_texts(), source, 1024)
-    kl = divergence(log_probabilities(source, held_out), log_probabilities(built, held_out))
+    measured, tokenizer = manifest_of(built).measurements, transformers.AutoTokenizer.from_pretrained(source)
+    probe = tokenizer(PROBE, return_tensors="pt").input_ids[:, :MEASURED_TOKENS]
+    kl = divergence(log_probabilities(source, probe), log_probabilities(built, probe))
     assert measured.kl == pytest.approx(kl, rel=0.15)
-    probe = transformers.AutoTokenizer.from_pretrained(source)(PROBE, return_tensors="pt").input_ids[:, :512]
     expected = log_probabilities(built, probe)[0, :-1].gather(1, probe[0, 1:, None]).flatten()
     assert (torch.tensor(measured.logprobs) - expected).abs().mean() < 0.02
 
@@ -159,6 +161,39 @@ def test_a_killed_build_resumes_from_the_hub_and_ends_with_the_same_bytes(hub, t
         attempt("resumed", lives=3)
     assert attempt("resumed") == whole[3:]
     assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("damage", [0x01, 0xFF], ids=["slightly", "to NaN"])
+def test_no_shard_of_a_damaged_download_is_kept_and_the_submitter_is_not_blamed(damage, tiny_llama, hub, tmp_path):
+    class Damaging(HubRepo):
+        def read_into(self, name, start, buffer):
+            super().read_into(name, start, buffer)
+            if len(buffer) == self.files[name].size > 100_000:
+                buffer[-2000:-1996] = bytes([damage] * 4)
+
+    name = hub.publish(tiny_llama).name
+    with closing(Damaging(name, "main", endpoint=hub.url)) as repo, pytest.raises(SlipwayError) as raised:
+        build(repo, FolderStore(tmp_path / "resumed"), Profile.W8A16, measure=True)
+    assert raised.value.code is Code.HUB_UNAVAILABLE
+    with closing(HubRepo(name, "main", endpoint=hub.url)) as repo:
+        for folder in ("resumed", "whole"):
+            build(repo, FolderStore(tmp_path / folder), Profile.W8A16, measure=True)
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
+
+
+def test_a_layer_is_built_while_later_ones_still_download(hub, tmp_path):
+    source = save_model(tmp_path / "source", num_hidden_layers=12, intermediate_size=8192)  # Ten ranges.
+    store, last_ranges = Dying(tmp_path / "build", 99), []
+
+    class Slow(HubRepo):
+        def read_into(self, name, start, buffer):
+            if len(buffer) > 1 << 22 and start == 8 * len(buffer):  # It holds part of the layers 8 and 9.
+                last_ranges.append(eventually(lambda: len(store.made) > 4, 60))
+            super().read_into(name, start, buffer)
+
+    with closing(Slow(hub.publish(source).name, "main", endpoint=hub.url)) as repo:
+        assert build(repo, store, Profile.W8A16, measure=True).measurements
+    assert last_ranges == [True]
 
 
 @pytest.mark.parametrize("measure", [True, False])

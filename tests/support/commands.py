@@ -39,9 +39,3 @@ def copy_project(folder):
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
     return folder
-
-
-def path_with_vllm():
-    """The predictor runs whichever `vllm` is on its path."""
-    program = os.environ.get("SLIPWAY_TEST_VLLM")
-    return os.pathsep.join([os.environ["PATH"], *([str(Path(program).parent)] if program else [])])

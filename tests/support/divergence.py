@@ -1,6 +1,8 @@
 """How far a build's predictions are from its original's, as stock transformers loads both."""
 
+import tomllib
 from itertools import islice
+from pathlib import Path
 
 import torch
 import transformers
@@ -9,6 +11,12 @@ from slipway.chat.messages import Chat
 from slipway.chat.presets import preset
 from slipway.chat.prompts.rendering import render_prompt
 from slipway.evaluation.conversations import conversations
+from slipway.planning.builds.texts import Texts
+
+
+def held_out_texts():
+    """Model-written chats and documents that no build is calibrated or measured on."""
+    return Texts(**tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8")))
 
 
 def sample_tokens(folder, rows=4, length=256):

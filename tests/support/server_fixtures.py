@@ -20,7 +20,7 @@ from slipway_sandbox import servers as components
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import NoBuildsError, install_servers
 from tests.support.cases import CHAT_MODEL, ROOT
-from tests.support.commands import path_with_vllm, slipway_json
+from tests.support.commands import slipway_json
 from tests.support.hub import TOKEN
 from tests.support.serving import serving
 from tests.support.stack import SETTINGS, running_stack
@@ -124,7 +124,6 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "SLIPWAY_WEBHOOK_URL": outside.url,
         "SLIPWAY_WEBHOOK_SECRET": outside.secret,
         "SLIPWAY_NOTIFIER": "tests.support.notifier.on_call",
-        "PATH": path_with_vllm(),
         "PAGES_FILE": str(outside.pages),
         "PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/site",
         "AIRFLOW__METRICS__STATSD_ON": "true",

@@ -14,6 +14,7 @@ from slipway.storage.formats import MANIFEST_NAME, Manifest, StoredFile
 from slipway.storage.store import Store
 from slipway.submission.model import Profile
 from slipway_quantizer.journal import Journal, finished_build
+from slipway_quantizer.layerwise.build import build_by_layer
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.shards import Shard, plan_shards
 from slipway_quantizer.streaming.pipeline import Pipeline
@@ -55,8 +56,6 @@ def build(
     measurements = None
     with Progress(source_bytes) as progress:
         if by_layer:
-            from slipway_quantizer.layerwise.run import build_by_layer  # It loads torch and transformers.
-
             measurements = build_by_layer(layout, shards, store, journal, progress, device=device, measure=measure)
         else:
             with Pipeline(layout, store, device) as pipeline:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -57,7 +58,7 @@ class Journal:
         self, store: Store, layout: Layout, shards: list[Shard], other_plan: Callable[[], list[Shard]]
     ) -> None:
         """`other_plan` gives the same build's shards with measuring the other way. A try at those is discarded."""
-        self._store, self._job = store, _job(layout, shards)
+        self._store, self._job, self._saving = store, _job(layout, shards), threading.Lock()
         present, data = store.sizes(), store.read(JOURNAL_NAME)
         earlier = _Entries.model_validate_json(data) if data else None
         if earlier and earlier.job != self._job and earlier.job == _job(layout, other_plan()):
@@ -88,4 +89,6 @@ class Journal:
         self._store.delete([JOURNAL_NAME])
 
     def _save(self) -> None:
-        self._store.write(JOURNAL_NAME, _Entries(job=self._job, receipts=self.receipts).model_dump_json().encode())
+        with self._saving:
+            entries = _Entries(job=self._job, receipts=self.receipts.copy())
+            self._store.write(JOURNAL_NAME, entries.model_dump_json().encode())

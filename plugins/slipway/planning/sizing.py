@@ -20,7 +20,7 @@ _LOAD_S_PER_GB = 10
 """For reading a downloaded build into the GPUs, compiling its layers and capturing CUDA graphs."""
 _LARGE_MODEL_BYTES = 32e9
 """Past this size a quantizer gets more CPUs, since hashing and TLS would otherwise keep its GPU waiting."""
-_MEASURING, _CALIBRATING = 6_000, 60_000
+_MEASURING, _CALIBRATING = 2_000, 60_000
 """Floating-point operations for each parameter."""
 _CPU_FLOPS, _GPU_FLOPS = 1e10, 2e12
 """The slowest rates that deadlines allow for."""

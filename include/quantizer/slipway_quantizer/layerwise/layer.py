@@ -5,11 +5,10 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from slipway.planning.builds.layout import Conversion, Scheme
-from slipway_quantizer.converting.blocks import Block
-from slipway_quantizer.converting.device import Device
 from slipway_quantizer.converting.floats import FP8_MAX
 from slipway_quantizer.layerwise.gptq import gptq
-from slipway_quantizer.layerwise.packing import TYPES, Packed, dequantize, pack_4_bits
+from slipway_quantizer.layerwise.packing import TYPES, dequantize, pack_4_bits
+from slipway_quantizer.layerwise.stage_files import Packed
 
 MIN_TOKENS = 128
 # Those that take the same input are calibrated as one matrix.
@@ -27,7 +26,6 @@ class Layer:
         self._scheme, self._matrices = scheme, matrices
         self._by_address = {matrix.data_ptr(): name for name, (_, matrix) in matrices.items()}
         self.packed: dict[str, Packed] = {}
-        self.errors: dict[str, float] = {}
 
     @property
     def unfinished(self) -> list[str]:
@@ -55,23 +53,16 @@ class Layer:
     def _calibrate(self, names: list[str], rows: Tensor) -> None:
         assert self._scheme.group
         steps, matrices = zip(*(self._matrices[name] for name in names), strict=True)
-        if found := gptq(torch.cat(matrices), rows, self._scheme.group, TYPES[steps[0].source.dtype]):
-            codes, scales = (each.split([len(matrix) for matrix in matrices]) for each in found)
-            for name, packed in zip(names, map(pack_4_bits, codes, scales), strict=True):
+        if found := gptq(weight := torch.cat(matrices), rows, self._scheme.group, TYPES[steps[0].source.dtype]):
+            originals, codes, scales = (each.split([len(matrix) for matrix in matrices]) for each in (weight, *found))
+            for name, original, packed in zip(names, originals, map(pack_4_bits, codes, scales), strict=True):
                 self.store(name, packed)
-
-    def round(self, name: str, source: memoryview, device: Device) -> None:
-        """With the arithmetic of a build that does not run the model, and so to the same bytes."""
-        tensor, block = self._matrices[name][0].source, Block(len(source))
-        block.source = source
-        converted = device.quantize(block, len(source), tensor.dtype, tensor.shape[1])
-        self.store(name, Packed(converted.data, memoryview(bytearray(converted.scales))))
+                norm, change = float(original.norm()), float(original.sub_(self._matrices[name][1]).norm())
+                self.packed[name] = packed._replace(error=change / norm if norm else 0)
 
     def store(self, name: str, packed: Packed) -> None:
         step, matrix = self._matrices[name]
-        rounded, norm = dequantize(packed, step, self._scheme, matrix.device), float(matrix.norm())
-        self.errors[name] = round(float(matrix.sub_(rounded).norm()) / norm, 5) if norm else 0.0
-        matrix.copy_(rounded)
+        dequantize(packed, step, self._scheme, matrix)
         self.packed[name] = packed
 
     def linear_as_served(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

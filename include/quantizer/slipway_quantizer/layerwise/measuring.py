@@ -1,10 +1,11 @@
-"""Runs the original and the build side by side."""
+"""Runs the original and the build side by side, on the start of the gate's text."""
 
 import logging
 import math
 
 from torch import Tensor
 
+from slipway.planning.builds.layout import Scheme
 from slipway.planning.builds.texts import PROBE_DIGEST
 from slipway.storage.formats import Measurements
 from slipway_quantizer.layerwise.layer import Layer
@@ -15,28 +16,28 @@ log = logging.getLogger(__name__)
 
 
 class Measuring:
-    def __init__(self, model: HollowModel, held_out: Tensor | None, probe: Tensor) -> None:
-        """A build that is not quantized loses nothing, and needs no `held_out` text."""
-        self._pair = () if held_out is None else (Stream(model, held_out), Stream(model, held_out))
-        self._probe = Stream(model, probe)
+    def __init__(self, model: HollowModel, probe: Tensor, scheme: Scheme | None) -> None:
+        # The gate's figures are without rounded activations. Engines differ in that, and this lies between them.
+        self._build = Stream(model, probe)
+        self._original = Stream(model, probe) if scheme else None
+        self._as_served = Stream(model, probe) if scheme and not scheme.packed else None
 
     def advance_original(self) -> None:
-        if self._pair:
-            self._pair[0].advance()
+        if self._original:
+            self._original.advance()
 
     def advance_build(self, layer: Layer | None) -> None:
-        # The probe's activations are not rounded. Engines differ in that, and this lies between them.
-        self._probe.advance()
-        if self._pair and layer:
+        self._build.advance()
+        if self._as_served and layer:
             with InPlaceOfLinear(layer.linear_as_served):
-                self._pair[1].advance()
+                self._as_served.advance()
 
     def finish(self) -> Measurements | None:
         """None if the model overflows, which the predictor will then report."""
-        kl = _divergence(*(stream.logits() for stream in self._pair)) if self._pair else 0.0
-        logprobs = (
-            self._probe.logits()[0, :-1].log_softmax(1).gather(1, self._probe.tokens[0, 1:, None]).flatten().tolist()
-        )
+        logits, kl = self._build.logits(), 0.0
+        logprobs = logits[0, :-1].log_softmax(1).gather(1, self._build.tokens[0, 1:, None]).flatten().tolist()
+        if self._original:
+            kl = _divergence(self._original.logits(), self._as_served.logits() if self._as_served else logits)
         if not math.isfinite(kl + sum(logprobs)):
             log.warning("The model's logits are not finite, so nothing was measured")
             return None
@@ -46,7 +47,7 @@ class Measuring:
 
 def _divergence(original: Tensor, build: Tensor) -> float:
     total = 0.0
-    for ours, theirs in zip(original.flatten(0, 1).split(64), build.flatten(0, 1).split(64), strict=True):
+    for ours, theirs in zip(original[0].split(64), build[0].split(64), strict=True):
         expected = ours.log_softmax(1)
         total += float((expected.exp() * (expected - theirs.log_softmax(1))).nansum())
-    return max(total, 0) / original[..., 0].numel()
+    return max(total, 0) / original.shape[1]

@@ -1,48 +1,74 @@
 """A stage's tensors, from source files that are on disk only while they are needed."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import itemgetter
 from threading import Event
 
-from slipway.checkpoint.reader import Checkpoint
-from slipway.planning.builds.stages import Stage, file_lifetimes
+from slipway.planning.builds.layout import Conversion, Layout
+from slipway.planning.builds.stages import file_lifetimes, plan_stages
 from slipway_quantizer.converting.blocks import all_finite, not_finite
 from slipway_quantizer.converting.merge import Merge
+from slipway_quantizer.layerwise.source_files import Fetch, SourceFile, open_source_file
+from slipway_quantizer.streaming.readers import RANGES_AT_ONCE
 from slipway_quantizer.streaming.tensor_file import TensorFile
 
 
 class Source:
-    def __init__(self, checkpoint: Checkpoint, stages: list[Stage]) -> None:
-        self._checkpoint, self._stages, self._lifetimes = checkpoint, stages, file_lifetimes(stages)
+    """It starts to download at once. A tensor is given out before its file is verified, so see `checks`."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._checkpoint, self.stages = layout.checkpoint, plan_stages(layout)
+        self._lifetimes = file_lifetimes(self.stages)
         self._waiting = list(self._lifetimes)
-        self._files: dict[str, Future[TensorFile]] = {}
-        self._thread, self._abandoned = ThreadPoolExecutor(1, "fetch"), Event()
-        self._fetch_for(0)
-        self._adapter = TensorFile(adapter.repo, adapter.file) if (adapter := checkpoint.adapter) else None
+        self._stage_of = {step.source.name: number for number, stage in enumerate(self.stages) for step in stage.steps}
+        self._file_of = {step.source.name: name for name, steps in layout.conversions.items() for step in steps}
+        self._files: dict[str, SourceFile] = {}
+        self._checks: dict[str, Future[None]] = {}
+        # A pickle is loaded whole, and the pod has memory for one.
+        at_once = 1 if any(file.pickled for file in self._checkpoint.files) else RANGES_AT_ONCE
+        self._downloads, self._verifier = ThreadPoolExecutor(at_once, "download"), ThreadPoolExecutor(1, "verify")
+        self._abandoned = Event()
+        self._adapter = TensorFile(adapter.repo, adapter.file) if (adapter := self._checkpoint.adapter) else None
+        self.move_to(0)
 
-    def read(self, number: int) -> dict[str, memoryview]:
-        """By each tensor's name in the source, with the adapter merged. Stages must be read in order."""
-        self._fetch_for(number)
-        files, tensors = [self._files[name].result() for name in self._stages[number].files], {}
-        for step in self._stages[number].steps:
-            name = step.source.name
-            tensors[name] = data = next(file for file in files if name in file.starts).read_bytes(step.source)
-            if step.updates and self._adapter:
-                Merge(step, self._adapter)(data, 0)
-            if step.is_run and data and not all_finite(data, step.source.dtype):
-                raise not_finite(name)
-        for name in [name for name in self._files if self._lifetimes[name][-1] == number]:
-            self._files.pop(name).result().close()
-        return tensors
-
-    def close(self) -> None:
-        self._abandoned.set()
-        self._thread.shutdown(wait=False, cancel_futures=True)
-        if self._adapter:
-            self._adapter.close()
-
-    def _fetch_for(self, number: int) -> None:
-        """Those that the stage needs, and one that a later stage does."""
+    def move_to(self, number: int) -> None:
+        """Drops the files that are done with, and fetches those that the stage needs, and one that a later one does."""
+        for name in [name for name in self._files if self._lifetimes[name].stop <= number]:
+            self._checks[name].result()
+            self._files.pop(name).close()
+        fetches: list[Fetch] = []
         while self._waiting and all(self._lifetimes[name].start <= number for name in self._files):
             name = self._waiting.pop(0)
             file = next(file for file in self._checkpoint.files if file.name == name)
-            self._files[name] = self._thread.submit(TensorFile, self._checkpoint.repo_with(file), file, self._abandoned)
+            self._files[name] = opened = open_source_file(self._checkpoint.repo_with(file), file, self._abandoned)
+            fetches += opened.fetches({each: self._stage_of[each] for each in opened.starts if each in self._stage_of})
+        for _, start in sorted(fetches, key=itemgetter(0)):
+            start(self._downloads)
+        new = {
+            name: self._verifier.submit(file.verify) for name, file in self._files.items() if name not in self._checks
+        }
+        self._checks = self._checks | new
+
+    def read(self, step: Conversion) -> memoryview:
+        """With the adapter merged. The first stage's tensors can be read until the end, and from any thread."""
+        file = self._file_of[step.source.name]
+        data = self._files[file].read_bytes(step.source)
+        if step.updates and self._adapter:
+            Merge(step, self._adapter)(data, 0)
+        if step.is_run and data and not all_finite(data, step.source.dtype):
+            self._checks[file].result()  # A damaged download is not the submitter's fault.
+            raise not_finite(step.source.name)
+        return data
+
+    def checks(self, number: int) -> list[Future[None]]:
+        """The verifications of all files that the stage, or an earlier one, has read from."""
+        return [check for name, check in self._checks.items() if self._lifetimes[name].start <= number]
+
+    def close(self) -> None:
+        self._abandoned.set()
+        for threads in (self._downloads, self._verifier):
+            threads.shutdown(wait=False, cancel_futures=True)
+        for file in self._files.values():
+            file.close()
+        if self._adapter:
+            self._adapter.close()

@@ -1,15 +1,29 @@
-"""Writes a stage's shards, and reads back those that an earlier try finished."""
+"""Writes a stage's shards while the next stage runs, and reads back those that an earlier try finished."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from threading import Event
+from typing import NamedTuple
 
 from slipway.planning.builds.layout import Conversion
 from slipway.storage.formats import StoredFile
 from slipway.storage.store import Store
 from slipway_quantizer.journal import Journal, Receipt
-from slipway_quantizer.layerwise.layer import Layer
-from slipway_quantizer.layerwise.packing import Packed
+from slipway_quantizer.layerwise.source import Source
 from slipway_quantizer.shards import Shard
+
+_PART_BYTES = 16 << 20
+_LAST_WAIT_S = 5
+
+
+class Packed(NamedTuple):
+    """One quantized matrix."""
+
+    data: memoryview
+    scales: memoryview
+    error: float = 0
+    """The norm of what rounding changed, over the matrix's own."""
 
 
 def module_of(step: Conversion) -> str:
@@ -17,31 +31,85 @@ def module_of(step: Conversion) -> str:
     return step.scales.name.removesuffix(".weight_scale")
 
 
-def write_shard(shard: Shard, source: Mapping[str, memoryview], layer: Layer | None, store: Store) -> Receipt:
-    parts, errors = [memoryview(shard.header)], {}
-    for step in shard.steps:
-        if step.scales and layer:
-            parts += layer.packed[name := module_of(step)]
-            errors[name] = layer.errors[name]
-        else:
-            parts.append(source[step.source.name])
-    digest = hashlib.sha256()
-    with store.create(shard.name) as write:
-        for part in parts:
-            digest.update(part)
-            write(part)
-    file = StoredFile(name=shard.name, size=sum(map(len, parts)), sha256=digest.hexdigest())
-    return Receipt(file=file, errors=errors, source_digest="")
+class StageFiles:
+    """A shard gets its receipt only once its sources are verified, so a retry never keeps a damaged download."""
+
+    def __init__(self, shards: list[Shard], store: Store, journal: Journal, source: Source) -> None:
+        self._shards, self._store, self._journal, self._source = shards, store, journal, source
+        self._thread, self._abandoned = ThreadPoolExecutor(1, "write"), Event()
+        self._writing: Future[None] = self._thread.submit(lambda: None)
+        self._unverified: list[tuple[int, Receipt]] = []
+
+    def write(self, number: int, read: Callable[[Conversion], memoryview], packed: Mapping[str, Packed]) -> None:
+        """Waits for the stage before, and returns while this one is written."""
+        self._writing.result()
+        self._writing = self._thread.submit(self._write_stage, number, read, packed)
+
+    def finished(self, number: int) -> Iterator[tuple[str, Packed]]:
+        """The stage's quantized matrices from an earlier try. A shard that has changed since is made again."""
+        for shard in self._shards_of(number):
+            if receipt := self._journal.receipts.get(shard.name):
+                data = memoryview(bytearray(self._store.read(shard.name) or b""))
+                if hashlib.sha256(data).hexdigest() == receipt.file.sha256:
+                    yield from _matrices(shard, data)
+                else:
+                    self._journal.forget([shard])
+
+    def finish(self) -> None:
+        self._writing.result()
+        for check in self._source.checks(len(self._source.stages)):
+            check.result()
+        self._record_verified()
+
+    def close(self) -> None:
+        """After a failure, it aborts the upload under way and keeps what it can."""
+        self._abandoned.set()
+        if wait([self._writing], _LAST_WAIT_S).done and self._unverified:
+            wait(self._source.checks(self._unverified[-1][0]), _LAST_WAIT_S)
+            self._record_verified()
+        self._thread.shutdown(wait=False)
+
+    def _shards_of(self, number: int) -> list[Shard]:
+        return [shard for shard in self._shards if shard.source == str(number)]
+
+    def _write_stage(self, number: int, read: Callable[[Conversion], memoryview], packed: Mapping[str, Packed]) -> None:
+        for shard in self._shards_of(number):
+            if shard.name not in self._journal.receipts:
+                self._unverified.append((number, self._write_shard(shard, read, packed)))
+                self._record_verified()
+
+    def _write_shard(
+        self, shard: Shard, read: Callable[[Conversion], memoryview], packed: Mapping[str, Packed]
+    ) -> Receipt:
+        digest, size = hashlib.sha256(), 0
+        with self._store.create(shard.name) as write:
+
+            def add(*parts: memoryview) -> int:
+                for piece in (part[at : at + _PART_BYTES] for part in parts for at in range(0, len(part), _PART_BYTES)):
+                    if self._abandoned.is_set():
+                        raise CancelledError
+                    digest.update(piece)
+                    write(piece)
+                return sum(map(len, parts))
+
+            size += add(memoryview(shard.header))
+            for step in shard.steps:
+                size += add(*packed[module_of(step)][:2]) if step.scales else add(read(step))
+        errors = {module_of(step): round(packed[module_of(step)].error, 5) for step in shard.steps if step.scales}
+        file = StoredFile(name=shard.name, size=size, sha256=digest.hexdigest())
+        return Receipt(file=file, errors=errors, source_digest="")
+
+    def _record_verified(self) -> None:
+        while self._unverified and all(map(_has_passed, self._source.checks(self._unverified[0][0]))):
+            self._journal.record(self._unverified.pop(0)[1])
 
 
-def read_finished(shard: Shard, store: Store, journal: Journal) -> Iterator[tuple[str, Packed]]:
-    """Its quantized matrices. A shard that has changed since is forgotten, and so is made again."""
-    if not (receipt := journal.receipts.get(shard.name)):
-        return
-    data, start = memoryview(bytearray(store.read(shard.name) or b"")), len(shard.header)
-    if hashlib.sha256(data).hexdigest() != receipt.file.sha256:
-        journal.forget([shard])
-        return
+def _has_passed(check: Future[None]) -> bool:
+    return check.done() and not (check.cancelled() or check.exception())
+
+
+def _matrices(shard: Shard, data: memoryview) -> Iterator[tuple[str, Packed]]:
+    start = len(shard.header)
     for step in shard.steps:
         if step.stored and step.scales:
             middle = start + step.stored.nbytes

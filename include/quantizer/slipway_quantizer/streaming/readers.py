@@ -14,8 +14,8 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.hub.folder_repo import FolderRepo
 from slipway.hub.repo import Repo
 
-_RANGE_BYTES = 8 << 20
-_AHEAD = 8
+RANGE_BYTES = 8 << 20
+RANGES_AT_ONCE = 8
 
 Pieces = Generator[memoryview, None, None]
 
@@ -107,17 +107,17 @@ def open_tensors(repo: Repo, file: WeightFile) -> Reader:
 def _ranges(repo: Repo, name: str) -> Pieces:
     """The file in order, fetched ahead in parallel. A piece's memory is reused once the next is asked for."""
     size = repo.files[name].size
-    starts = iter(range(0, size, _RANGE_BYTES))
+    starts = iter(range(0, size, RANGE_BYTES))
     ahead: deque[tuple[Future[None], memoryview]] = deque()
-    threads = ThreadPoolExecutor(_AHEAD, thread_name_prefix="download")
+    threads = ThreadPoolExecutor(RANGES_AT_ONCE, thread_name_prefix="download")
 
     def fetch(spare: memoryview | None) -> None:
         if (start := next(starts, None)) is not None:
-            buffer = (spare or memoryview(bytearray(_RANGE_BYTES)))[: size - start]
+            buffer = (spare or memoryview(bytearray(RANGE_BYTES)))[: size - start]
             ahead.append((threads.submit(repo.read_into, name, start, buffer), buffer))
 
     try:
-        for _ in range(_AHEAD):
+        for _ in range(RANGES_AT_ONCE):
             fetch(None)
         while ahead:
             fetched, buffer = ahead.popleft()
@@ -147,6 +147,6 @@ def _saved(repo: Repo, name: str, folder: Path) -> Path:
     path = folder / "weights.bin"
     with path.open("wb") as saved, closing(_Download(repo, name)) as download:
         while saved.tell() < repo.files[name].size:
-            saved.write(download.take(_RANGE_BYTES))
+            saved.write(download.take(RANGE_BYTES))
         download.verify()
     return path

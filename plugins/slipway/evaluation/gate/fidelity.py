@@ -68,4 +68,5 @@ def judge_score(score: Score, build: Manifest, settings: GateSettings) -> Fideli
 
 
 def _bits_per_byte(logprobs: Sequence[float], score: Score) -> float:
-    return -sum(logprobs) / math.log(2) / score.scored_bytes
+    """A build has figures only for the start of the text."""
+    return -sum(logprobs) / math.log(2) / (score.scored_bytes * len(logprobs) / len(score.logprobs))

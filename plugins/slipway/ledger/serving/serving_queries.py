@@ -48,7 +48,7 @@ def read_wanted(ledger: Ledger, submission_id: str | None) -> Wanted:
             ],
             endpoints=list(db.scalars(endpoints)),
             may_select={(name, target) for name, target in db.execute(moving) if target},
-            promoted=dict(db.execute(promoted.where(ServiceRow.attempt.is_not(None))).tuples().all()),
+            promoted=dict(db.execute(promoted.where(ServiceRow.attempt.is_not(None))).all()),
         )
 
 

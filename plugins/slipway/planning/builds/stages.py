@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slipway.planning.builds.layout import Conversion, Layout
 
 CALIBRATION_TOKENS = 6144
-HELD_OUT_TOKENS = 1024
+MEASURED_TOKENS = 192
 
 
 class Stage(NamedTuple):
@@ -43,7 +43,7 @@ def file_lifetimes(stages: list[Stage]) -> dict[str, range]:
     for number, stage in enumerate(stages):
         for file in sorted(stage.files):
             lifetimes[file] = range(lifetimes[file].start if file in lifetimes else number, number + 1)
-    return lifetimes
+    return lifetimes | dict.fromkeys(sorted(stages[0].files), range(len(stages)))  # The head is needed last.
 
 
 class Needs(NamedTuple):
@@ -63,7 +63,7 @@ def stage_needs(layout: Layout) -> Needs:
     calibrating = (4 * widest + 5 * CALIBRATION_TOKENS) * widest if layout.calibrated else 0
     return Needs(
         disk_bytes=in_use + max(sizes.values()),  # One more is downloaded ahead.
-        host_bytes=outside + 3 * max(layers),
+        host_bytes=2 * outside + 3 * max(layers),
         # In 32 bits. Loading holds experts twice, and so does comparing two models' logits.
-        device_bytes=4 * (2 * weights + calibrating + 4 * HELD_OUT_TOKENS * max(checkpoint.embeddings, widest)),
+        device_bytes=4 * (2 * weights + calibrating + 4 * MEASURED_TOKENS * max(checkpoint.embeddings, widest)),
     )

@@ -27,10 +27,6 @@ def calibration_texts() -> Texts:
     return Texts(**tomllib.loads(_read("calibration.toml")))
 
 
-def held_out_texts() -> Texts:
-    return Texts(**tomllib.loads(_read("held_out.toml")))
-
-
 def calibration_digest(chat_template: str) -> str:
     """The chats may reach a template that knows of content parts in that form, which makes another text of them."""
     knows_parts = re.search(r"""['"]text['"]|\.text\b""", chat_template)
