@@ -1,4 +1,4 @@
-"""`make catalog`. With names of families as arguments, it tries only those again."""
+"""`make catalog`. With names of families as arguments, it tries only those again. It needs SLIPWAY_TEST_VLLM."""
 
 import json
 import logging
@@ -7,37 +7,49 @@ import os
 import resource
 import sys
 import warnings
+from functools import cache
 
 import torch
 import transformers
 
-from slipway.checkpoint.family.architectures import CATALOG
+from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG
 from tools.catalog.candidates import candidates, vllm_classes, vllm_version
 from tools.catalog.family import Verdict, judge
+from tools.catalog.vllm_trial import Vllm, judge_on_vllm
 
 # A config that the shrinking missed must fail by itself, and not take the machine down.
 _MEMORY_BYTES = 8 << 30
 
 
+@cache
+def _vllm() -> Vllm:
+    """One for each process of the pool. It ends with that process."""
+    return Vllm(os.environ["SLIPWAY_TEST_VLLM"])
+
+
 def _judge(family: tuple[str, str]) -> tuple[str, Verdict]:
+    vllm, (model_type, class_name) = _vllm(), family
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     torch.set_num_threads(1)
-    return family[0], judge(*family)
+    entry, note = judge(model_type, class_name)
+    if not entry:
+        return model_type, Verdict(None, f"Left out: {note}")
+    more, vllm_note = judge_on_vllm(vllm, model_type, ARCHITECTURES[model_type])
+    return model_type, Verdict(entry | more, f"{note}. On vLLM: {vllm_note}")
 
 
 def main(chosen: list[str]) -> None:
+    if not os.environ.get("SLIPWAY_TEST_VLLM"):
+        sys.exit("Set SLIPWAY_TEST_VLLM to a `vllm` program that runs on a CPU.")
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     classes = candidates(vllm_classes())
     before = json.loads(CATALOG.read_bytes()) if chosen else {}
     entries, notes = before.get("families", {}), before.get("trials", {})
-    with multiprocessing.get_context("fork").Pool(min(os.cpu_count() or 1, 8), maxtasksperchild=4) as pool:
+    with multiprocessing.get_context("fork").Pool(min(os.cpu_count() or 1, 8), maxtasksperchild=20) as pool:
         for family, verdict in pool.imap_unordered(_judge, [(name, classes[name]) for name in chosen or classes]):
-            entries[family], notes[family] = (
-                verdict.entry,
-                verdict.note if verdict.entry else f"Left out: {verdict.note}",
-            )
+            entries[family], notes[family] = verdict
             print(f"{family}: {notes[family]}", flush=True)
     catalog = {
         "versions": {"transformers": transformers.__version__, "vllm": vllm_version()},

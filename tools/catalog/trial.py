@@ -40,6 +40,11 @@ class WrongLogitsError(Exception):
     pass
 
 
+def logit_distances(found: Tensor, expected: Tensor) -> Tensor:
+    distances: Tensor = (found - expected).norm(dim=-1) / (expected - expected.mean(-1, True)).norm(dim=-1)
+    return distances
+
+
 @torch.no_grad()
 def try_profiles(class_name: str, config: Json, profiles: Iterable[Profile]) -> dict[Profile, float]:
     """Returns each profile's error, and raises if one is too large."""
@@ -56,7 +61,7 @@ def try_profiles(class_name: str, config: Json, profiles: Iterable[Profile]) -> 
             inspect_build(lay_out(checkpoint, profile))
             if build(repo, FolderStore(built := Path(scratch, profile)), profile, device="cpu").profile is not profile:
                 raise ValueError(f"it was not built as {profile}")
-            distances = (_served_logits(built) - expected).norm(dim=2) / (expected - expected.mean(2, True)).norm(dim=2)
+            distances = logit_distances(_served_logits(built), expected)
             # Rounding can send a token to another expert, which makes a few large.
             errors[profile] = float(distances.max() if profile is Profile.NONE else distances.median())
             if not errors[profile] < MOST_ERROR[profile]:

@@ -11,6 +11,7 @@ import traceback
 from typing import Any
 
 os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+os.environ["VLLM_MLA_DISABLE"] = "1"  # The same model, without a kernel that a CPU has only for one size.
 os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)
 _ANSWERS = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
@@ -26,9 +27,18 @@ registry._run_in_subprocess = lambda function: function()
 
 def _compute(folder: str, dtype: str, prompt: list[int], steps: int) -> dict[str, Any]:
     """The tokens that it adds, and the whole distribution after each token but the last."""
-    options = {"max_model_len": 128, "max_num_seqs": 1, "max_logprobs": -1, "kv_cache_memory_bytes": 1 << 27}
     model = LLM(
-        folder, dtype=dtype, enforce_eager=True, language_model_only=True, gpu_memory_utilization=0.1, **options
+        folder,
+        dtype=dtype,
+        max_model_len=128,
+        max_num_seqs=1,
+        max_logprobs=-1,
+        kv_cache_memory_bytes=1 << 27,
+        gpu_memory_utilization=0.1,
+        enable_prefix_caching=False,
+        enforce_eager=True,
+        compilation_config={"custom_ops": ["none"]},  # Its plain torch code, since a CPU's kernels are not a GPU's.
+        language_model_only=True,
     )
     asked = SamplingParams(
         temperature=0, max_tokens=steps, ignore_eos=True, logprobs=-1, prompt_logprobs=-1, detokenize=False

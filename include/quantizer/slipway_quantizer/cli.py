@@ -2,8 +2,10 @@
 
 import argparse
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import signal
 import sys
 
@@ -13,6 +15,8 @@ from slipway.pod_main import program
 from slipway.storage.uris import open_store
 from slipway.submission.model import Profile
 from slipway_quantizer.build import DEFAULT_SHARD_BYTES, build
+
+_M_MMAP_THRESHOLD = -3
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,6 +42,9 @@ def main() -> None:
     os.environ["USE_HUB_KERNELS"] = "0"  # transformers would otherwise download kernels from the Hub and run them.
     if arguments.calibrate or arguments.measure:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Page faults would take a fifth of torch's time on a CPU.
+    if arguments.measure and not arguments.calibrate and platform.libc_ver()[0] == "glibc":
+        # It would keep freed tensors of up to 32 MB for each thread, which makes memory creep up with the layers.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
     # Unwinding on SIGTERM aborts the upload under way.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Importing torch, for a GPU or a pickle, makes a million objects and no garbage.

@@ -27,6 +27,19 @@ class Role(Enum):
         return self in (Role.COLUMNS, Role.ROWS)
 
 
+class OnVllm(Enum):
+    """What vLLM made of a family's tiny model, on a CPU."""
+
+    RIGHT = "right"
+    UNTRIED = "untried"
+    WRONG = "wrong"
+    DOES_NOT_LOAD = "does not load"
+
+    @property
+    def is_refused(self) -> bool:
+        return self in (OnVllm.WRONG, OnVllm.DOES_NOT_LOAD)
+
+
 # By module, with {layer} and {expert} for the numbers: its role, and its weight's shape as names in `Dimensions`.
 # A size that no one name explains is "?".
 Modules = Mapping[str, tuple[Role, *tuple[str, ...]]]
@@ -69,11 +82,16 @@ class Architecture:
     """Whether a reward model can be of this family."""
     runs_by_layer: bool = False
     """Whether the quantizer can run it one layer at a time, as calibrating and measuring need."""
+    on_vllm: OnVllm = OnVllm.UNTRIED
+    quantized_on_vllm: OnVllm = OnVllm.UNTRIED
+    vllm_needs: Sequence[str] = ()
+    """The keys of the language model's config that vLLM needs and transformers does without."""
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         modules = {name: (Role(spec.split()[0]), *spec.split()[1:]) for name, spec in entry["modules"].items()}
-        return cls(**{**entry, "modules": modules})
+        verdicts = {key: OnVllm(entry[key]) for key in ("on_vllm", "quantized_on_vllm") if key in entry}
+        return cls(**{**entry, **verdicts, "modules": modules})
 
     @property
     def quantizable(self) -> bool:

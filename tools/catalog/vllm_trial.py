@@ -1,0 +1,114 @@
+"""Has a real vLLM run a family's builds on a CPU, and compares its logits with transformers'."""
+
+import json
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from slipway.checkpoint.family.architectures import Architecture, OnVllm
+from slipway.checkpoint.family.dimensions import text_config
+from slipway.core.text import shorten
+from slipway.hub.folder_repo import FolderRepo
+from slipway.storage.folder import FolderStore
+from slipway.submission.model import Profile
+from slipway_modeling.loading import chat_model_class, load_model
+from slipway_quantizer.build import build
+from tools.catalog import published
+from tools.catalog.tiny import Json, random_model, save_repo, tiny_config
+from tools.catalog.trial import MOST_ERROR, logit_distances
+from tools.catalog.variants import with_text
+from tools.vllm_python import python_of
+
+_PROMPT, _STEPS = list(range(10, 30)), 6
+# In 16 bits. Without VNNI, a CPU's 8-bit products also saturate.
+_MOST_ROUNDED_ERROR = {Profile.NONE: 0.06, Profile.W8A8: 0.3}
+# The CPU, the test's libraries or the tiny repo are at fault, and a real model on a GPU may well work.
+_CANNOT_JUDGE = re.compile(
+    r"NotImplementedError|ModuleNotFoundError|not subscriptable|failed to be inspected|\bCPU\b|non-GPU|[Tt]riton|CUDA"
+    r"|_OpNamespace|it ended with code|tokenizer is missing|Config' object has no attribute|pixel-shuffle"
+)
+
+
+class Result(NamedTuple):
+    verdict: OnVllm
+    note: str
+
+
+class Vllm:
+    def __init__(self, program: str | Path) -> None:
+        python, pipe = python_of(program), subprocess.PIPE
+        command = [python.executable, "-P", str(Path(__file__).with_name("vllm_worker.py"))]
+        self._worker = subprocess.Popen(
+            command, env=python.environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+        )
+
+    def compute(self, folder: Path, dtype: str) -> Json:
+        assert self._worker.stdout
+        request = {"folder": str(folder), "dtype": dtype, "prompt": _PROMPT, "steps": _STEPS}
+        print(json.dumps(request), file=self._worker.stdin, flush=True)
+        return dict(json.loads(self._worker.stdout.readline()))
+
+    def close(self) -> None:
+        self._worker.communicate()
+
+
+def judge_on_vllm(vllm: Vllm, model_type: str, family: Architecture) -> tuple[Json, str]:
+    """What the family's entry gains, and a note."""
+    config = tiny_config(model_type)
+    text_type = text_config(config)["model_type"]
+    sized, keys = with_text(config, **published.SIZES.get(text_type, {})), published.KEYS.get(text_type, {})
+    plain = try_on_vllm(vllm, family, with_text(sized, **keys), Profile.NONE)
+    entry: Json = {"on_vllm": plain.verdict.value}
+    if plain.verdict is not OnVllm.RIGHT:
+        return entry, plain.note
+    for key in keys:
+        others = {name: value for name, value in keys.items() if name != key}
+        if try_on_vllm(vllm, family, with_text(sized, **others), Profile.NONE).verdict is not OnVllm.RIGHT:
+            entry.setdefault("vllm_needs", []).append(key)
+    # Only w8a8 has a kernel on every CPU, and not for experts. All profiles quantize the same matrices.
+    if not family.quantizable or any("{expert}" in module for module in family.modules):
+        return entry, plain.note
+    quantized = try_on_vllm(vllm, family, with_text(sized, **keys), Profile.W8A8)
+    return entry | {"quantized_on_vllm": quantized.verdict.value}, f"{plain.note}; {quantized.note}"
+
+
+@torch.no_grad()
+def try_on_vllm(vllm: Vllm, family: Architecture, config: Json, profile: Profile) -> Result:
+    with tempfile.TemporaryDirectory() as scratch:
+        model: Any = random_model(family.class_name, config).bfloat16()
+        for name, tensor in model.state_dict().items():
+            if name.rpartition(".")[2] == published.ZEROED.get(config["model_type"]):
+                tensor.zero_()
+        source = save_repo(model, Path(scratch, "source"))
+        build(FolderRepo(str(source)), FolderStore(built := Path(scratch, "build")), profile, device="cpu")
+        is_exact = profile is Profile.NONE and "error" not in (answer := vllm.compute(built, "float32"))
+        if not is_exact:  # Some kernels have only 16 bits.
+            answer = vllm.compute(built, "bfloat16")
+        if error := " ".join(answer.get("error", "").replace(str(built), "the build").split()):
+            verdict = OnVllm.UNTRIED if _CANNOT_JUDGE.search(error) else OnVllm.DOES_NOT_LOAD
+            return Result(verdict, f"{profile}: {shorten(error, 200)}")
+        return _compare(
+            answer, load_model(chat_model_class(built), built, torch.device("cpu")), profile, is_exact=is_exact
+        )
+
+
+def _compare(answer: Json, model: Any, profile: Profile, *, is_exact: bool) -> Result:
+    tokens, found = torch.tensor([_PROMPT + answer["added"][:-1]]), torch.tensor(answer["logprobs"])
+    expected = model(input_ids=tokens, use_cache=False).logits[0]
+    distances = logit_distances(found - found.mean(1, True) + expected.mean(1, True), expected)
+    if is_exact:
+        error, limit = float(distances.max()), MOST_ERROR[Profile.NONE]
+    else:
+        # Rounding can send a token to another expert. The prompt and the steps take different kernels.
+        error = float(max(part.median() for part in distances.split(len(_PROMPT))))
+        limit = _MOST_ROUNDED_ERROR[profile]
+    verdict = OnVllm.RIGHT if error < limit else OnVllm.WRONG
+    if verdict is OnVllm.WRONG and not is_exact:
+        own = logit_distances(model.bfloat16()(input_ids=tokens, use_cache=False).logits[0].float(), expected)
+        if own.median() > error / 3:  # 16 bits alone take transformers about as far.
+            verdict = OnVllm.UNTRIED
+    return Result(verdict, f"{profile} {error:.3f}{'' if is_exact else ' in 16 bits'}")
