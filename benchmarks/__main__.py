@@ -6,7 +6,10 @@ from pathlib import Path
 
 from benchmarks.measuring import WORK
 
-GROUPS = ("quantizer", "calibration", "adapters", "checks", "predictor", "platform", "lists", "burst", "bodies", "gpu")
+GROUPS = (
+    *("measured", "quantizer", "calibration", "adapters", "checks", "predictor"),
+    *("platform", "lists", "burst", "bodies", "gpu"),
+)
 
 os.environ |= {"TQDM_DELAY": "inf", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 if unknown := set(sys.argv[1:]) - set(GROUPS):

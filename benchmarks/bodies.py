@@ -3,11 +3,15 @@
 import json
 import statistics
 import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.request import urlopen
 
 import httpx
 
-from benchmarks.measuring import show
+from benchmarks.measuring import show, timed
 from slipway_sandbox import processes
 from tests.support.crowd import admin_http
 from tests.support.hub import LocalHub
@@ -47,11 +51,42 @@ def measure(scratch):
                 '{"model": "default", "messages": [' + '{"role":"user","content":""},' * 34_000 + "1]}"
             )
             worst("OpenAI route", predictor, http, "/openai/v1/chat/completions", chats)
+        crowd(predictor, report.service.name)
         server, api = processes.find(stack.home, "api-server"), f"/slipway/api/submissions/{report.submission_id}"
         with admin_http(stack) as http:
             worst("chat route", server, http, f"{api}/chat", CONVERSATIONS)
             worst("resubmit route", server, http, f"{api}/resubmit", CONVERSATIONS)
             worst("validate route", server, http, "/slipway/api/validate", CONVERSATIONS | FILES)
+
+
+def crowd(predictor, name, callers=200, seconds=20):
+    """Callers that never wait, each with a valid request. The probe goes straight to the pod, as a kubelet's does."""
+    [port] = [each.laddr.port for each in predictor.net_connections() if each.status == "LISTEN"]
+    history = [{"sender": "user", "message": "Hi"}] * 10_000
+    body, until = json.dumps({"instances": [{"chat_history": history}]}).encode(), time.time() + seconds
+
+    def call(_):
+        statuses, connection = Counter(), HTTPConnection("127.0.0.1", port, timeout=120)
+        while time.time() < until:
+            connection.request("POST", f"/v1/models/{name}:predict", body)
+            (answer := connection.getresponse()).read()
+            statuses[answer.status] += 1
+        return statuses
+
+    with ProcessPoolExecutor(1) as kubelet, ThreadPoolExecutor(callers) as pool:
+        slowest = kubelet.submit(slowest_probe_s, f"http://127.0.0.1:{port}/v1/models/{name}", until)
+        statuses = sum(pool.map(call, range(callers)), Counter())
+    assert statuses.keys() == {200, 429}, statuses
+    detail = f"{statuses[200]} answered, {statuses[429]} refused in {seconds} s"
+    show(f"slowest health probe amid {callers} callers, s", slowest.result(), detail, at_most=1)
+
+
+def slowest_probe_s(url, until):
+    times = []
+    while time.time() < until:
+        times.append(timed(lambda: urlopen(url).close()))
+        time.sleep(0.2)
+    return max(times)
 
 
 def worst(name, process, http, path, bodies):

@@ -146,7 +146,7 @@ class ServiceSettings(FromEnvironment):
     predictor_node_selector: dict[str, str] = Field({}, description="As JSON.")
     predictor_tolerations: tuple[dict[str, Any], ...] = Field((), description="As JSON.")
     predictor_priority_class: str | None = Field(None, description="A PriorityClass.")
-    predictor_queue: int = Field(16, ge=0, description="Requests that may wait; the next gets 429.")
+    predictor_queue: int = Field(16, ge=0, description="Instances that may wait; the next gets 429.")
     deployment_mode: Literal["Standard", "Knative", "RawDeployment", "Serverless"] = Field(
         "Standard", description="KServe's mode: `Standard` or `Knative`, or their older names."
     )

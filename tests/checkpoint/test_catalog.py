@@ -2,19 +2,27 @@
 
 import json
 import random
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
 import transformers
 
-from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG
+from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG, OnVllm
+from slipway.core.errors import Code
+from slipway.settings import Settings
 from slipway.submission.model import Profile
 from slipway_modeling import loading
+from tests.support.cases import ROOT
 from tests.support.models import FAMILIES
+from tests.support.submitting import check, codes
 from tools.catalog.candidates import vllm_version
 from tools.catalog.family import judge
 from tools.catalog.tiny import tiny_config
 from tools.catalog.trial import WrongLogitsError, try_profiles
+from tools.catalog.vllm_trial import Vllm, judge_on_vllm
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -47,7 +55,42 @@ def test_a_current_family_is_built_and_served_with_its_originals_logits(model_ty
 def test_a_sample_of_the_entries_comes_out_the_same_again(model_type, monkeypatch):
     monkeypatch.setitem(ARCHITECTURES, model_type, family := ARCHITECTURES[model_type])  # The trial replaces it.
     verdict = judge(model_type, family.class_name)
-    assert verdict.entry == WRITTEN["families"][model_type], verdict.note
+    on_torch = {key: value for key, value in WRITTEN["families"][model_type].items() if "vllm" not in key}
+    assert verdict.entry == on_torch, verdict.note
+
+
+def test_most_families_are_right_on_vllm_and_the_docs_give_the_counts():
+    counts = Counter(family.on_vllm for family in ARCHITECTURES.values())
+    assert counts[OnVllm.RIGHT] >= 100
+    assert not any(ARCHITECTURES[name].on_vllm.is_refused for name in CURRENT)
+    page = (ROOT / "docs/models.md").read_text()
+    assert all(f"| {verdict.value.capitalize()} | {counts[verdict]} |" in page for verdict in OnVllm)
+
+
+def test_the_verdicts_on_vllm_come_out_the_same_again(vllm):
+    wrong = next(name for name, family in ARCHITECTURES.items() if family.on_vllm is OnVllm.WRONG)
+    with closing(Vllm(vllm)) as engine:
+        for name in ("llama", "glm4_moe", wrong):
+            entry, note = judge_on_vllm(engine, name, ARCHITECTURES[name])
+            assert entry == {key: value for key, value in WRITTEN["families"][name].items() if "vllm" in key}, note
+
+
+@pytest.mark.parametrize(
+    ("change", "profile", "code"),
+    [
+        ({"on_vllm": OnVllm.WRONG}, "none", Code.UNSUPPORTED_ARCHITECTURE),
+        ({"on_vllm": OnVllm.DOES_NOT_LOAD}, "none", Code.UNSUPPORTED_ARCHITECTURE),
+        ({"vllm_needs": ["head_dim", "topk_method"]}, "none", Code.INCONSISTENT_REPO),
+        ({"quantized_on_vllm": OnVllm.WRONG}, "w8a16", Code.INVALID_SUBMISSION),
+        ({"on_vllm": OnVllm.UNTRIED, "vllm_needs": ["head_dim"]}, "w8a16", None),
+    ],
+)
+def test_what_vllm_cannot_serve_is_refused_only_where_it_serves(change, profile, code, tiny_llama, monkeypatch):
+    monkeypatch.setitem(ARCHITECTURES, "llama", replace(ARCHITECTURES["llama"], **change))
+    on_vllm, on_torch = (
+        check(tiny_llama, Settings(predictor_engine=each), profile=profile) for each in ("vllm", "torch")
+    )
+    assert (codes(on_vllm), codes(on_torch)) == ([code] if code else [], [])
 
 
 @pytest.mark.parametrize("matrix", ["self_attn.v_proj", "mlp.down_proj"])

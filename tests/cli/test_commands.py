@@ -73,8 +73,8 @@ def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_lla
 def test_architectures_lists_the_catalog():
     code, found = slipway_json("architectures")
     assert (code, len(found) >= 90) == (0, True)
-    assert {"model_type": "llama", "quantized": True} in found
-    assert {"model_type": "gpt2", "quantized": False} in found
+    assert {"model_type": "llama", "quantized": True, "on_vllm": "right"} in found
+    assert {"model_type": "gpt2", "quantized": False, "on_vllm": "right"} in found
 
 
 @pytest.mark.models

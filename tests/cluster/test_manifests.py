@@ -91,11 +91,12 @@ def test_a_pinned_plan_gets_the_pods_that_were_checked_but_todays_deadline():
 def test_an_inspector_runs_the_predictors_image_with_no_gpu_and_no_access_to_s3():
     build = small_plan().builds[0].model_copy(update={"base_repo": "acme/base", "base_commit": "b" * 40})
     settings = Settings(predictor_image="serving:1", predictor_s3_secret="s3", quantizer_s3_secret="s3")
-    spec = inspector_pod("p", build, TICKET, settings)["spec"]
+    spec = inspector_pod("p", small_plan().model_copy(update={"builds": (build,)}), "model", TICKET, settings)["spec"]
     [container] = spec["containers"]
     assert (container["image"], spec["serviceAccountName"], "envFrom" in container) == ("serving:1", "default", False)
     assert container["resources"]["limits"].keys() == {"memory"}
     assert {"--base-repo=acme/base", f"--base-revision={'b' * 40}"} <= set(container["args"])
+    assert container["args"][-2:] == ["--vllm-window=1088", "--vllm-gpus=1"]
 
 
 def test_a_service_scales_on_open_requests_wherever_it_can():

@@ -73,3 +73,14 @@ def test_replicas_that_are_given_win_over_the_platforms(our_min, our_max, least,
     assert 1 <= found.min <= found.max
     assert least in (None, found.min)
     assert most in (None, found.max) or most < least
+
+
+def test_scaling_warns_of_a_range_that_only_cpu_use_can_drive_as_preflight_does(ledger):
+    ticket = deploy(ledger, admit(ledger))
+
+    def warnings_at(most, **platform):
+        scale(ledger, ticket, most, settings=Settings(**platform))
+        return [each.code for each in reports.submission_report(ledger, ticket.submission_id).warnings]
+
+    assert [warnings_at(8), warnings_at(4), warnings_at(1)] == [["scales_on_cpu"], ["scales_on_cpu"], []]
+    assert warnings_at(8, prometheus_url="http://prometheus") == []

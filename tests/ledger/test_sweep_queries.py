@@ -20,7 +20,8 @@ def test_recording_health_is_no_update_and_skips_a_submission_that_was_taken_ove
     kept, taken = (deploy(ledger, admit(ledger)) for _ in range(2))
     seen = [submission_queries.submission_row(ledger, ticket.submission_id) for ticket in (kept, taken)]
     withdraw(ledger, taken)
-    sightings.record_services(ledger, [(row, DOWN, None) for row in seen], now())
-    sightings.record_services(ledger, [(seen[0], seen[0].service.health, None)], DOWN.at)  # An older look, come late.
+    sightings.record_services(ledger, [sightings.Sighting(row.service, 0, DOWN) for row in seen], now())
+    older = sightings.Sighting(seen[0].service, 1, seen[0].service.health)
+    sightings.record_services(ledger, [older], DOWN.at)  # It comes late.
     after = [submission_queries.submission_row(ledger, row.id) for row in seen]
     assert ([row.service.health.ready for row in after], after[0].updated_at) == ([False, True], seen[0].updated_at)

@@ -1,6 +1,7 @@
 import csv
 import io
 from datetime import UTC, date, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from slipway.accounts.usage import GpuSeconds, Period, PodLifetime, Usage, as_csv
 from slipway.cluster.objects.manifests import inspector_pod, quantizer_pod
 from slipway.cluster.state.lifetimes import lifetimes
+from slipway.cluster.usage import record_usage
 from slipway.ledger import reports
 from slipway.ledger.accounts import metering, usage_queries
 from slipway.settings import Settings
@@ -54,6 +56,13 @@ def test_a_running_pod_counts_until_now_and_one_that_vanished_until_about_then(l
     assert used(ledger, "b").serve == pytest.approx((datetime.now(UTC) - MIDNIGHT).total_seconds(), abs=5)
 
 
+def test_a_predictor_that_went_unwatched_counts_until_the_kubelet_stopped_it_and_it_had_drained(ledger, record):
+    record(100, pod("scaled away", 0), pod("no event", 0, owner="b"))
+    event = {"involvedObject": {"uid": "scaled away"}, "lastTimestamp": at(110).isoformat()}
+    record_usage(SimpleNamespace(find=lambda *_: [event]), ledger, Settings(), [], at(400), None)
+    assert (used(ledger).serve, used(ledger, "b").serve) == (pytest.approx(115, abs=1), 250)
+
+
 def test_a_pod_is_split_among_the_periods_that_it_spans_in_utc(ledger, record):
     record(10**6, pod("long", -100, 86_400 + 50, gpus=2), pod("short", 5, 15, "quantizer", owner="b"))
     with ledger.engine.begin() as db:
@@ -92,7 +101,7 @@ def test_a_lifetime_runs_from_placement_to_the_end_and_only_pods_with_gpus_have_
 
     on_cpu = quantizer_pod("p", build, "s3://b/k/", TICKET, Settings(quantizer_gpus=0))
     assert seconds(quantizer_pod("p", build, "s3://b/k/", TICKET, Settings())) == [None, 100, 30]
-    assert seconds(on_cpu) == seconds(inspector_pod("p", build, TICKET, Settings())) == []
+    assert seconds(on_cpu) == seconds(inspector_pod("p", small_plan(), "model", TICKET, Settings())) == []
     assert seconds(on_cpu, Settings(predictor_device="cpu")) == [None, 100, 30]
 
 

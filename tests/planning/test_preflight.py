@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import partial
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from slipway.core.errors import Code
+from slipway.hub.folder_repo import FolderRepo
 from slipway.hub.hub_repo import HubRepo
 from slipway.settings import Settings
 from tests.support.cases import CHAT_MODEL, REWARD_MODEL
@@ -153,3 +155,11 @@ def test_native_needs_a_template_and_choosing_pygmalion_warns_of_one(place, repo
         [],
         ["own_template_unused"],
     ]
+
+
+def test_preflight_leaves_garbage_collection_on_since_airflows_api_server_runs_it(tiny_llama):
+    def open_repo(name, _revision):
+        assert gc.isenabled()
+        return FolderRepo(name)
+
+    assert check(tiny_llama, open_repo=open_repo).errors == ()

@@ -51,8 +51,9 @@ def deploy(ledger, ticket, settings=SETTINGS):
     claim(ledger, ticket)
     builds.complete_build(ledger, ticket, "model", MANIFEST, {})
     services.start(ledger, ticket)
-    seen = (
-        submission_queries.live_submission(ledger, ticket),
+    seen = sightings.Sighting(
+        submission_queries.live_submission(ledger, ticket).service,
+        1,
         Health(ready=True, reason=None, at=now()),
         "http://service",
     )

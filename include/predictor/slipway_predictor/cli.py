@@ -16,7 +16,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--engine", choices=("vllm", "torch"), default="torch", help="default: torch")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto")
     parser.add_argument("--gpus", type=int, default=1, help="vLLM's tensor parallelism")
-    parser.add_argument("--queue", type=int, default=16, help="requests that may wait; the next gets 429")
+    parser.add_argument("--queue", type=int, default=16, help="instances that may wait; the next gets 429")
     parser.add_argument("--concurrency", type=int, default=2, help="the least that vLLM is given at once")
     parser.add_argument("--host", default=os.environ.get("SLIPWAY_LISTEN_HOST", "127.0.0.1"))
     parser.add_argument("--port", type=int, default=os.environ.get("PORT", "8080"))

@@ -37,7 +37,8 @@ def show_validation(validation: Validation) -> None:
 
 def show_architectures(families: list[dict[str, Any]]) -> None:
     for family in families:
-        out.print(f"{family['model_type']:<32}{'' if family['quantized'] else 'served unquantized'}".rstrip())
+        on_vllm, note = f"on vLLM: {family['on_vllm']}", "" if family["quantized"] else "served unquantized"
+        out.print(f"{family['model_type']:<28}{on_vllm:<26}{note}".rstrip())
 
 
 def show_stress(stress: Stress) -> None:

@@ -22,10 +22,11 @@ from slipway.hub.repo import Repo
 from slipway.planning.blame import blame_default_reward
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
+from slipway.planning.engine_support import check_family, check_quantized_checkpoint
 from slipway.planning.own_defaults import default_window, widen_limits, with_own_defaults
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.planning.profile_choice import choose_profile, plan_chat_model, wants_calibration
-from slipway.planning.sizing import check_quantized_checkpoint, pin_sizes
+from slipway.planning.sizing import pin_sizes
 from slipway.settings import Settings
 from slipway.submission.generation import GenerationParams
 from slipway.submission.intake.warnings import UNUSED_KWARGS, unknown_special_tokens
@@ -124,11 +125,13 @@ class _Planner:
     def _plan(self, checkpoint: Checkpoint, kind: Kind) -> BuildPlan:
         repo = checkpoint.submitted
         vocabulary = read_vocabulary(checkpoint.small_files)
+        if kind == "model":
+            check_family(checkpoint, self._settings)
         if kind == "model" and checkpoint.compressed:
-            check_quantized_checkpoint(repo.name, checkpoint.config, self._settings)
+            check_quantized_checkpoint(checkpoint, self._settings)
         elif method_of(checkpoint.config):  # transformers serves every reward model.
             on_torch = self._settings.model_copy(update={"predictor_engine": "torch"})
-            check_quantized_checkpoint(repo.name, checkpoint.config, on_torch)
+            check_quantized_checkpoint(checkpoint, on_torch)
         for repair in checkpoint.repairs:
             self.warnings.append(Finding(code="repaired", field=f"{kind}_repo", message=repair.message))
         profile = Profile.NONE if self.submission.auto_profile else self.submission.profile

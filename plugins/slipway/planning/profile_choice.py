@@ -7,8 +7,9 @@ from slipway.checkpoint.reader import Checkpoint
 from slipway.core.errors import SlipwayError
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
+from slipway.planning.engine_support import check_profile
 from slipway.planning.plan import BuildPlan, Plan
-from slipway.planning.sizing import can_run_by_layer, check_profile, fewest_gpus
+from slipway.planning.sizing import can_run_by_layer, fewest_gpus
 from slipway.settings import Settings
 from slipway.submission.model import Profile, Submission
 
@@ -24,7 +25,7 @@ def wants_calibration(submission: Submission, settings: Settings) -> bool:
 def plan_chat_model(checkpoint: Checkpoint, profile: Profile, submission: Submission, settings: Settings) -> BuildPlan:
     """Where one layer is too large for the quantizer, it goes without calibrating, and then without measuring."""
     layout = lay_out(checkpoint, profile, calibrate=wants_calibration(submission, settings))
-    check_profile(layout.profile, settings, has_experts=checkpoint.has_experts)
+    check_profile(layout.profile, checkpoint, settings)
     build = plan_build(layout, "model", measure=True)
     if layout.calibrated and not can_run_by_layer(build, settings):
         build = plan_build(replace(layout, calibrated=False), "model", measure=True)

@@ -1,11 +1,8 @@
 """The GPUs, CPUs, memory, disk and time that a build or a service gets."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from slipway.checkpoint.weights.quantized import method_of, reorders_groups
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import format_size
 from slipway.planning.plan import ENGINE_SHARE, REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
@@ -28,34 +25,6 @@ _MIN_LAYER_GIB = 8
 _ENGINE_BYTES = 2 * GIB
 """For an engine's activations and CUDA graphs."""
 _CUDA_CONTEXT_BYTES = GIB // 2
-
-
-def check_profile(profile: Profile, settings: Settings, *, has_experts: bool) -> None:
-    capability = settings.gpu_compute_capability
-    message = f"The platform's GPUs (compute capability {capability}) cannot serve {profile}."
-    if profile is not Profile.NONE and capability < 7.5:
-        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile none.", field="profile")
-    if profile is Profile.W8A8 and has_experts and settings.predictor_engine == "torch":
-        message = "The platform's engine, transformers, cannot load experts as w8a8."
-    elif profile is not Profile.W8A8 or capability < 10:
-        return
-    raise SlipwayError(Code.INVALID_SUBMISSION, message, "Choose the profile fp8 or w8a16.", field="profile")
-
-
-def check_quantized_checkpoint(repo: str, config: Mapping[str, Any], settings: Settings) -> None:
-    method = method_of(config)
-    if settings.predictor_engine == "torch":
-        if method not in ("gptq", "awq"):
-            return
-        problem = "The platform's engine, transformers, cannot load that"
-    elif reorders_groups(config):
-        problem = "It has desc_act, which the platform's engine, vLLM, cannot load"
-    elif settings.gpu_compute_capability < (needed := 8.0 if method == "mxfp4" else 7.5):
-        problem = f"That needs GPUs of compute capability {needed}, and the platform's have less"
-    else:
-        return
-    message = f"{repo} is quantized already, with {method}. {problem}."
-    raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Submit the original weights.")
 
 
 def pin_sizes(plan: Plan, settings: Settings) -> Plan:
@@ -91,9 +60,10 @@ def can_run_by_layer(build: BuildPlan, settings: Settings) -> bool:
     return build.device_bytes * _SPARE <= max(settings.gpu_memory_gib, _MIN_LAYER_GIB) * GIB
 
 
-def size_inspector() -> Size:
-    """For any model, since it reads no weights."""
-    return Size(gpus=0, memory_bytes=2 * GIB, scratch_bytes=GIB, running_s=2 * _START_S)
+def size_inspector(settings: Settings) -> Size:
+    """For any model, since it reads no weights. vLLM looks at a family's class in a second process."""
+    memory = (4 if settings.predictor_engine == "vllm" else 2) * GIB
+    return Size(gpus=0, memory_bytes=memory, scratch_bytes=GIB, running_s=2 * _START_S)
 
 
 def size_service(plan: Plan, settings: Settings) -> Size:

@@ -14,6 +14,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
 
 from slipway.cluster.workloads import Workloads
+from slipway.core.dags import STAGES
 from slipway.core.errors import Code, Failure, Owner, SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger.runs import run_log
@@ -139,8 +140,10 @@ def _record(run: Run, failure: Failure, place: tuple[str, int]) -> None:
         run_log.end_stage(run.ledger, run.ticket, *place)
         run_log.record_failure(run.ledger, run.ticket, failure)
         if failure.owner is Owner.SUBMITTER and submission_queries.made_nothing(run.ledger, run.ticket):
+            # The scheduler would take several passes to find that the later stages cannot run.
             # record_teardown still runs, to record the final status and announce it.
-            skip_tasks(_CLEANUP_TASKS)
+            later = STAGES[STAGES.index(run.ti.task_id) + 1 :] if run.ti.task_id in STAGES else ()
+            skip_tasks([*later, *_CLEANUP_TASKS])
     except SlipwayError as error:
         # `settle` finds it here when the ledger is back.
         run.ti.xcom_push("failure", failure.model_dump(mode="json"))

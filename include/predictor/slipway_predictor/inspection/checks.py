@@ -26,13 +26,14 @@ from slipway.planning.builds.small_files import as_json, copied_files
 from slipway.planning.template_check import TemplateCheck
 from slipway_modeling.loading import chat_model_class, outside_towers
 from slipway_modeling.tokens import Tokens
+from slipway_predictor.inspection.asking_vllm import VllmCheck, ask_vllm
 from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
 from slipway_predictor.prompting import Prompting
 
 _SAMPLE = "Hello! How are you, 龍?\n"
 
 
-def inspect_build(layout: Layout, template: TemplateCheck | None = None) -> None:
+def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: VllmCheck | None = None) -> None:
     checkpoint, repo = layout.checkpoint, layout.checkpoint.submitted.name
     files = {"config.json": as_json(layout.config())} | copied_files(layout)
     with tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
@@ -56,11 +57,13 @@ def inspect_build(layout: Layout, template: TemplateCheck | None = None) -> None
         with _refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
             model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)
             model, loading = load_on_meta(model_class, config, layout)
-    _check_loading(repo, loading, config.model_type, layout)
-    if layout.scheme:
-        _check_ignored(repo, model, layout)
-    with _refusing(f"run the model that config.json in {repo} describes", SAME_SAVE):
-        dry_run(model)
+        _check_loading(repo, loading, config.model_type, layout)
+        if layout.scheme:
+            _check_ignored(repo, model, layout)
+        with _refusing(f"run the model that config.json in {repo} describes", SAME_SAVE):
+            dry_run(model)
+        if vllm:  # Last, since importing it replaces some of transformers' classes.
+            ask_vllm(folder, repo, vllm)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from slipway.planning.template_check import TemplateCheck
 from slipway.pod_main import program
 from slipway.submission.model import Profile
 from slipway_predictor.cli import prepare_for_imports
+from slipway_predictor.inspection.asking_vllm import VllmCheck
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +20,15 @@ log = logging.getLogger(__name__)
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="slipway-inspect",
-        description="Ask transformers whether a build would load and run. No weights are downloaded.",
+        description="Ask transformers, and vLLM if it is installed, whether a build would run. It reads no weights.",
         epilog="Example: slipway-inspect HuggingFaceTB/SmolLM2-135M-Instruct",
     )
     add_source_arguments(parser)
     parser.add_argument(
         "--native", type=TemplateCheck.from_argument, help="try the chat template too; Airflow sets this"
     )
+    parser.add_argument("--vllm-window", type=int, help="ask vLLM too, about a window of this many tokens")
+    parser.add_argument("--vllm-gpus", type=int, default=1, help="and about this many GPUs")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 
@@ -39,5 +42,6 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        inspect_build(layout, arguments.native)
+        vllm = VllmCheck(arguments.vllm_window, arguments.vllm_gpus) if arguments.vllm_window else None
+        inspect_build(layout, arguments.native, vllm)
         log.info("transformers loads %s as %s", repo.name, layout.profile)

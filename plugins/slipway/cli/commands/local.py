@@ -54,7 +54,10 @@ def architectures(as_json: AsJson = False) -> None:
     """
     from slipway.checkpoint.family.architectures import ARCHITECTURES
 
-    listed = [{"model_type": name, "quantized": family.quantizable} for name, family in sorted(ARCHITECTURES.items())]
+    listed = [
+        {"model_type": name, "quantized": family.quantizable, "on_vllm": family.on_vllm.value}
+        for name, family in sorted(ARCHITECTURES.items())
+    ]
     emit(listed, as_json, show_architectures)
 
 

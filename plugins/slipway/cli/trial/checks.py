@@ -14,7 +14,6 @@ from slipway.hub.hub_repo import HubRepo
 from slipway.hub.repo import Repo
 from slipway.planning.plan import Plan
 from slipway.planning.preflight import Preflight, run_preflight
-from slipway.planning.template_check import TemplateCheck
 from slipway.settings import Settings
 from slipway.submission.intake.validate import Validation, validate_file
 from slipway.submission.model import Submission
@@ -32,7 +31,7 @@ def check_file(data: bytes, settings: Settings) -> Validation:
         warnings += (Finding(code="not_inspected", field=None, message=message),)
     elif plan:
         try:
-            inspect_builds(plan, validation.submission)
+            inspect_builds(plan, validation.submission, settings)
         except SlipwayError as error:
             plan, errors = None, (error,)
     found = tuple(map(Finding.of, errors))
@@ -53,7 +52,7 @@ def preflight(submission: Submission, settings: Settings) -> Preflight:
         return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
 
 
-def inspect_builds(plan: Plan, asked: Submission) -> None:
+def inspect_builds(plan: Plan, asked: Submission, settings: Settings) -> None:
     for build in plan.builds:
-        options = arguments.inspector_options(build, TemplateCheck.of(plan.submission, build.kind))
+        options = arguments.inspector_options(plan, build.kind, settings)
         run_for_build("inspector", build, options, [build.repo], asked)

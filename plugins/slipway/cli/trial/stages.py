@@ -69,7 +69,7 @@ class _Trial:
     def inspect(self) -> None:
         if missing := checks.missing_library():
             raise ModuleNotFoundError(name=missing)
-        checks.inspect_builds(self._plan, self._asked)
+        checks.inspect_builds(self._plan, self._asked, self._settings)
 
     def quantize(self) -> None:
         for build in self._plan.builds:

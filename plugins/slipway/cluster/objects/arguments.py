@@ -1,8 +1,10 @@
 """The command lines of the pods' programs. Pods and `slipway try` share them."""
 
-from slipway.planning.plan import BuildPlan, Size
+from slipway.planning.plan import BuildPlan, Plan, Size
+from slipway.planning.sizing import size_service
 from slipway.planning.template_check import TemplateCheck
 from slipway.settings import Settings
+from slipway.submission.model import Kind
 
 
 def source_options(build: BuildPlan) -> list[str]:
@@ -11,8 +13,18 @@ def source_options(build: BuildPlan) -> list[str]:
     return [f"--revision={build.commit}", f"--profile={build.profile}", *base]
 
 
-def inspector_options(build: BuildPlan, template: TemplateCheck | None) -> list[str]:
-    return [*source_options(build), *([f"--native={template.as_argument()}"] if template else [])]
+def submission_checks(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
+    """The inspector's options for what depends on the submission, and so must be tried on a shared build too."""
+    template = TemplateCheck.of(plan.submission, kind)
+    options = [f"--native={template.as_argument()}"] if template else []
+    if kind == "model" and settings.predictor_engine == "vllm":
+        window, gpus = plan.submission.generation_params.window, max(size_service(plan, settings).gpus, 1)
+        options += [f"--vllm-window={window}", f"--vllm-gpus={gpus}"]
+    return options
+
+
+def inspector_options(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
+    return [*source_options(plan.build(kind)), *submission_checks(plan, kind, settings)]
 
 
 def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:

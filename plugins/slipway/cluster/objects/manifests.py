@@ -10,9 +10,9 @@ from slipway.cluster.objects.scaling import autoscaler_annotations, scaling_fiel
 from slipway.core.ticket import Ticket
 from slipway.planning.plan import BuildPlan, Plan, Size
 from slipway.planning.sizing import size_inspector, size_quantizer, size_service
-from slipway.planning.template_check import TemplateCheck
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
+from slipway.submission.model import Kind
 
 QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
 PREDICTOR_CONTAINER = "kserve-container"  # What KServe looks for.
@@ -39,12 +39,10 @@ def inspector_pod_name(build_id: str, ticket: Ticket) -> str:
     return f"slipway-inspect-{build_id}-{ticket.run}-{ticket.attempt}"
 
 
-def inspector_pod(
-    name: str, build: BuildPlan, ticket: Ticket, settings: Settings, template: TemplateCheck | None = None
-) -> Object:
+def inspector_pod(name: str, plan: Plan, kind: Kind, ticket: Ticket, settings: Settings) -> Object:
     """On the predictor's image, so that the versions that will serve the model are the ones that judge it."""
-    args = [build.repo, *inspector_options(build, template)]
-    pod = _pod_that_reads_the_hub(name, "inspector", args, size_inspector(), ticket, settings)
+    args = [plan.build(kind).repo, *inspector_options(plan, kind, settings)]
+    pod = _pod_that_reads_the_hub(name, "inspector", args, size_inspector(settings), ticket, settings)
     pod["spec"]["containers"][0]["command"] = ["slipway-inspect"]
     return pod
 

@@ -1,9 +1,9 @@
-"""The task that has transformers judge a planned build, in a pod with no GPU."""
+"""The task that has transformers and vLLM judge a planned build, in a pod with no GPU."""
 
 from slipway.cluster.api import Resource
+from slipway.cluster.objects.arguments import submission_checks
 from slipway.cluster.objects.manifests import inspector_pod, inspector_pod_name
 from slipway.ledger.tables import BuildRow
-from slipway.planning.template_check import TemplateCheck
 from slipway.provider.operators.build_pod import BuildPodOperator
 from slipway.provider.run import Run
 
@@ -11,20 +11,19 @@ from slipway.provider.run import Run
 class InspectOperator(BuildPodOperator):
     """Loads the build as planned on torch's meta device, and tries its tokenizer. It reads no weights.
 
-    A complete build is inspected again only to try a native template for a submission that has never been deployed.
+    A complete build is inspected again only for a submission that has never been deployed, to try its native
+    template, or to ask vLLM about its window and GPUs.
     """
 
     role = "inspector"
 
     def has_more_to_do(self, run: Run) -> bool:
-        row = run.submission()
-        return row.deployed_at is None and TemplateCheck.of(row.served, self.kind) is not None
+        return run.submission().deployed_at is None and bool(submission_checks(run.plan(), self.kind, run.settings))
 
     def advance(self, run: Run, build: BuildRow, *, had_pod: bool) -> None:
         pod = run.cluster.get(Resource.POD, name := inspector_pod_name(build.id, run.ticket))
         if pod is None and not had_pod:
-            template = TemplateCheck.of(run.submission().served, self.kind)
-            pod = self.launch(run, inspector_pod(name, self.planned(run), run.ticket, run.settings, template))
+            pod = self.launch(run, inspector_pod(name, run.plan(), self.kind, run.ticket, run.settings))
         if pod is None:
             self.report_vanished(run)
         error = self.await_end(run, pod).error

@@ -34,7 +34,7 @@ def check_manifests(hook: PlatformHook, plan: Plan, service_name: str, ticket: T
         uri = builds_uri(settings.model_bucket, settings.installation)
         checks.dry_run(hook.cluster, Resource.POD, quantizer_pod(quantizer_pod_name("0"), build, uri, ticket, settings))
     checks.dry_run(
-        hook.cluster, Resource.POD, inspector_pod(inspector_pod_name("0", ticket), plan.builds[0], ticket, settings)
+        hook.cluster, Resource.POD, inspector_pod(inspector_pod_name("0", ticket), plan, "model", ticket, settings)
     )
 
 
