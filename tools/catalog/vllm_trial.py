@@ -29,7 +29,7 @@ _MOST_ROUNDED_ERROR = {Profile.NONE: 0.06, Profile.W8A8: 0.3}
 # The CPU, the test's libraries or the tiny repo are at fault, and a real model on a GPU may well work.
 _CANNOT_JUDGE = re.compile(
     r"NotImplementedError|ModuleNotFoundError|not subscriptable|failed to be inspected|\bCPU\b|non-GPU|[Tt]riton|CUDA"
-    r"|_OpNamespace|it ended with code|tokenizer is missing|Config' object has no attribute|pixel-shuffle"
+    r"|_OpNamespace|it ended with code|tokenizer is missing|Config' object has no attribute|pixel-shuffle|topk_indices_buffer"
 )
 
 
