@@ -31,7 +31,8 @@ def test_a_generated_page_is_what_the_code_generates(name, generate):
 
 def test_every_setting_that_is_named_anywhere_exists():
     fields = {*settings.Settings.model_fields, *settings.ClientSettings.model_fields}
-    known = {f"SLIPWAY_{name.upper()}" for name in fields} | {"SLIPWAY_LISTEN_HOST", "SLIPWAY_SANDBOX_COMPONENT"}
+    known = {f"SLIPWAY_{name.upper()}" for name in fields}
+    known |= {"SLIPWAY_LISTEN_HOST", "SLIPWAY_SANDBOX_COMPONENT", "SLIPWAY_TEST_VLLM"}
     source = [path for folder in ("dags", "include", "plugins") for path in (ROOT / folder).rglob("*.py")]
     for path in [*PAGES, *(ROOT / "deploy").rglob("*.yaml"), *source]:
         assert set(re.findall(r"\bSLIPWAY_[A-Z0-9_]*[A-Z0-9]\b", path.read_text())) <= known, path

@@ -53,7 +53,7 @@ def test_submissions_that_race_never_pass_a_quota_together(ledger):
         assert len(list(filter(None, pool.map(fits, range(8))))) == 4
 
 
-def test_services_is_held_to_the_quota_and_the_last_request_wins_and_outlives_a_redeploy(ledger):
+def test_scaling_is_held_to_the_quota_and_the_last_request_wins_and_outlives_a_redeploy(ledger):
     ticket, older = deploy(ledger, reserve(ledger, gpus=2, submission_id="a")), new_run(ledger, SCALE_DAG)
     assert [code_of(lambda most=most: scale(ledger, ticket, most)) for most in (3, 9, 0)] == [
         Code.QUOTA_EXCEEDED,
@@ -64,7 +64,8 @@ def test_services_is_held_to_the_quota_and_the_last_request_wins_and_outlives_a_
     assert scale(ledger, ticket, 2) == 2
     assert code_of(lambda: scale(ledger, ticket, 1, older)) is Code.CANCELLED
     clean_up(ledger, withdraw(ledger, ticket, keep_builds=True))
-    assert services.reserve(ledger, admit(ledger, submission_id="a"), QUOTAS) == Replicas(max=2)
+    services.reserve(ledger, admit(ledger, submission_id="a"), QUOTAS)
+    assert str(reports.submission_report(ledger, "a").replicas) == "1 to 2 asked for"
 
 
 @given(*[st.integers(1, 9)] * 2, *[st.none() | st.integers(1, 9)] * 2)

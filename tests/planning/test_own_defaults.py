@@ -103,10 +103,10 @@ def test_no_default_is_over_a_platforms_ceiling_or_a_window_that_vllm_would_refu
     assert sum(limits_of(chat_repo)) == 1200
 
 
-@pytest.mark.parametrize("gib", [0.0015, 0.0025, 2.004, 2.02, 80])
+@pytest.mark.parametrize("gib", [0.0013, 0.0025, 2.004, 2.02, 80])
 def test_a_default_window_never_costs_a_further_gpu(chat_repo, gib):
     edit_json(chat_repo / "config.json", max_position_embeddings=131_072)
-    settings = Settings(gpu_memory_gib=gib)
+    settings = Settings(gpu_memory_gib=gib + 2 / 0.94 + 0.5)  # Beside what the engine itself takes.
     standard = check(chat_repo, settings, max_input_tokens=1024, max_output_tokens=64).accepted()
     plan = check(chat_repo, settings).accepted()
     window = plan.submission.generation_params.window

@@ -88,9 +88,15 @@ def scrape_config(stack):
     rules = [
         {"source_labels": [f"{meta}pod_label_{key.replace('/', '_')}"], "regex": value, "action": "keep"},
         {
-            "source_labels": [f"{meta}pod_annotation_sandbox_declared_port"],
+            "source_labels": [f"{meta}pod_container_port_number"],
             "regex": endpoint["portNumber"],
             "action": "keep",
+        },
+        # In the sandbox each pod listens on a port of its own.
+        {
+            "source_labels": [f"{meta}pod_annotation_sandbox_port"],
+            "replacement": "127.0.0.1:$1",
+            "target_label": "__address__",
         },
         {"source_labels": [f"{meta}namespace"], "target_label": "namespace"},
         *({re.sub("L", "_l", name): each for name, each in rule.items()} for rule in endpoint["relabelings"]),

@@ -28,8 +28,9 @@ _PROMPT, _STEPS = list(range(10, 30)), 6
 _MOST_ROUNDED_ERROR = {Profile.NONE: 0.06, Profile.W8A8: 0.3}
 # The CPU, the test's libraries or the tiny repo are at fault, and a real model on a GPU may well work.
 _CANNOT_JUDGE = re.compile(
-    r"NotImplementedError|ModuleNotFoundError|not subscriptable|failed to be inspected|\bCPU\b|non-GPU|[Tt]riton|CUDA"
-    r"|_OpNamespace|it ended with code|tokenizer is missing|Config' object has no attribute|pixel-shuffle|topk_indices_buffer"
+    r"NotImplementedError|ModuleNotFoundError|not subscriptable|failed to be inspected|_OpNamespace|it ended with code"
+    r"|\bCPU\b|non-GPU|[Tt]riton|CUDA|topk_indices_buffer|not supported by MLA"
+    r"|tokenizer is missing|Config' object has no attribute|pixel-shuffle|loop_config"
 )
 
 

@@ -13,7 +13,7 @@ from slipway_sandbox.home import Home
 log = logging.getLogger(__name__)
 
 LOCAL_PORT = "sandbox/port"
-"""The annotation that says where on this machine a Service listens. It stands in for a DNS name."""
+"""The annotation that says where on this machine a Service or a pod listens. It stands in for an address."""
 
 
 def admin_cluster(home: Home) -> Cluster:

@@ -6,6 +6,7 @@ import secrets
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -37,7 +38,9 @@ class VllmEngine:
     ) -> None:
         self.at_once = max(at_once, _MIN_AT_ONCE)
         port, key = _free_port(), secrets.token_urlsafe()
-        self._process = _launch(folder, params, device, gpus, self.at_once, port, key)
+        self._sockets = tempfile.TemporaryDirectory(prefix="slipway-")
+        command = _command(folder, params, device, gpus, self.at_once, port)
+        self._process = _launch(command, key, self._sockets.name)
         self._log = VllmLog()
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
@@ -75,6 +78,7 @@ class VllmEngine:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # Its workers can outlive it.
         self._process.wait()
+        self._sockets.cleanup()
 
     def _await_health(self) -> None:
         """Waits without a limit, since the deploy task enforces the deadline."""
@@ -93,9 +97,9 @@ class VllmEngine:
                 self._log.add(line)
 
 
-def _launch(
-    folder: Path, params: GenerationParams, device: torch.device, gpus: int, at_once: int, port: int, key: str
-) -> subprocess.Popen[str]:
+def _command(
+    folder: Path, params: GenerationParams, device: torch.device, gpus: int, at_once: int, port: int
+) -> list[str]:
     options = {
         "served-model-name": MODEL,
         "host": "127.0.0.1",
@@ -110,18 +114,24 @@ def _launch(
         # vLLM takes a share of the whole GPU, and refuses to start if less is free.
         free, total = torch.cuda.mem_get_info()
         options["gpu-memory-utilization"] = round(ENGINE_SHARE * free / total, 3)
-    command = ["vllm", "serve", str(folder), *(f"--{name}={value}" for name, value in options.items())]
+    flags = ["--language-model-only", "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"]
+    return ["vllm", "serve", str(folder.absolute()), *(f"--{name}={value}" for name, value in options.items()), *flags]
+
+
+def _launch(command: list[str], key: str, folder: str) -> subprocess.Popen[str]:
     environment = os.environ | {
         "VLLM_API_KEY": key,
         "VLLM_ENGINE_READY_TIMEOUT_S": str(_ENGINE_START_S),
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + MAX_CLOSINGS),  # The submission's, request's and template's.
         "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_RPC_BASE_PATH": ".",  # A socket's path may have only 107 characters.
         "HF_HUB_OFFLINE": "1",
     }
     try:
         return subprocess.Popen(
-            [*command, "--language-model-only", "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"],
+            command,
+            cwd=folder,
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

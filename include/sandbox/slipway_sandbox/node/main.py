@@ -17,7 +17,7 @@ from slipway.cluster.labels import is_going
 from slipway.cluster.state.status import is_finished
 from slipway_sandbox.certificates import mutual_tls
 from slipway_sandbox.home import Home
-from slipway_sandbox.mirror import Mirror, admin_cluster, timestamp, with_conditions
+from slipway_sandbox.mirror import LOCAL_PORT, Mirror, admin_cluster, timestamp, with_conditions
 from slipway_sandbox.node.logs import serve_logs
 from slipway_sandbox.node.pod import PodRunner
 from slipway_sandbox.node.router import Router
@@ -89,7 +89,7 @@ class Node:
             if is_news:
                 self._announce_stop(pod)
         if runner:
-            self._report(uid, pod, runner.tick())
+            self._report(uid, pod, runner)
         if deleted and not (runner and runner.is_running):
             self._cluster.delete(Resource.POD, pod, gracePeriodSeconds=0)
 
@@ -98,9 +98,10 @@ class Node:
         event = {"involvedObject": about, "type": "Normal", "reason": "Killing", "lastTimestamp": timestamp()}
         self._cluster.create(Resource.EVENT, {"metadata": {"generateName": f"{about['name']}."}, **event})
 
-    def _report(self, uid: str, pod: Object, status: Object) -> None:
-        if self._reported.get(uid) != status:
-            update = {"metadata": {"uid": uid}, "status": status}
+    def _report(self, uid: str, pod: Object, runner: PodRunner) -> None:
+        if self._reported.get(uid) != (status := runner.tick()):
+            annotations = {LOCAL_PORT: str(runner.port)} if runner.port else {}
+            update = {"metadata": {"uid": uid, "annotations": annotations}, "status": status}
             self._cluster.call("PATCH", self._cluster.path(Resource.POD, pod["metadata"]["name"], "status"), update)
             self._reported[uid] = status
 
