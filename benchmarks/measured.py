@@ -18,8 +18,9 @@ from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.divergence import divergence, held_out_texts, log_probabilities, sample_tokens
 from tests.support.hub import LocalHub
 from tests.support.release import SOURCE_FOLDERS, Release
-from tests.support.stack import SETTINGS, running_stack
+from tests.support.stack import running_stack
 
+LARGER_MODEL = CHAT_MODEL.replace("135M", "360M")
 STATED_ERROR = 35
 LINK_BYTES_PER_S = 100e6
 
@@ -27,9 +28,9 @@ LINK_BYTES_PER_S = 100e6
 def measure(scratch):
     source, out = generate_llama(scratch / "1.1B", "1.1B"), scratch / "out"
     speed(source, out, scratch)
-    whole_run(source, scratch)
     shutil.rmtree(source)
-    for name, profile in product((CHAT_MODEL, CHAT_MODEL.replace("135M", "360M")), ("w8a16", "w8a8", "fp8", "w4a16")):
+    whole_run(real_model(LARGER_MODEL), scratch)
+    for name, profile in product((CHAT_MODEL, LARGER_MODEL), ("w8a16", "w8a8", "fp8", "w4a16")):
         accuracy(name, profile, out)
 
 
@@ -51,11 +52,10 @@ def speed(source, out, scratch):
 
 
 def whole_run(source, scratch):
-    cores = {f"SLIPWAY_{role}_CPUS": str(os.cpu_count()) for role in ("QUANTIZER", "PREDICTOR")}
-    with LocalHub() as hub, running_stack(scratch / "sandbox", SETTINGS | cores | {"HF_ENDPOINT": hub.url}) as stack:
+    with LocalHub() as hub, running_stack(scratch / "sandbox", {"HF_ENDPOINT": hub.url}) as stack:
         report = stack.deploy(hub.publish(source, bytes_per_s=LINK_BYTES_PER_S), profile="w8a16")
     stages = ", ".join(f"{stage.name} {stage.seconds:.0f}" for stage in report.stages if stage.seconds > 2)
-    show("1.1B, from trigger to deployed, s", (report.history[-1].at - report.history[0].at).total_seconds(), stages)
+    show("360M, from trigger to deployed, s", (report.history[-1].at - report.history[0].at).total_seconds(), stages)
 
 
 def accuracy(name, profile, out):

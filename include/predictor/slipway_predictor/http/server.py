@@ -56,5 +56,6 @@ def run_server(app: FastAPI, host: str, port: int, *, check: Callable[[], None])
 
     # Longer than proxies keep an idle connection, so that it is never closed under a request.
     options = uvicorn.Config(draining, host, port, log_level="warning", timeout_keep_alive=620)
+    options.loop = "asyncio"  # uvloop accepts one connection a pass, so a probe would wait behind a whole crowd.
     options.timeout_graceful_shutdown = _DRAIN_S
     Server(options).run()
