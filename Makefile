@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+IN_PARALLEL := --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo check lint test soak bench catalog docs chromium promtool
+.PHONY: setup demo check lint test vllm soak bench catalog docs chromium promtool
 
 setup: .venv/installed
 
@@ -27,7 +28,11 @@ check: lint
 	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore=tests/test_installing.py --ignore=tests/quantizer --ignore=tests/predictor --ignore=tests/test_cuda.py
 
 test: setup chromium promtool
-	$(BIN)/pytest -m 'not soak' --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
+	$(BIN)/pytest -m 'not soak and not vllm' $(IN_PARALLEL)
+
+# They skip unless SLIPWAY_TEST_VLLM names a `vllm` program that runs on a CPU.
+vllm: setup
+	$(BIN)/pytest -m vllm $(IN_PARALLEL)
 
 # `make soak SAMPLE=2` runs two of them. The commit decides which, so a failure can be repeated.
 soak: setup

@@ -43,8 +43,8 @@ def pytest_addoption(parser):
 
 
 def pytest_itemcollected(item):
-    if "servers" in item.fixturenames:
-        item.add_marker("servers")
+    for name in {"servers", "vllm"} & set(item.fixturenames):
+        item.add_marker(name)
     # `make test` has two workers. Tests that share a fixture stay together, and so do those of any other file.
     item.add_marker(
         pytest.mark.xdist_group(next((name for name in _SHARED if name in item.fixturenames), item.path.stem))

@@ -70,7 +70,7 @@ def test_most_families_are_right_on_vllm_and_the_docs_give_the_counts():
 def test_the_verdicts_on_vllm_come_out_the_same_again(vllm):
     wrong = next(name for name, family in ARCHITECTURES.items() if family.on_vllm is OnVllm.WRONG)
     with closing(Vllm(vllm)) as engine:
-        for name in ("llama", "glm4_moe", wrong):
+        for name in ("glm4v", wrong):
             entry, note = judge_on_vllm(engine, name, ARCHITECTURES[name])
             assert entry == {key: value for key, value in WRITTEN["families"][name].items() if "vllm" in key}, note
 

@@ -64,7 +64,7 @@ def serving_spec(spec, tokens, engine):
         yield http
 
 
-@pytest.fixture(scope="module", params=["torch", "vllm"])
+@pytest.fixture(scope="module", params=["torch", pytest.param("vllm", marks=pytest.mark.vllm)])
 def served(request, source, tmp_path_factory):
     build, params = quantized(source, tmp_path_factory.mktemp("build"), "none"), SPEC.generation_params
     tokens = Tokens(build, SPEC.formatter)

@@ -55,7 +55,7 @@ LARGE = {
     "gpt-oss-120b": Published("gpt_oss", 117, {}, "mxfp4"),
     "Mistral Small 3.1": Published("mistral3", 24, {"tie_word_embeddings": False}),
     "Llama 4 Scout": Published("llama4", 109, {}),
-    "DeepSeek V3": Published("deepseek_v3", 671, {}, "fp8"),
+    "DeepSeek V3": Published("deepseek_v3", 671, {"scoring_func": "sigmoid", "topk_method": "noaux_tc"}, "fp8"),
     "GLM-4.5": Published(
         "glm4_moe",
         355,
