@@ -6,14 +6,11 @@ import re
 import sys
 from pathlib import Path
 
-from slipway import __version__
 from slipway.cluster.api import Cluster, ClusterError, Object
 from slipway_sandbox.processes import MARK
 
-# The images that the node "has", with their entry points.
-IMAGES = {
-    f"slipway-{role}:{__version__}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor")
-}
+# The images that the node "has", with their entry points. Any tag will do, so that services outlive an upgrade.
+IMAGES = {f"slipway-{role}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor")}
 _PROGRAMS = {"slipway-inspect": [sys.executable, "-m", "slipway_predictor.inspection"]}
 # What an image would bring with it, and what this machine needs to reach the Hub.
 _INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|(?i:\w+_proxy)")
@@ -29,8 +26,8 @@ def expand(text: str, variables: dict[str, str]) -> str:
 
 
 def prepare(cluster: Cluster, container: Object, scratch: Path) -> tuple[list[str], dict[str, str]]:
-    if (image := container["image"]) not in IMAGES:
-        raise WaitingError("ErrImagePull", f'failed to pull and unpack image "{image}": not found')
+    if (image := container["image"].partition(":")[0]) not in IMAGES:
+        raise WaitingError("ErrImagePull", f'failed to pull and unpack image "{container["image"]}": not found')
     variables: dict[str, str] = {}
     for source in container.get("envFrom", []):
         variables |= _secret(cluster, source["secretRef"])
