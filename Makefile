@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 IN_PARALLEL := --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo check lint test vllm soak bench catalog docs chromium promtool
+.PHONY: setup demo check lint test vllm clients soak bench catalog docs chromium promtool
 
 setup: .venv/installed
 
@@ -28,11 +28,19 @@ check: lint
 	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore=tests/test_installing.py --ignore=tests/quantizer --ignore=tests/predictor --ignore=tests/test_cuda.py
 
 test: setup chromium promtool
-	$(BIN)/pytest -m 'not soak and not vllm' $(IN_PARALLEL)
+	$(BIN)/pytest -m 'not soak and not vllm and not clients' $(IN_PARALLEL)
 
 # They skip unless SLIPWAY_TEST_VLLM names a `vllm` program that runs on a CPU.
 vllm: setup
 	$(BIN)/pytest -m vllm $(IN_PARALLEL)
+
+clients: setup .clients/installed
+	$(BIN)/pytest -m clients
+
+.clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .clients
+	.clients/bin/python -m pip install --quiet --no-compile --requirement $<
+	touch $@
 
 # `make soak SAMPLE=2` runs two of them. The commit decides which, so a failure can be repeated.
 soak: setup

@@ -21,7 +21,7 @@ from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.loading import load_model
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_sandbox.home import free_port
 from tests.support.cases import CHAT_MODEL, real_model
@@ -82,6 +82,7 @@ def serving(build, scratch, source):
             eventually(is_ready)
             show("time to ready, s", time.perf_counter() - started)
             first_token(f"http://127.0.0.1:{port}/openai/v1", build, source)
+            cost_of_a_schema(f"http://127.0.0.1:{port}/v1")
             httpx.post(f"{url}:predict", json={"instances": ["A long story. " * 500]}, timeout=120).raise_for_status()
             show(
                 "peak memory, MB",
@@ -114,3 +115,28 @@ def first_token(url, build, source):
         f"{streamed:.2f} s against {prefill:.2f} s",
         at_most=1.2,
     )
+
+
+def cost_of_a_schema(url):
+    """Whole requests, so that compiling counts. Each round has a schema that the predictor has not seen."""
+    create = partial(openai.OpenAI(base_url=url, api_key="none").chat.completions.create, model="default")
+    messages = [{"role": "user", "content": "Describe ten people, as JSON."}]
+
+    def per_token(**options):
+        started = time.perf_counter()
+        usage = create(messages=messages, temperature=0, max_tokens=64, **options).usage
+        assert usage.completion_tokens == 64
+        return (time.perf_counter() - started) / usage.completion_tokens
+
+    def typed(least):
+        fields = {"name": {"type": "string"}, "age": {"type": "integer"}, "role": {"enum": ["cook", "pilot"]}}
+        person = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+        schema = {"type": "array", "items": person, "minItems": least}
+        return {"type": "json_schema", "json_schema": {"name": "people", "schema": schema}}
+
+    rounds = [
+        (per_token(extra_body={"ignore_eos": True}), per_token(response_format=typed(10 + turn))) for turn in range(8)
+    ]
+    plain, constrained = map(statistics.median, zip(*rounds[1:], strict=True))
+    detail = f"{1000 * constrained:.1f} ms against {1000 * plain:.1f} ms"
+    show("a token under a schema, over a plain one", constrained / plain, detail, at_most=1.2)

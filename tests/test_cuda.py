@@ -11,7 +11,7 @@ from slipway.settings import GateSettings
 from slipway.storage.formats import Manifest, Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.reward import RewardModel
 from tests.support.divergence import divergence
@@ -86,5 +86,5 @@ def test_a_gpu_calibrates_and_measures_as_well_as_a_cpu(family, tmp_path):
     assert on_gpu.kl == pytest.approx(on_cpu.kl, rel=0.2)
     for device, most_drift in ((CPU, 0.02), (CUDA, GateSettings().max_drift)):
         engine = TorchEngine(builds[1], GenerationParams(), device)
-        served = engine.logprobs(Tokens(source).encode(PROBE)[:512])
+        served = [each.logprob for each in engine.logprobs(Tokens(source).encode(PROBE)[:512], 0)]
         assert (torch.tensor(served) - torch.tensor(on_gpu.logprobs)).abs().mean() < most_drift

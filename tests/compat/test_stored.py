@@ -25,7 +25,7 @@ from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Spec
 from slipway.submission.model import Profile
 from slipway.submission.resubmit import resubmission_conf
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call
 from slipway_quantizer.build import build
 from tests.support.ledger import SETTINGS, admit, claim, clean_up, deploy, new_run, withdraw
 from tests.support.memory import MemoryCluster

@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import httpx
+import jsonschema
 import openai
 import pytest
 import torch
@@ -14,22 +15,25 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from slipway.chat.protocol import MAX_INSTANCES
+from slipway.evaluation.gate.abilities import prove_abilities
 from slipway.submission.generation import MAX_STOP_WORD_CHARS, MAX_STOP_WORDS
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.engines.vllm_engine import VllmEngine
 from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
-from tests.support.models import tiny_model
+from tests.support.models import edit_json
 from tests.support.predicting import CPU, spec_of
 from tests.support.repos import quantized
+from tests.support.schemas import SCHEMAS, objects
 from tests.support.serving import eventually, serving_app
+from tests.support.teaching import taught
 from tests.support.tokenizers import VOCABULARY, byte_level, save_tokenizer
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:deprecated")]  # The client's `completions`.
 
 PREDICT = "/v1/models/chat:predict"
-SPEC = spec_of(max_input_tokens=48, max_output_tokens=1000, best_of=3, temperature=0.1, stopping_words=())
+SPEC = spec_of("native", max_input_tokens=128, max_output_tokens=1000, best_of=3, temperature=0.1, stopping_words=())
 # The model learns to go on from each prompt with its text.
 SCRIPTS = {
     "a:": "1龍2User:3</s>",
@@ -37,20 +41,31 @@ SCRIPTS = {
     "c:": "<think>Hm<|im_end|></think>Yes.<|im_end|>No.</s>",
     "d:": "7" * 40,
 }
+# As short as a template with tools and reasoning can be.
+TEMPLATE = (
+    "{% for tool in tools or [] %}{{ tool.function.description }}{% endfor %}"
+    "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{% for call in m.tool_calls or [] %}"
+    "<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}</s>{% endfor %}"
+    "{% if add_generation_prompt %}a:{% if enable_thinking %}<think>{% endif %}{% endif %}"
+)
+CALL = '<tool_call>\n{"name": "f", "arguments": {"x": 1}}\n</tool_call>'
+CHATS = {
+    "u:Hi</s>a:": "Hello!</s>",
+    "u:Hi</s>a:<think>": 'Hm {\n</think>{"x": 2}</s>',
+    "Fu:Go</s>a:": f"Wait.{CALL}</s>",
+    'Fu:Go</s>a:Wait.<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call></s>t:9</s>a:': "Nine.</s>",
+}
+X = {"type": "object", "properties": {"x": {"enum": [1, 2]}}, "required": ["x"], "additionalProperties": False}
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    model = tiny_model(dtype=torch.float32, initializer_range=0.02)
-    rows = [torch.tensor(byte_level().encode(prompt + text).ids) for prompt, text in SCRIPTS.items()]
-    labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(120):
-        optimizer.zero_grad()
-        model(labels.clamp(min=0), labels=labels).loss.backward()
-        optimizer.step()
-    model.bfloat16().save_pretrained(folder := tmp_path_factory.mktemp("scripted"))
+    encode = partial(byte_level().encode, add_special_tokens=False)
+    lessons = [(byte_level().encode(prompt).ids, encode(text).ids) for prompt, text in SCRIPTS.items()]
+    lessons += [(encode(prompt).ids, encode(text).ids) for prompt, text in CHATS.items()]
+    taught(lessons, 160).bfloat16().save_pretrained(folder := tmp_path_factory.mktemp("scripted"))
     save_tokenizer(folder)
+    edit_json(folder / "tokenizer_config.json", chat_template=TEMPLATE)
     # vLLM fails every request that has a stop id past the vocabulary, and would take the penalty as its default.
     generation = {"eos_token_id": [1, 128_009], "repetition_penalty": 2.0}
     (folder / "generation_config.json").write_text(json.dumps(generation))
@@ -76,7 +91,17 @@ def served(request, source, tmp_path_factory):
     with closing(engine), serving_spec(SPEC, tokens, engine) as http:
         client = openai.OpenAI(base_url=f"{http.base_url}/openai/v1", api_key="none", max_retries=0)
         complete = partial(client.completions.create, model="default", best_of=1, max_tokens=60)
-        yield SimpleNamespace(name=request.param, engine=engine, tokens=tokens, http=http, complete=complete)
+        # It holds every answer and event to the types of OpenAI's package.
+        strict = openai.OpenAI(base_url=f"{http.base_url}/v1", api_key="none", _strict_response_validation=True)
+        yield SimpleNamespace(
+            name=request.param,
+            engine=engine,
+            tokens=tokens,
+            http=http,
+            complete=complete,
+            chat=partial(strict.chat.completions.create, model="default", messages=[{"role": "user", "content": "Hi"}]),
+            responses=strict.responses,
+        )
 
 
 def predict(served, prompt, **parameters):
@@ -87,12 +112,14 @@ def predict(served, prompt, **parameters):
     return answer.json()["predictions"][0]
 
 
-def own_logprobs(source, ids):
+def own_distributions(source, ids):
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     with torch.no_grad():
-        logits = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)(
-            torch.tensor([ids])
-        ).logits
-    return logits[0, :-1].log_softmax(1)[range(len(ids) - 1), ids[1:]].tolist()
+        return model(torch.tensor([ids])).logits[0, :-1].log_softmax(1)
+
+
+def own_logprobs(source, ids):
+    return own_distributions(source, ids)[range(len(ids) - 1), ids[1:]].tolist()
 
 
 def test_a_reply_and_its_score_are_the_models_own(served, source):
@@ -112,7 +139,7 @@ def test_a_text_is_scored_as_transformers_does(served, source):
 def test_a_reply_streams_by_whole_characters_and_ends_at_a_stop_word_outside_its_reasoning(served, prompt, stop):
     whole, parts = (served.complete(prompt=prompt, stop=stop, stream=stream) for stream in (False, True))
     assert (whole.choices[0].text, whole.choices[0].finish_reason) == ("1龍2", "stop")
-    assert [chunk.choices[0].text for chunk in parts] == [*"1龍2", ""]
+    assert [chunk.choices[0].text for chunk in parts if not chunk.choices[0].model_extra] == [*"1龍2", ""]
 
 
 @pytest.mark.parametrize(("prompt", "reply"), [("b:", "1龍2"), ("c:", "Yes.")])
@@ -158,7 +185,7 @@ PARAMETERS = st.fixed_dictionaries(
         "frequency_penalty": st.floats(-2, 2),
         "repetition_penalty": st.floats(0, 2, exclude_min=True),
         "stopping_words": st.lists(st.text(min_size=1) | st.sampled_from(["<s>", "</s>", "\0"]), max_size=6),
-        "max_input_tokens": st.integers(1, 10**30),
+        "max_input_tokens": st.integers(8, 10**30),
         "best_of": st.integers(1, 10**30),
         "seed": st.integers(-(2**63), 2**63 - 1),
     },
@@ -179,6 +206,129 @@ def test_any_parameters_that_are_accepted_get_an_answer(served, parameters, inst
 
 
 @settings(max_examples=10)
-@given(st.lists(st.integers(0, VOCABULARY - 1), min_size=1, max_size=48))
+@given(st.lists(st.integers(0, VOCABULARY - 1), min_size=1, max_size=128))
 def test_any_token_ids_get_an_answer(served, ids):
     assert served.complete(prompt=ids, max_tokens=2).usage.prompt_tokens == len(ids)
+
+
+def test_a_batch_is_echoed_with_transformers_own_log_probabilities(served, source):
+    prompts = [byte_level().encode(text).ids for text in ("a:1龍", "The keeper lit the lamp.")]
+    ask = partial(served.complete, prompt=prompts, echo=True, logprobs=3, temperature=0)
+    for ids, choice, longer in zip(prompts, ask(max_tokens=0).choices, ask(max_tokens=1).choices, strict=True):
+        found = choice.logprobs
+        assert (found.token_logprobs[0], found.top_logprobs[0], choice.text[:3]) == (None, None, "<s>")
+        assert found.token_logprobs[1:] == pytest.approx(own_logprobs(source, ids), abs=0.2)
+        best = own_distributions(source, ids).topk(3).values.flatten().tolist()
+        assert [each for top in found.top_logprobs[1:] for each in list(top.values())[:3]] == pytest.approx(
+            best, abs=0.2
+        )
+        assert longer.logprobs.tokens[:-1] == found.tokens
+    chunks = [chunk.choices[0] for chunk in ask(max_tokens=1, stream=True) if chunk.choices[0].index == 1]
+    assert [token for chunk in chunks[:-1] for token in chunk.logprobs.tokens] == longer.logprobs.tokens
+    assert "".join(chunk.text for chunk in chunks) == longer.text
+
+
+def test_n_gives_the_models_own_samples_with_their_tokens_whole_or_streamed(served):
+    options = {"n": 2, "logprobs": True, "top_logprobs": 2, "temperature": 0}
+    whole, chunks = served.chat(**options), [chunk.choices[0] for chunk in served.chat(stream=True, **options)]
+    for index, choice in enumerate(whole.choices):
+        tokens = choice.logprobs.content
+        assert b"".join(bytes(each.bytes) for each in tokens).decode() == choice.message.content == "Hello!"
+        assert all(each.top_logprobs[0].token == each.token and len(each.top_logprobs) == 2 for each in tokens)
+        streamed = [
+            each for chunk in chunks if chunk.index == index and chunk.logprobs for each in chunk.logprobs.content
+        ]
+        assert [each.token for each in streamed] == [each.token for each in tokens]
+    assert whole.usage.completion_tokens == 2 * (len(tokens) + 1)
+    varied = served.complete(prompt="zq", n=4, temperature=2, seed=1, max_tokens=8)
+    assert len({choice.text for choice in varied.choices}) > 1
+
+
+def test_the_end_can_be_ignored(served):
+    ask = partial(served.complete, prompt="a:", temperature=0, max_tokens=30)
+    assert ask(extra_body={"ignore_eos": True}).usage.completion_tokens == 30 > ask().usage.completion_tokens
+    assert ask(stop=["1", "User"], extra_body={"min_tokens": 2}).choices[0].text == "1龍2"
+
+
+def test_a_bias_and_a_least_length_apply(served):
+    ask = partial(served.complete, prompt="a:", temperature=0, max_tokens=30)
+    biased = ask(logit_bias={str(byte_level().token_to_id("z")): 100})
+    longer = ask(extra_body={"min_tokens": (least := ask().usage.completion_tokens + 3)})
+    if served.name == "vllm":
+        pytest.skip("vLLM took both requests, but on a CPU it lacks the kernel that applies them")
+    assert (biased.choices[0].text, longer.usage.completion_tokens > least) == ("z" * 30, True)
+
+
+def test_a_last_message_is_continued(served):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "H"}]
+    answer = served.chat(messages=messages, temperature=0, extra_body={"continue_final_message": True})
+    assert answer.choices[0].message.content == "ello!"
+
+
+def typed(schema):
+    return {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
+
+
+@settings(max_examples=25)
+@given(schema=SCHEMAS, arguments=objects(SCHEMAS), seed=st.integers(0, 99), stop=st.sampled_from([None, '"', "1"]))
+def test_each_reply_and_forced_call_that_finishes_fits_its_schema(served, schema, arguments, seed, stop):
+    ask = partial(served.chat, temperature=1.5, seed=seed, stop=stop, max_tokens=250)
+    [choice] = ask(response_format=typed(schema)).choices
+    assert choice.finish_reason == "stop"  # These schemas allow only short values.
+    jsonschema.validate(json.loads(choice.message.content), schema)
+    tool = {"type": "function", "function": {"name": "f", "parameters": arguments}}
+    [choice] = ask(tools=[tool], tool_choice={"type": "function", "function": {"name": "f"}}).choices
+    assert choice.finish_reason == "tool_calls"
+    jsonschema.validate(json.loads(choice.message.tool_calls[0].function.arguments), arguments)
+
+
+def test_a_schema_may_spell_a_special_token(served):
+    assert json.loads(served.chat(response_format=typed({"const": "</s>"})).choices[0].message.content) == "</s>"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_reasoning_comes_before_a_typed_reply_in_a_field_of_its_own(served, stream):
+    answer = served.chat(response_format=typed(X), reasoning_effort="low", stop="\n", temperature=0, stream=stream)
+    parts = [chunk.choices[0].delta for chunk in answer] if stream else [answer.choices[0].message]
+    assert "".join(part.model_extra.get("reasoning", "") for part in parts) == "Hm {"
+    assert "".join(part.content or "" for part in parts) == '{"x": 2}'
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_responses_call_a_tool_and_read_its_result_whole_or_streamed(served, strict):
+    tool = {"type": "function", "name": "f", "description": "F", "parameters": X, "strict": strict}
+    options = {"model": "default", "tools": [tool], "temperature": 0, "input": [{"role": "user", "content": "Go"}]}
+    whole = served.responses.create(**options)
+    with served.responses.stream(**options) as stream:
+        events, streamed = list(stream), stream.get_final_response()
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == "Wait."
+    for response in (whole, streamed):
+        assert (response.output_text, response.output[1].arguments, response.status) == (
+            "Wait.",
+            '{"x": 1}',
+            "completed",
+        )
+    result = {"type": "function_call_output", "call_id": whole.output[1].call_id, "output": "9"}
+    options["input"] += [*(item.model_dump() for item in whole.output), result]
+    assert served.responses.create(**options).output_text == "Nine."
+    options["text"] = {"format": {"type": "json_schema", "name": "s", "schema": {"const": 9}}}
+    assert served.responses.create(**options).output_text.strip() == "9"  # And not another call.
+
+
+def test_responses_have_reasoning_typed_output_and_log_probabilities_and_say_when_they_are_cut_off(served):
+    options = {"model": "default", "input": "Hi", "temperature": 0, "reasoning": {"effort": "low"}, "top_logprobs": 1}
+    options["text"] = {"format": {"type": "json_schema", "name": "s", "schema": X}}
+    *_, last = served.responses.create(stream=True, **options)
+    for response in (served.responses.create(**options), last.response):
+        thought, message = response.output
+        assert (thought.content[0].text, response.output_text) == ("Hm {", '{"x": 2}')
+        assert len(message.content[0].logprobs) == response.usage.output_tokens - 1
+        assert 0 < response.usage.output_tokens_details.reasoning_tokens < response.usage.output_tokens
+    *_, last = served.responses.create(stream=True, max_output_tokens=2, **options)
+    assert (last.type, last.response.incomplete_details.reason) == ("response.incomplete", "max_output_tokens")
+
+
+def test_the_gate_tries_every_ability_that_is_claimed(served):
+    abilities = prove_abilities(str(served.http.base_url), "default", 120)
+    assert abilities.claimed == ["auto_tools", "forced_tools", "typed_output", "continuation", "logprobs"]

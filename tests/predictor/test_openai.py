@@ -19,17 +19,22 @@ from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
+from slipway_predictor.http.openai.chat import ChatRequest
+from slipway_predictor.http.openai.completions import CompletionRequest
+from slipway_predictor.http.openai.responses import ResponsesRequest
 from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
 from tests.support.models import edit_json, save_model
+from tests.support.predicting import spec_of
 from tests.support.serving import eventually, serving_app
 from tests.support.templates import CHATML
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:deprecated")]  # Its completions are.
 
-PARAMS = GenerationParams(best_of=3, max_input_tokens=200, max_output_tokens=24, stopping_words=())
+PARAMS = GenerationParams(best_of=3, max_input_tokens=200, max_output_tokens=40, stopping_words=())
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
-CHAT = "/openai/v1/chat/completions"
+TOOL = {"type": "function", "function": {"name": "f", "parameters": {"properties": {"a": {"type": "boolean"}}}}}
+CHAT = "/v1/chat/completions"
 PREDICT = "/v1/models/default:predict"
 
 
@@ -60,7 +65,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def http(folder):
     spec, tokens = (
-        Spec(service="chat", model_uri="m", formatter=preset("native"), generation_params=PARAMS),
+        Spec(
+            service="chat", submission_id="chat_v1", model_uri="m", formatter=preset("native"), generation_params=PARAMS
+        ),
         Tokens(folder),
     )
     predictor = Predictor(spec, tokens, Held(folder, PARAMS, torch.device("cpu")), None)
@@ -84,7 +91,9 @@ def chat(client, **options):
 
 
 def test_it_lists_its_names(client):
-    assert [model.id for model in client.models.list()] == ["chat", "default"]
+    assert [model.id for model in client.models.list()] == ["chat", "chat_v1", "default"]
+    assert client.models.retrieve("chat").abilities["auto_tools"] is False
+    assert chat(client, max_tokens=1).model == "chat_v1"
     assert client.models.retrieve("chat").owned_by == "slipway"
     with pytest.raises(openai.NotFoundError) as raised:
         chat(client, model="gpt")
@@ -142,17 +151,30 @@ def test_a_completion_is_of_the_prompt_as_it_is_within_the_submissions_limits(cl
 @pytest.mark.parametrize(
     ("options", "param"),
     [
-        ({"n": 2}, "n"),
-        ({"logprobs": True}, "logprobs"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"n": 129}, "n"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
+        ({"logprobs": True, "extra_body": {"best_of": 2}}, "best_of"),
+        ({"logit_bias": {"9999": 1}}, "logit_bias"),
+        ({"logit_bias": dict.fromkeys(map(str, range(301)), 1)}, "logit_bias"),
+        ({"tools": [TOOL]}, "tool_choice"),
+        ({"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "other"}}}, "tool_choice"),
+        ({"tools": [TOOL, TOOL], "tool_choice": "required"}, "tools"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools.0"),
+        ({"tools": [{"type": "function", "function": {"name": 'a"b'}}]}, "tools.0.name"),
+        ({"response_format": {"type": "json_schema"}}, "response_format"),
+        ({"response_format": {"type": "json_object"}, "extra_body": {"ignore_eos": True}}, "ignore_eos"),
+        ({"extra_body": {"min_tokens": 41}}, "min_tokens"),
+        ({"extra_body": {"continue_final_message": True}}, "continue_final_message"),
+        ({"extra_body": {"chat_template_kwargs": {"chat_template": "x"}}}, "chat_template_kwargs"),
+        ({"audio": {"voice": "ash", "format": "wav"}}, "audio"),
         ({"extra_body": {"temprature": 1}}, "temprature"),
         ({"temperature": 3, "stream": True}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"stop": [""]}, "stop.0"),
         ({"extra_body": {"truncation": "left"}}, "truncation"),
         ({"messages": []}, "messages"),
-        ({"messages": [{"role": "tool", "content": "1"}]}, "messages.0.role"),
+        ({"messages": [{"role": "function", "content": "1"}]}, "messages.0.role"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]},
             "messages.0.content",
@@ -168,40 +190,34 @@ def test_what_is_not_supported_is_refused_by_name(client, options, param):
 
 
 def test_values_that_mean_nothing_are_accepted_and_so_is_a_reply_sent_back(client):
-    reply = chat(client, n=1, logprobs=False, user="sam", tools=None, stop=None).choices[0].message
+    reply = chat(client, n=1, logprobs=False, user="sam", tools=None, stop=None, store=True).choices[0].message
     assert chat(client, messages=[*MESSAGES, reply.model_dump(), MESSAGES[1]]).usage.prompt_tokens > 40
 
 
+INNER_KEYS = ["role", "content", "text", "type", "function", "name", "parameters", "schema", "format", "tools", "1"]
+WORDS = ["function", "json_schema", "required", "allowed_tools", "tool", "assistant", "reasoning"]
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["role", "content", "text"]), inner),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.sampled_from(WORDS),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(INNER_KEYS), inner),
     max_leaves=4,
 )
-KEYS = st.sampled_from(
-    [
-        *GenerationParams.model_fields,
-        "messages",
-        "prompt",
-        "stop",
-        "seed",
-        "stream_options",
-        "max_tokens",
-        "n",
-        "truncation",
-    ]
-)
+KINDS = (GenerationParams, ChatRequest, CompletionRequest, ResponsesRequest)
+KEYS = st.sampled_from(sorted({name for kind in KINDS for name in kind.model_fields} - {"model", "max_output_tokens"}))
 
 
+@settings(max_examples=300)
 @given(st.dictionaries(KEYS, JSON.filter(lambda value: value != 13), max_size=2))
 def test_no_body_gets_a_5xx(http, changes):
     bodies = {
         CHAT: {"model": "chat", "messages": MESSAGES, "max_tokens": 2} | changes,
         "/openai/v1/completions": {"model": "chat", "prompt": "", "max_tokens": 2} | changes,
+        "/v1/responses": {"model": "chat", "input": "Hi", "max_output_tokens": 2} | changes,
         PREDICT: {"instances": [{}], "parameters": {"max_output_tokens": 2} | changes},
     }
     for path, body in bodies.items():
         answer = http.post(path, content=json.dumps(body))
         assert answer.status_code in (200, 400), answer.text
+        assert "server_error" not in answer.text
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -266,7 +282,7 @@ def test_a_prompt_may_be_token_ids_up_to_the_very_limit(client, folder):
     ids = transformers.AutoTokenizer.from_pretrained(folder).encode("The storm")
     assert create(prompt=ids).choices == create(prompt=[ids]).choices == create(prompt="The storm").choices
     assert create(prompt=[5] * 200).usage.prompt_tokens == 200
-    for wrong, code in (([5] * 201, "context_length_exceeded"), ([10**30], None), ([-1], None), ([ids, ids], None)):
+    for wrong, code in (([5] * 201, "context_length_exceeded"), ([10**30], None), ([-1], None), ([ids] * 129, None)):
         with pytest.raises(openai.BadRequestError) as raised:
             create(prompt=wrong)
         assert raised.value.code == code
@@ -281,3 +297,68 @@ def test_a_v1_conversation_is_shortened_and_says_so(http):
         'data: {"prediction'
     )[2]
     assert '"warnings":["The conversation was shortened' in last
+
+
+def typed(client, schema):
+    return chat(client, response_format={"type": "json_schema", "json_schema": {"name": "s", "schema": schema}})
+
+
+CHAIN = {f"a{i}": {"allOf": [{"$ref": f"#/$defs/a{i + 1}"}]} for i in range(1300)} | {"a1300": {}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "strng"}, "strng"),
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"$ref": "#"}, "cannot be used"),
+        ({"$ref": "file:///schema.json"}, "cannot be used"),
+        ({"type": "array", "maxItems": 10**9}, "too large to compile"),
+        ({"$defs": CHAIN, "$ref": "#/$defs/a0"}, "too large to compile"),
+        ({"description": "a" * 70_000}, "65,536 characters"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_schema_that_is_wrong_or_too_large_gets_400_and_the_next_is_served(client, schema, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        typed(client, schema)
+    assert typed(client, {"const": len(cause)}).choices[0].message.content.strip() == str(len(cause))
+
+
+def test_a_model_whose_template_has_no_tools_can_be_made_to_call_one_and_reads_its_result(client):
+    options = {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "f"}}, "temperature": 0}
+    options |= {"messages": MESSAGES[1:], "extra_body": {"truncation": "auto"}}
+    asked = chat(client, **options).choices[0].message
+    assert (asked.content, asked.tool_calls[0].function.name) == (None, "f")
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    after = [MESSAGES[1], {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "7"}]
+    assert chat(client, messages=after).choices[0].message.content
+
+
+def test_a_requests_stop_replaces_the_submissions_only_under_native():
+    request = ChatRequest.model_validate({"model": "chat", "messages": MESSAGES, "stop": "b"})
+    for formatter, expected in (("native", ("b",)), ("chatml", ("a", "b"))):
+        [(_, call)] = request.asks(spec_of(formatter, stopping_words=["a"]))
+        assert call.params.stopping_words == expected
+
+
+def test_each_choice_and_each_scored_prompt_takes_a_place_in_the_queue():
+    body = {"model": "chat", "prompt": ["a", "b", "c"], "n": 2, "echo": True, "logprobs": 0}
+    for more, places in (({}, 12), ({"max_tokens": 0}, 6), ({"logprobs": None}, 6)):
+        assert sum(call.passes for _, call in CompletionRequest.model_validate(body | more).asks(spec_of())) == places
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"conversation": "conv_1"}, "conversation"),
+        ({"store": True}, "store"),
+        ({"background": True}, "background"),
+        ({"prompt": {"id": "pmpt_1"}}, "prompt"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "item_reference"),
+    ],
+)
+def test_what_needs_stored_state_is_refused_by_name(client, options, named):
+    with pytest.raises(openai.BadRequestError, match=f"{named}.*stored state"):
+        client.responses.create(**{"model": "default", "input": "Hi"} | options)

@@ -18,7 +18,7 @@ from slipway.submission.intake.validate import validate
 from slipway.submission.model import Policy
 from slipway_modeling.tokens import Tokens
 from slipway_predictor import reward as reward_module
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call
 from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
 from tests.support.cases import REWARD_MODEL, real_model
@@ -85,7 +85,7 @@ def test_the_engine_gets_a_full_window_and_no_more(tokens, memory):
 
 
 def test_a_special_token_stops_as_a_token_and_never_shows(tokens):
-    assert tokens.stop_ids(["<|im_end|>", "plain"]) == {1, 3}
+    assert tokens.end_ids | tokens.special_ids(["<|im_end|>", "plain"]) == {1, 3}
     engine = Writing(tokens, ("a<|im_start|>b<|im_end|>c", 0))
     assert predictor_for(tokens, engine, stopping_words=["<|im_end|>"])("p").model_output == "ab"
 
@@ -139,4 +139,4 @@ def test_a_tekken_file_alone_tokenizes_with_mistrals_ids_and_a_bos(repo, tmp_pat
     save_tekken(repo)
     tokens = Tokens(quantized(repo, tmp_path / "build"))
     assert tokens.encode("[INST]hey[/INST]") == [1, 3, 16 + 256, 16 + ord("y"), 4]
-    assert 2 in tokens.stop_ids(())
+    assert 2 in tokens.end_ids

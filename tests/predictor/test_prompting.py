@@ -21,7 +21,7 @@ from slipway_modeling.chat_template import ChatTemplate, TemplateOverLimitError
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.prompting import Prompting
 from tests.support.cases import CHAT_MODEL, REWARD_MODEL, real_model
-from tests.support.templates import CHATML, download_templates, save_with_template
+from tests.support.templates import CHATML, save_with_template
 from tests.support.tokenizers import save_sentencepiece
 
 pytestmark = pytest.mark.models
@@ -35,15 +35,13 @@ ORDINARY = st.lists(st.sampled_from(ODD), max_size=6).map(lambda parts: "x".join
 
 
 @pytest.fixture(scope="module")
-def family(tmp_path_factory):
-    templates = download_templates(tmp_path_factory.mktemp("trl"))
-
+def family(published_templates, tmp_path_factory):
     @cache
     def load(name):
         folder = (
             real_model(CHAT_MODEL)
             if name == "SmolLM2"
-            else save_with_template(tmp_path_factory.mktemp(name), templates[name])
+            else save_with_template(tmp_path_factory.mktemp(name), published_templates[name])
         )
         return native(folder), Tokens(folder), transformers.TokenizersBackend.from_pretrained(folder)
 
@@ -228,8 +226,8 @@ def test_a_window_that_the_template_alone_overfills_is_refused(family):
 def test_a_template_is_bounded_and_the_next_request_is_served(program, cause):
     run = ChatTemplate(f"{{% if messages[0].content == 'x' %}}{program}{{% endif %}}fine", {})
     with pytest.raises(TemplateOverLimitError, match=cause):
-        run([{"role": "user", "content": "x"}], True)
-    assert run([{"role": "user", "content": "y"}], True) == "fine"
+        run([{"role": "user", "content": "x"}], {})
+    assert run([{"role": "user", "content": "y"}], {}) == "fine"
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -12,11 +12,13 @@ from slipway.chat.messages import Chat, Message
 from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.protocol import Conversation, Turn, predict_url
+from slipway.core.errors import SlipwayError
+from slipway.evaluation.gate.abilities import prove_abilities
 from slipway.evaluation.gate.check import run_gate
 from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call, Wanted
 from slipway_predictor.http.server import app_for
 from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
@@ -36,7 +38,7 @@ def tokens(tiny_build):
 
 def predict(tokens, text, instance=EXAMPLE_CHAT, reward=None, **options):
     parts, spec = [], spec_of(temperature=0, **options)
-    call = Call(spec.generation_params, on_text=parts.append)
+    call = Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
     return Predictor(spec, tokens, Writing(tokens, text), reward).predict(instance, call), parts
 
 
@@ -133,7 +135,9 @@ def test_a_stream_is_the_tokenizers_decoding_of_the_whole_reply_for_any_bytes(na
     runs = data.draw(st.lists(st.lists(ordinary, max_size=3) | characters | characters.map(lambda ids: ids[:-1])))
     predictor.engine, parts = Writing(tokens, ids := [index for run in runs for index in run]), []
     talk = Conversation(chat_history=[Turn(sender="user", message="茶碗")])
-    prediction = predictor.predict(Chat.of(talk), Call(spec.generation_params, on_text=parts.append))
+    prediction = predictor.predict(
+        Chat.of(talk), Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
+    )
     assert "".join(parts) == prediction.model_output == stock.decode(ids)
 
 
@@ -185,3 +189,26 @@ def test_under_native_only_the_model_ends_a_reply_and_a_token_that_is_spelt_out_
     ids = [*tokens.encode(MarkedText.from_user(said), add_opening=False), tokens.special["</s>"], 50]
     prediction, _ = predict(tokens, ids, formatter="native", stopping_words=())
     assert (prediction.model_output, prediction.finish_reason) == (said, "stop")
+
+
+def test_only_candidates_that_finished_their_schema_are_ranked(tokens):
+    spec = spec_of(best_of=3)
+    engine = Writing(tokens, ('{"a": "\\n', 0), ('{"a": 1}</s>', -2), ('{"a"</s>', -1))
+    call = Call(spec.generation_params, wanted=Wanted({"type": "object"}))
+    answer = Predictor(spec, tokens, engine, None).predict(EXAMPLE_CHAT, call)
+    assert [candidate.text for candidate in answer.candidates] == [answer.model_output] == ['{"a": 1}']
+
+
+def test_the_gate_fails_a_service_that_crashes_on_an_ability_which_it_claims(tokens):
+    class Crashing(Writing):
+        def run(self, job):
+            assert not job.grammar, "no kernel for masks"
+            return super().run(job)
+
+    predictor = Predictor(spec := spec_of(), tokens, Crashing(tokens, "Yes."), None)
+    with (
+        serving_app(app_for(predictor, spec, at_once=1, queue=4)) as url,
+        pytest.raises(SlipwayError, match=r"forced_tools.*no kernel for masks") as raised,
+    ):
+        prove_abilities(url, "default", 60)
+    assert raised.value.code.owner == "platform"

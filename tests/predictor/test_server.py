@@ -15,6 +15,7 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
+from slipway.chat.abilities import Abilities
 from slipway.chat.presets import preset
 from slipway.chat.protocol import Prediction, PredictRequest
 from slipway.core.errors import Code, Failure, SlipwayError
@@ -30,6 +31,7 @@ from tests.support.serving import eventually, serving_app
 pytestmark = pytest.mark.models
 
 PREDICT = "/v1/models/chat:predict"
+NOTHING = Abilities(auto_tools=False, forced_tools=False, typed_output=False, continuation=False)
 ONE = {"instances": ["hello"]}
 
 
@@ -57,15 +59,16 @@ def http(gate):
         counts = {"input_tokens": 1, "output_tokens": 1, "finish_reason": "stop"}
         return Prediction(model_output="hi", model_input="", reward_input=None, candidates=(), **counts)
 
-    app = app_for(SimpleNamespace(predict=predict), spec_for(), at_once=1, queue=1)
+    app = app_for(SimpleNamespace(predict=predict, abilities=NOTHING), spec_for(), at_once=1, queue=1)
     with serving_app(app) as url, httpx.Client(base_url=url, timeout=60) as client:
         yield client
         gate.set()
 
 
 def test_it_speaks_kserve_v1_under_each_of_its_names(http):
-    assert http.get("/v1/models").json() == {"models": ["chat", "old"]}
-    assert http.get("/v1/models/old").json() == {"name": "old", "ready": True}
+    assert http.get("/v1/models").json()["models"] == ["chat", "old"]
+    assert http.get("/v1/models/old").json().items() >= {"name": "old", "ready": True, "id": "old"}.items()
+    assert http.get("/health").status_code == 200
     answer = http.post("/v1/models/old:predict", json={"instances": ["a", {"memory": None, "bot_name": "B"}]})
     assert [each["model_output"] for each in answer.json()["predictions"]] == ["hi", "hi"]
     assert 'slipway_requests_total{status="200"} 1.0' in http.get("/metrics").text
@@ -160,7 +163,7 @@ def on_faulty_vllm(build, tmp_path, **params):
 
 def test_an_error_inside_vllms_stream_keeps_its_owner_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
     with on_faulty_vllm(tiny_build, tmp_path, best_of=3) as (process, http):
-        [child] = psutil.Process(process.pid).children()
+        [child] = (each for each in psutil.Process(process.pid).children() if "serve" in each.cmdline())
         assert {"--tensor-parallel-size=2", "--max-model-len=1088", "--host=127.0.0.1"} <= set(child.cmdline())
         assert (child.environ()["USE_HUB_KERNELS"], child.environ()["VLLM_NO_USAGE_STATS"]) == ("0", "1")
         for status in (400, 500):

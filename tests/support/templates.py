@@ -15,7 +15,9 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-_TOKEN = re.compile(r"<[|\uff5c][^\s<>'\"]+>|<\w+\|>|<(?:start|end)_of_turn>|\[/?[A-Z_]{4,}\]|</?think>")
+_TOKEN = re.compile(
+    r"<[|\uff5c][^\s<>'\"]+>|<\w+\|>|<\|\"\|>|<(?:start|end)_of_turn>|\[/?[A-Z_]{4,}\]|</?(?:think|tool_\w+)>"
+)
 
 
 def download_templates(folder):
@@ -31,7 +33,9 @@ def save_with_template(folder, template):
     save_tokenizer(folder)
     tokenizer = Tokenizer.from_str(byte_level().to_str())
     for text in sorted(set(_TOKEN.findall(template))):
-        tokenizer.add_tokens([AddedToken(text, normalized=False, special="think" not in text and "\uff5c" not in text)])
+        tokenizer.add_tokens(
+            [AddedToken(text, normalized=False, special=not re.search("think|^</?tool_.*[a-z]>|\uff5c", text))]
+        )
     tokenizer.save(str(folder / "tokenizer.json"))
     edit_json(folder / "tokenizer_config.json", chat_template=template)
     (folder / "config.json").write_text(json.dumps({"vocab_size": tokenizer.get_vocab_size()}))

@@ -81,7 +81,8 @@ def try_by_layer(class_name: str, config: Json, *, quantized: bool) -> None:
         ).measurements
         assert measured
         engine = TorchEngine(built, GenerationParams(), _CPU)
-        served = torch.tensor(engine.logprobs(Tokens(built).encode(PROBE)[: len(measured.logprobs) + 1]))
+        ids = Tokens(built).encode(PROBE)[: len(measured.logprobs) + 1]
+        served = torch.tensor([each.logprob for each in engine.logprobs(ids, 0)])
     if not (error := float((served - torch.tensor(measured.logprobs)).abs().mean() / served.std())) < _MOST_DRIFT:
         raise WrongLogitsError(f"its log-probabilities are off by {error:.2g}")
 

@@ -1,18 +1,11 @@
 """Runs a repo's chat template, which is a stranger's program, in a process that is bounded in time and memory."""
 
-import json
-import os
-import signal
-import subprocess
-import sys
-import threading
-import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 
-from slipway.chat.prompts.template_calls import TemplateRefusedError
+from slipway.chat.prompts.template_calls import Messages, Options, TemplateRefusedError
 from slipway.core.errors import Code, SlipwayError
 from slipway_modeling import template_process
+from slipway_modeling.bounded_process import BoundedProcess, ProcessEndedError
 
 
 class TemplateOverLimitError(Exception):
@@ -21,48 +14,20 @@ class TemplateOverLimitError(Exception):
 
 class ChatTemplate:
     def __init__(self, source: str, variables: Mapping[str, object]) -> None:
-        self._request = {**variables, "chat_template": source}
-        self._one_at_a_time = threading.Lock()
-        self._start()
+        self._source, self._variables = source, variables
+        self._process = BoundedProcess(template_process.__file__)
 
-    def __call__(self, messages: Sequence[Mapping[str, object]], add_generation_prompt: bool) -> str:
-        request = self._request | {"conversations": [messages], "add_generation_prompt": add_generation_prompt}
-        with self._one_at_a_time:
-            answer = self._ask(json.dumps(request))
+    def __call__(self, messages: Messages, options: Options) -> str:
+        request = {**self._variables, **options, "chat_template": self._source, "conversations": [messages]}
+        try:
+            answer: dict[str, str] = self._process.ask(request)
+        except ProcessEndedError as ended:
+            if not ended.ran_too_long:
+                message = f"The chat template's process ended with code {ended.code}."
+                raise SlipwayError(Code.INTERNAL_ERROR, message, "Retry.") from None
+            answer = {"over": f"ran for more than {template_process.MAX_CPU_S} s"}
         if "refused" in answer:
             raise TemplateRefusedError(answer["refused"])
         if "over" in answer:
             raise TemplateOverLimitError(f"the chat template {answer['over']}")
         return answer["text"]
-
-    def _start(self) -> None:
-        environment = {
-            name: os.environ[name] for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ
-        }
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", template_process.__file__],
-            env=environment | {"OMP_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"},  # And no credentials.
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        self._stop = weakref.finalize(self, _stop, self._process)
-
-    def _ask(self, line: str) -> dict[str, str]:
-        assert self._process.stdin
-        assert self._process.stdout
-        with suppress(BrokenPipeError):
-            print(line, file=self._process.stdin, flush=True)
-        if answer := self._process.stdout.readline():
-            return dict(json.loads(answer))
-        code = self._process.wait()
-        self._stop()
-        self._start()
-        if code == -signal.SIGPROF:
-            return {"over": f"ran for more than {template_process.MAX_CPU_S} s"}
-        raise SlipwayError(Code.INTERNAL_ERROR, f"The chat template's process ended with code {code}.", "Retry.")
-
-
-def _stop(process: subprocess.Popen[str]) -> None:
-    with suppress(BrokenPipeError), process:
-        process.kill()

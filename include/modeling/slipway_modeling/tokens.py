@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from slipway.chat.formatter import Formatter
 from slipway.chat.prompts.pieces import MarkedText
@@ -15,7 +16,8 @@ from slipway.checkpoint.family.dimensions import text_config
 from slipway.checkpoint.vocabulary import TEKKEN
 from slipway_modeling.control_tokens import ControlTokens
 
-_BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 
 
 def _load(folder: Path) -> Any:
@@ -56,7 +58,11 @@ class Tokens:
         listed = (end for given in ends for end in (given if isinstance(given, list) else [given]))
         self.rows: int = text_config(configs[0]).get("vocab_size") or len(loaded)
         """How many tokens the model has an embedding for."""
-        self.end_ids = {end for end in listed if isinstance(end, int)}
+        self.size: int = self._tokenizer.get_vocab_size()
+        self.end_ids = {end for end in listed if isinstance(end, int) and 0 <= end < self.rows}
+        """Only those that the model can emit: vLLM fails a request with an id past the vocabulary."""
+        self.eos_id: int | None = loaded.eos_token_id
+        """The tokenizer's own, with which vLLM ends a constrained reply."""
         sample = self._tokenizer.encode("a")
         # What the tokenizer puts before a text. It is usually a BOS, which tokenizer_config.json may fail to name.
         self._opening: list[int] = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
@@ -65,6 +71,7 @@ class Tokens:
         self._word_chars = len(self._tokenizer.decode(self._word, False))
         added = self._tokenizer.get_added_tokens_decoder()
         self.special_by_id: dict[int, str] = {index: token.content for index, token in added.items() if token.special}
+        self.added: dict[str, int] = {token.content: index for index, token in added.items() if index < self.rows}
         self.special = {text: index for index, text in self.special_by_id.items()}
         templates = [self.chat_template or "", *(formatter.templates().values() if formatter else ())]
         self._control = ControlTokens(self._tokenizer, "".join(templates), self.rows)
@@ -102,6 +109,18 @@ class Tokens:
             return str(self._tokenizer.decode(ids, False))
         return str(self._tokenizer.decode(self._word + ids, False)[self._word_chars :])
 
+    def bytes_of(self, token: int) -> bytes:
+        """Exact even if the token is only a part of a character."""
+        text, spelt = self.decode([token], continuing=True), self._tokenizer.id_to_token(token) or ""
+        if found := _BYTE_TOKEN.fullmatch(spelt):
+            return bytes.fromhex(found[1])
+        if "\ufffd" in text and _BYTE_OF.keys() >= set(spelt):
+            return bytes(_BYTE_OF[character] for character in spelt)
+        return text.encode()
+
+    def as_json(self) -> str:
+        return str(self._tokenizer.to_str())
+
     def continues_bytes(self, token: int) -> bool:
         """A run of byte tokens is decoded as one, so a wrong byte at its end spoils characters that were whole."""
         text = self._tokenizer.id_to_token(token)
@@ -111,10 +130,8 @@ class Tokens:
         by_id = self._control.by_id
         return Counter(by_id[index] for index in self._tokenize(text).ids if index in by_id)
 
-    def stop_ids(self, stop_words: Sequence[str]) -> set[int]:
-        """Only those that the model can emit: vLLM fails a request with an id past the vocabulary."""
-        wanted = self.end_ids | {self.special[word] for word in stop_words if word in self.special}
-        return {index for index in wanted if 0 <= index < self.rows}
+    def special_ids(self, words: Sequence[str]) -> set[int]:
+        return {self.added[word] for word in words if word in self.special and word in self.added}
 
     def _opening_in(self, ids: list[int]) -> int:
         """How many of the first tokens are the tokenizer's own opening, written out by a template."""

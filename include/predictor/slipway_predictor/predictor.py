@@ -1,16 +1,32 @@
 """One prediction: format, sample, rank. Or one text's score."""
 
+import json
 import math
 from collections.abc import Sequence
 from functools import partial
 
 from slipway.chat.messages import Chat
-from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Prediction, Score
+from slipway.chat.prompts.fit import PromptTooLongError
+from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Score
 from slipway.storage.formats import Spec
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Call, Engine, Instance, Job
-from slipway_predictor.prompting import Prompting
-from slipway_predictor.replies.reply import Reply
+from slipway_predictor.abilities import find_abilities
+from slipway_predictor.asking import (
+    MAX_ECHOED_TOKENS,
+    Answer,
+    Call,
+    Delta,
+    Instance,
+    RequestRefusedError,
+    TokenLogprob,
+    Wanted,
+)
+from slipway_predictor.engines.engine import Engine, Job, Sample
+from slipway_predictor.grammars.shaping import Shape, Shaping
+from slipway_predictor.prompting import Prompt, Prompting
+from slipway_predictor.replies.logprobs import spelt
+from slipway_predictor.replies.reply import Reply, Said
+from slipway_predictor.replies.stopping import Stops
 from slipway_predictor.reward import RewardModel
 
 _LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
@@ -21,45 +37,43 @@ class Predictor:
         self.engine = engine
         self._spec, self._tokens, kwargs = spec, tokens, spec.chat_template_kwargs
         self._prompting = Prompting(tokens, spec.formatter, kwargs)
+        self._shaping = Shaping(tokens, self._prompting.call_form)
         self._reward = reward and (reward, Prompting(reward.tokens, spec.reward_formatter or spec.formatter, kwargs))
+        self.abilities = find_abilities(self._prompting, self._shaping)
 
-    def predict(self, instance: Instance, call: Call) -> Prediction:
+    def predict(self, instance: Instance, call: Call) -> Answer:
         """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""
-        marks = self._prompting.reply_marks
-        params = call.params.model_copy(update={"stopping_words": call.params.stopping_words + marks.closings})
-        prompt = self._prompting.prompt(instance, params.max_input_tokens, may_shorten=call.may_shorten)
-        is_native = self._prompting.is_native(instance)
-        new_reply = partial(
-            Reply,
-            self._tokens,
-            prompt.text.text,
-            params.stopping_words,
-            opening_mark=marks.opening if is_native else "",
-            continuing=not is_native,
-            on_text=call.on_text if params.candidates == 1 else None,
-        )
-        samples = self.engine.run(Job(prompt.ids, params, new_reply, call.seed, call.on_step))
-        texts = [sample.reply.text for sample in samples]
-        scores, reward_inputs = [sample.mean_logprob for sample in samples], None
-        if self._reward:
-            reward, prompting = self._reward
-            asked = prompt.text.text if isinstance(instance, list) else instance
-            scores = reward.score(reward_inputs := prompting.with_replies(asked, params.max_input_tokens, texts))
-        ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
-        reply, _, finish_reason = samples[best := ranked[0]]
-        if call.on_text:
-            reply.send_rest(call.on_text)
-        return Prediction(
-            model_output=texts[best],
+        self._check(instance, call)
+        prompt = self._prompting.prompt(instance, call.params.max_input_tokens, may_shorten=call.may_shorten)
+        shape = self._shape(call.wanted, prompt)
+        echoed = self._prompt_logprobs(prompt.ids, call) if call.scores_prompt else []
+        if call.echo and call.on_delta:
+            call.on_delta(Delta(prompt.text.text, logprobs=echoed))
+        answer = Answer(
+            model_output="",
             model_input=prompt.text.text,
-            reward_input=reward_inputs[best].text if reward_inputs else None,
-            candidates=tuple(Candidate(text=texts[each], score=scores[each]) for each in ranked),
+            reward_input=None,
+            candidates=(),
             input_tokens=len(prompt.ids),
-            output_tokens=reply.length,
-            finish_reason=finish_reason,
-            reasoning=reply.reasoning,
+            output_tokens=0,
+            finish_reason="length",
             shortened=prompt.shortened,
+            logprobs=echoed,
         )
+        if not call.params.max_output_tokens:
+            return answer
+        if call.wanted.calls_or_schema:
+            # A model that must choose between a call and JSON keeps calling, since it meant to answer in words.
+            # So it first chooses freely, and is held to the schema only if it calls nothing.
+            typed = self._shape(call.wanted._replace(tools=()), prompt)
+            chosen = self.engine.run(self._job(instance, prompt, call._replace(on_delta=None), shape))
+            if calling := [sample for sample in chosen if sample.reply.said.calls]:
+                return self._with_best(answer, calling, instance, call)
+            shape = typed
+        samples = self.engine.run(self._job(instance, prompt, call, shape))
+        if not shape.is_free:
+            samples = list(filter(_is_valid, samples)) or [each._replace(finish_reason="length") for each in samples]
+        return self._with_best(answer, samples, instance, call)
 
     def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]:
         """Scores replies from anywhere, as it would its own candidates. It needs a reward model."""
@@ -73,8 +87,93 @@ class Predictor:
     def score(self, text: str) -> Score:
         # vLLM must have room to generate one token.
         ids = self._tokens.encode(text)[: min(MAX_SCORED_TOKENS, self._spec.generation_params.window - 1)]
-        logprobs = self.engine.logprobs(ids) if len(ids) > 1 else []
+        logprobs = [each.logprob for each in self.engine.logprobs(ids, 0)] if len(ids) > 1 else []
         return Score(
             logprobs=tuple(_LOWEST_LOGPROB if math.isnan(each) else max(each, _LOWEST_LOGPROB) for each in logprobs),
             scored_bytes=len(self._tokens.decode(ids[1:], continuing=True).encode()),
         )
+
+    def _check(self, instance: Instance, call: Call) -> None:
+        if (highest := max(call.steering.logit_bias, default=0)) >= self._tokens.rows:
+            message = f"logit_bias has the token {highest}, and this model's go up to {self._tokens.rows - 1}."
+            raise RequestRefusedError(f"{message} Use the model's own tokenizer.", "logit_bias")
+        if isinstance(instance, Chat) and instance.continues and not self.abilities.continuation:
+            message = "This model's template cannot continue a message. Leave continue_final_message out."
+            raise RequestRefusedError(message, "continue_final_message", "unsupported_parameter")
+
+    def _shape(self, wanted: Wanted, prompt: Prompt) -> Shape:
+        return self._shaping.shape(wanted, prompt.text.text, self._prompting.reply_marks.closings)
+
+    def _prompt_logprobs(self, ids: list[int], call: Call) -> list[TokenLogprob]:
+        if len(ids) > MAX_ECHOED_TOKENS:
+            message = (
+                f"With echo and logprobs a prompt may have {MAX_ECHOED_TOKENS:,} tokens, and this has {len(ids):,}."
+            )
+            raise PromptTooLongError(message, "Score it in parts.")
+        scores = self.engine.logprobs(ids, call.steering.top_logprobs or 0) if len(ids) > 1 else []
+        return [spelt(self._tokens, token, scored) for token, scored in zip(ids, [None, *scores], strict=True)]
+
+    def _job(self, instance: Instance, prompt: Prompt, call: Call, shape: Shape) -> Job:
+        stops, is_native = self._stops(call, shape), self._prompting.is_native(instance)
+        is_new_turn = is_native and not (isinstance(instance, Chat) and instance.continues)
+        new_reply = partial(
+            Reply,
+            self._tokens,
+            prompt.text.text,
+            stops,
+            opening_mark=self._prompting.reply_marks.opening if is_new_turn else "",
+            continuing=not is_new_turn,
+            calls=shape.calls,
+            on_delta=call.on_delta if call.params.candidates == 1 else None,
+        )
+        params = call.params.model_copy(update={"stopping_words": stops.words + stops.closings})
+        end_ids = {*stops.end_ids, *self._tokens.special_ids(stops.closings)}
+        return Job(prompt.ids, params, new_reply, call.seed, call.on_step, call.steering, shape.grammar, end_ids)
+
+    def _stops(self, call: Call, shape: Shape) -> Stops:
+        words, least = call.params.stopping_words, call.steering.min_tokens
+        closings = self._prompting.reply_marks.closings + (shape.calls.form.closings if shape.calls else ())
+        if call.steering.ignore_eos:
+            return Stops(words=words, min_tokens=least)
+        if not shape.is_free:  # Only tokens may end it, since any text could be inside one of its strings.
+            return Stops(self._tokens.end_ids | self._tokens.special_ids(closings))
+        return Stops(self._tokens.end_ids, words, closings, least)
+
+    def _with_best(self, answer: Answer, samples: list[Sample], instance: Instance, call: Call) -> Answer:
+        texts = [_as_text(sample.reply.said) for sample in samples]
+        scores, reward_inputs = [sample.mean_logprob for sample in samples], None
+        if self._reward and call.is_ranked:
+            reward, prompting = self._reward
+            asked = answer.model_input if isinstance(instance, list) else instance
+            scores = reward.score(reward_inputs := prompting.with_replies(asked, call.params.max_input_tokens, texts))
+        ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
+        reply, _, finish_reason = samples[best := ranked[0]]
+        if call.on_delta:
+            reply.send_rest(call.on_delta)
+        found = {
+            "model_output": reply.said.text,
+            "reward_input": reward_inputs[best].text if reward_inputs else None,
+            "candidates": tuple(Candidate(text=texts[each], score=scores[each]) for each in ranked),
+            "output_tokens": reply.length,
+            "finish_reason": finish_reason,
+            "reasoning": reply.reasoning,
+            "reasoning_tokens": reply.reasoning_length,
+            "calls": reply.said.calls,
+            "logprobs": [*answer.logprobs, *reply.logprobs],
+        }
+        return answer.model_copy(update=found)
+
+
+def _as_text(said: Said) -> str:
+    return "\n".join(filter(None, [said.text, *(call.as_text() for call in said.calls)]))
+
+
+def _is_valid(sample: Sample) -> bool:
+    """Of a constrained candidate. llguidance also ends one that has run into its limits, as if it were whole."""
+    said = sample.reply.said
+    try:
+        for text in [call.arguments for call in said.calls] or [said.text]:
+            json.loads(text, parse_int=str)
+    except (ValueError, RecursionError):
+        return False
+    return sample.finish_reason == "stop"

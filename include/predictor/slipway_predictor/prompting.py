@@ -1,6 +1,7 @@
 """Turns a request's instance into a prompt for one model, in that model's format and tokens."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from slipway.chat.formatter import Formatter
@@ -13,7 +14,9 @@ from slipway.chat.prompts.rendering import FiveTemplates
 from slipway.core.errors import Code, SlipwayError
 from slipway_modeling.chat_template import ChatTemplate
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Instance
+from slipway_predictor.asking import Instance
+from slipway_predictor.calls.forms import Form
+from slipway_predictor.calls.parsing import find_form
 from slipway_predictor.replies.reply_marks import ReplyMarks, find_reply_marks
 
 
@@ -33,6 +36,15 @@ class Prompting:
             run = ChatTemplate(tokens.chat_template, {**tokens.named, **kwargs})
             native = NativeTemplate(run, tokens.control, tokens.count_control, by_message=formatter.truncate_by_message)
             self._format, self.reply_marks = native, find_reply_marks(*native.around_reply(), tokens)
+
+    @cached_property
+    def call_form(self) -> Form | None:
+        """How the model's own template writes a call of a tool."""
+        return find_form(self._format.written_call) if isinstance(self._format, NativeTemplate) else None
+
+    @property
+    def can_continue(self) -> bool:
+        return not isinstance(self._format, NativeTemplate) or self._format.can_continue
 
     def is_native(self, instance: Instance) -> bool:
         """Whether the model's own template makes its prompt."""

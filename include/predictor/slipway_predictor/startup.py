@@ -22,8 +22,9 @@ from slipway.storage.builds import fetch_build
 from slipway.storage.formats import Spec
 from slipway.storage.store import Store
 from slipway.storage.uris import open_store
+from slipway_predictor.asking import Call
 from slipway_predictor.blame import platform_fault
-from slipway_predictor.engines.engine import Call, Engine
+from slipway_predictor.engines.engine import Engine
 from slipway_predictor.http.server import app_for, run_server
 
 if TYPE_CHECKING:

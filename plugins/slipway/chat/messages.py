@@ -1,23 +1,42 @@
 """A chat: what a predictor is asked to continue, whichever protocol brought it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 from slipway.chat.protocol import Conversation
+from slipway.chat.tools import Tool, ToolCall, describe
 
-Role = Literal["system", "scene", "user", "assistant"]
+Role = Literal["system", "scene", "user", "assistant", "tool"]
 """A scene is role-play's opening situation."""
 
 
 class Message(NamedTuple):
     role: Role
     text: str
+    calls: Sequence[ToolCall] = ()
+    call_id: str | None = None
+    """The call that a tool's message answers."""
+    name: str | None = None
+    reasoning: str | None = None
+
+    def as_text(self) -> "Message":
+        """Without calls or the role `tool`, for a template that has no place for them."""
+        if self.role == "tool":
+            return Message("user", f"The tool's result: {self.text}")
+        if not self.calls:
+            return self
+        return Message(self.role, "\n".join(filter(None, [self.text, *(call.as_text() for call in self.calls)])))
 
 
 class Chat(NamedTuple):
     messages: Sequence[Message]
     bot_name: str = "Bot"
     user_name: str = "User"
+    tools: Sequence[Tool] = ()
+    variables: Mapping[str, object] = {}
+    """For the model's own template, over the submission's."""
+    continues: bool = False
+    """The last message is the assistant's, and the model goes on with it."""
 
     @classmethod
     def of(cls, conversation: Conversation) -> Self:
@@ -28,3 +47,15 @@ class Chat(NamedTuple):
         )
         messages = [Message("system", conversation.memory), Message("scene", conversation.prompt), *turns]
         return cls(messages, conversation.bot_name, conversation.user_name)
+
+    def with_tools_as_text(self) -> Self:
+        messages = [message.as_text() for message in self.messages]
+        if self.tools:
+            messages = with_one_system([*messages, Message("system", describe(self.tools))])
+        return self._replace(messages=messages, tools=())
+
+
+def with_one_system(messages: Sequence[Message]) -> list[Message]:
+    """Joins all system messages into the first message."""
+    system = "\n\n".join(message.text for message in messages if message.role == "system" and message.text)
+    return [Message("system", system), *(message for message in messages if message.role != "system")]

@@ -12,6 +12,8 @@ MAX_REQUEST_BYTES = 1024 * 1024
 MAX_INSTANCES = 16
 DEFAULT_MODEL = "default"
 """Every predictor answers to this name too."""
+OPENAI_PREFIXES = ("/v1", "/openai/v1")
+"""The second is where KServe's own runtimes have OpenAI's API."""
 MAX_SCORED_TOKENS = 512
 """Scoring holds every token's logits at once."""
 _MAX_KEYS = 16  # Each unknown key is an error of its own.

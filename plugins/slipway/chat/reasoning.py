@@ -1,6 +1,7 @@
 """Tells a thinking model's reasoning from its reply."""
 
 import re
+from collections.abc import Iterator
 
 _HARMONY_REPLY = r"(<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
 # How each family opens its reasoning, and the pattern that closes it.
@@ -17,6 +18,12 @@ _MARKS = {
 def left_open(prompt: str) -> str:
     """The opening mark that a prompt ends with, if any. What the model writes then begins as reasoning."""
     return next((opening for opening in _MARKS if prompt.rstrip().endswith(opening)), "")
+
+
+def spelt_marks() -> Iterator[tuple[str, str]]:
+    """Each opening mark, with its closing as a model writes it in full."""
+    for opening, closing in _MARKS.items():
+        yield opening, re.sub(r"\\|[()?]", "", closing)
 
 
 def may_yet_open(text: str) -> bool:

@@ -3,5 +3,5 @@
 MEDIA_TYPE = "text/event-stream"
 
 
-def as_event(data: str) -> str:
-    return f"data: {data}\n\n"
+def as_event(data: str, name: str | None = None) -> str:
+    return f"event: {name}\ndata: {data}\n\n" if name else f"data: {data}\n\n"

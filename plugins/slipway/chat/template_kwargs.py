@@ -1,4 +1,4 @@
-"""`chat_template_kwargs`: the variables that a submitter gives to a model's own chat template."""
+"""`chat_template_kwargs`: the variables that a submitter or a caller gives to a model's own chat template."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _RESERVED = re.compile(
 )
 
 
-def _with_defaults(given: object) -> object:
+def _checked(given: object) -> object:
     if not isinstance(given, dict):
         return given
     for name, value in given.items():
@@ -29,7 +29,11 @@ def _with_defaults(given: object) -> object:
             raise ValueError(f"{quote(name)} is {quote(value)}. Give text, a number, true or false.")
     if len(json.dumps(given)) > _MAX_JSON_CHARS:
         raise ValueError(f"They may have {_MAX_JSON_CHARS:,} characters as JSON. Put long texts in the memory.")
-    return DEFAULT_KWARGS | {name: _from_text(name, value) for name, value in given.items()}
+    return {name: _from_text(name, value) for name, value in given.items()}
+
+
+def _with_defaults(given: object) -> object:
+    return DEFAULT_KWARGS | checked if isinstance(checked := _checked(given), dict) else checked
 
 
 def _from_text(name: str, value: object) -> object:
@@ -43,3 +47,5 @@ def _from_text(name: str, value: object) -> object:
 
 
 TemplateKwargs = Annotated[dict[str, _Value], BeforeValidator(_with_defaults)]
+RequestKwargs = Annotated[dict[str, _Value], BeforeValidator(_checked)]
+"""Without defaults, which would replace the submission's values."""

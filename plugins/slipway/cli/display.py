@@ -74,6 +74,8 @@ def show_report(report: Report) -> None:
             "its own chat template" if formatter.native else "five templates",
         )
         line("prompts", f"{template}; up to {params.max_input_tokens:,} tokens in and {params.max_output_tokens:,} out")
+    if report.service and report.abilities:
+        line("it can do", ", ".join(report.abilities.claimed).replace("_", " "))
     if report.endpoints:
         line("endpoint", ", ".join(report.endpoints))
     if report.replicas and (report.replicas.ready is not None or report.replicas.max > 1):

@@ -1,5 +1,6 @@
 """What the gate measured."""
 
+from slipway.chat.abilities import Abilities
 from slipway.core.frozen import Frozen
 from slipway.planning.workload import Workload
 
@@ -27,3 +28,5 @@ class Stress(Frozen):
     """The size of the requests. None in a report from ledger 0004, where they had the submission's limits."""
     full_window_s: float | None = None
     """How long one prompt of `max_input_tokens` took. None where that needed no proof."""
+    abilities: Abilities | None = None
+    """What the service claims, and has been tried for. The report repeats it."""

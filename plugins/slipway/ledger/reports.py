@@ -76,6 +76,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         builds=tuple(builds),
         stages=_stages(db, row.deploy_run, in_progress=row.status is Status.PENDING or row.closing is not None),
         stress=row.stress,
+        abilities=row.stress.abilities if row.stress else None,
         health=row.service.health,
         failure=row.failure,
         warnings=row.warnings + accuracy_warnings(builds),

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from slipway.accounts.usage import GpuSeconds
+from slipway.chat.abilities import Abilities
 from slipway.core.errors import Failure
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
@@ -63,6 +64,8 @@ class Report(Frozen):
     builds: tuple[Build, ...] = ()
     stages: tuple[Stage, ...] = ()
     stress: Stress | None = None
+    abilities: Abilities | None = None
+    """None until the gate has tried them."""
     failure: Failure | None = None
     warnings: tuple[Finding, ...] = ()
     history: tuple[Change, ...] = ()

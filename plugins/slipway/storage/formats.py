@@ -13,7 +13,7 @@ from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Profile, Submission
 
 BUILD_FORMAT = 1
-SPEC_FORMAT = 2
+SPEC_FORMAT = 3
 MANIFEST_NAME = "manifest.json"
 SPEC_NAME = "spec.json"
 
@@ -85,6 +85,7 @@ class Spec(_Versioned):
 
     format_version: int = SPEC_FORMAT
     service: str
+    submission_id: str | None = None
     aliases: tuple[str, ...] = ()
     model_uri: str
     reward_uri: str | None = None
@@ -96,12 +97,25 @@ class Spec(_Versioned):
     def __hash__(self) -> int:
         return hash((self.service, self.model_uri))  # pydantic's own cannot hash chat_template_kwargs.
 
+    @property
+    def name(self) -> str:
+        """What its answers call the model."""
+        return self.submission_id or self.service
+
     @classmethod
-    def of(cls, submission: Submission, service: str, uris: dict[str, str], aliases: tuple[str, ...] = ()) -> Self:
+    def of(
+        cls,
+        submission: Submission,
+        service: str,
+        uris: dict[str, str],
+        aliases: tuple[str, ...] = (),
+        submission_id: str | None = None,
+    ) -> Self:
         assert submission.formatter, "preflight has chosen one"
         return cls(
             chat_template_kwargs=submission.chat_template_kwargs,
             service=service,
+            submission_id=submission_id,
             aliases=aliases,
             model_uri=uris["model"],
             reward_uri=uris.get("reward"),

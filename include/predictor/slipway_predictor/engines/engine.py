@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from slipway.chat.messages import Chat
 from slipway.chat.protocol import FinishReason
 from slipway.submission.generation import GenerationParams
+from slipway_predictor.asking import Steering
 
-if TYPE_CHECKING:  # It loads transformers, which the routes do without.
+if TYPE_CHECKING:  # They load transformers, which the routes do without.
+    from slipway_predictor.grammars.compiler import Grammar
     from slipway_predictor.replies.reply import Reply
 
-Instance = Chat | str | list[int]
-"""A conversation, or a finished prompt as text or as token ids."""
 
+class Scored(NamedTuple):
+    """A token by the model's own distribution, before penalties and temperature."""
 
-class EngineRefusedError(Exception):
-    """The engine finds fault with the request."""
+    logprob: float
+    top: Sequence[tuple[int, float]] = ()
+    """The likeliest tokens in its place, in order."""
 
 
 class Sample(NamedTuple):
     reply: Reply
     mean_logprob: float
     finish_reason: FinishReason
-
-
-class Call(NamedTuple):
-    """What one request asks of the predictor."""
-
-    params: GenerationParams
-    seed: int | None = None
-    may_shorten: bool = True
-    """Otherwise a prompt that does not fit is refused."""
-    on_step: Callable[[], None] = lambda: None
-    """Called as tokens are generated. It raises to abandon the request."""
-    on_text: Callable[[str], None] | None = None
-    """Gets each new part of the reply."""
 
 
 class Job(NamedTuple):
@@ -48,6 +37,10 @@ class Job(NamedTuple):
     """The engine adds each candidate's tokens to one of these, until it is stopped."""
     seed: int | None
     on_step: Callable[[], None]
+    steering: Steering
+    grammar: Grammar | None
+    end_ids: Collection[int]
+    """The tokens that would end a reply."""
 
 
 class Engine(Protocol):
@@ -56,7 +49,7 @@ class Engine(Protocol):
 
     def run(self, job: Job) -> list[Sample]: ...
 
-    def logprobs(self, tokens: list[int]) -> list[float]:
+    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         """Of each token but the first, given those before it."""
 
     def check(self) -> None:

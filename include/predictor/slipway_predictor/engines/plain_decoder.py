@@ -1,5 +1,6 @@
 """Any architecture, through transformers' own forward pass: the prompt is run once, and its cache repeated."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
@@ -20,9 +21,12 @@ class PlainDecoder:
         logits: Tensor = output.logits[:, -1]
         return logits
 
-    def read(self, tokens: Tensor) -> Tensor:
-        logits: Tensor = self._model(input_ids=tokens[None], use_cache=False).logits
-        return logits[0]
+    def read(self, tokens: Tensor, at_once: int) -> Iterator[Tensor]:
+        """Each part starts over, since a recurrent model's cache may take only one token at a time."""
+        for start in range(0, len(tokens), at_once):
+            seen = tokens[None, : start + at_once]
+            new = seen.shape[1] - start
+            yield self._model(input_ids=seen, use_cache=False, logits_to_keep=new).logits[0, -new:]
 
     def step(self, tokens: Tensor) -> Tensor:
         logits: Tensor = self._model(input_ids=tokens[:, None], use_cache=True, **self._cache).logits

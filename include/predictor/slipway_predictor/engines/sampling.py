@@ -1,11 +1,21 @@
 """Chooses the next token as vLLM does: penalties, temperature, min_p, top_k, top_p, in that order."""
 
+from collections.abc import Collection, Mapping
+
 import torch
 from torch import Tensor
 
 from slipway.submission.generation import GenerationParams
 
 _LEAST = 1e-9  # A smaller divisor or share gives NaN in 32 bits, which on a GPU ends the process.
+
+
+def steer(logits: Tensor, bias: Mapping[int, float], banned: Collection[int]) -> Tensor:
+    """logits: [B, V]. It comes before the penalties."""
+    if not (changes := {**bias, **dict.fromkeys(banned, -torch.inf)}):
+        return logits
+    tokens = torch.tensor(list(changes), device=logits.device)
+    return logits.index_add(1, tokens, logits.new_tensor(list(changes.values())).expand(len(logits), -1))
 
 
 def penalize(logits: Tensor, prompt: Tensor, replies: Tensor, params: GenerationParams) -> Tensor:

@@ -3,6 +3,7 @@
 Shapes: N rows (the prompt's P tokens, or B candidates), H key heads, G query heads for each, D a head's width.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -50,10 +51,10 @@ class SharedDecoder:
         self._prompt_length = self._steps = 0
 
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
-        return self._run_prompt(prompt, candidates, most_steps, only_last=True)
+        return self._head(self._run_prompt(prompt, candidates, most_steps, only_last=True))
 
-    def read(self, tokens: Tensor) -> Tensor:
-        return self._run_prompt(tokens, 0, 0, only_last=False)
+    def read(self, tokens: Tensor, at_once: int) -> Iterator[Tensor]:
+        return map(self._head, self._run_prompt(tokens, 0, 0, only_last=False).split(at_once))
 
     def _run_prompt(self, prompt: Tensor, candidates: int, most_steps: int, *, only_last: bool) -> Tensor:
         x = self._embed(prompt)
@@ -74,7 +75,8 @@ class SharedDecoder:
                 q[None], k[None], v[None], is_causal=not last, enable_gqa=True
             )
             x = self._finish(layer, x, seen[0].transpose(0, 1).flatten(1))
-        return self._head(self._last_norm(x))
+        normed: Tensor = self._last_norm(x)
+        return normed
 
     def step(self, tokens: Tensor) -> Tensor:
         x = self._embed(tokens)

@@ -1,16 +1,19 @@
 """Generates in this process, on a CPU or one GPU."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from slipway.chat.protocol import MAX_SCORED_TOKENS
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.loading import chat_model_class, load_model
-from slipway_predictor.engines.engine import Job, Sample
+from slipway_predictor.engines.constraint import Constraint
+from slipway_predictor.engines.engine import Job, Sample, Scored
 from slipway_predictor.engines.plain_decoder import PlainDecoder
-from slipway_predictor.engines.sampling import sample
+from slipway_predictor.engines.sampling import sample, steer
 from slipway_predictor.engines.shared_decoder import SharedDecoder
 
 
@@ -20,8 +23,8 @@ class Decoder(Protocol):
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
         """prompt: [P]. Returns the logits that follow it: [1, V]."""
 
-    def read(self, tokens: Tensor) -> Tensor:
-        """tokens: [P]. Returns the logits that follow each: [P, V]."""
+    def read(self, tokens: Tensor, at_once: int) -> Iterator[Tensor]:
+        """tokens: [P]. Yields the logits that follow each, in parts of up to [at_once, V]."""
 
     def step(self, tokens: Tensor) -> Tensor:
         """tokens: [B]. Returns logits: [B, V]."""
@@ -46,39 +49,51 @@ class TorchEngine:
         prompt_ids = torch.tensor(prompt, device=self._device)
         logits = self.decoder.prefill(prompt_ids, count, params.max_output_tokens).expand(count, -1)
         replies, rows = [job.new_reply() for _ in range(count)], prompt_ids.new_empty(count, 0)
-        logprobs = torch.zeros(count, device=self._device)
+        totals, steering = torch.zeros(count, device=self._device), job.steering
+        constraint = Constraint(job.grammar, count) if job.grammar else None
         finished: list[Sample] = []
         for length in range(1, params.max_output_tokens + 1):
-            logits = logits.float()
-            chosen = sample(logits, prompt_ids, rows, params, generator)
-            logprobs += logits.log_softmax(1).gather(1, chosen[:, None]).squeeze(1)
-            rows = torch.cat([rows, chosen[:, None]], dim=1)
+            logits = constraint.mask(logits.float()) if constraint else logits.float()
+            steered = steer(logits, steering.logit_bias, job.end_ids if length <= steering.min_tokens else ())
+            chosen, logprobs = sample(steered, prompt_ids, rows, params, generator), logits.log_softmax(1)
+            totals += logprobs.gather(1, chosen[:, None]).squeeze(1)
+            rows, tokens = torch.cat([rows, chosen[:, None]], dim=1), chosen.tolist()
+            scores = None if steering.top_logprobs is None else _scored(logprobs, chosen, steering.top_logprobs)
             job.on_step()
             going = []
-            for place, (reply, token) in enumerate(zip(replies, chosen.tolist(), strict=True)):
-                reply.add(token)
+            for place, (reply, token) in enumerate(zip(replies, tokens, strict=True)):
+                reply.add(token, scores[place] if scores else None)
                 if reply.is_stopped or length == params.max_output_tokens:
-                    mean_logprob = logprobs[place].item() / length
+                    mean_logprob = totals[place].item() / length
                     finished.append(Sample(reply, mean_logprob, "stop" if reply.is_stopped else "length"))
                 else:
                     going.append(place)
             if not going:
                 break
+            if constraint:
+                constraint.advance(tokens, going)
             if len(going) < len(replies):
                 kept = torch.tensor(going, device=self._device)
-                replies, rows, logprobs = [replies[place] for place in going], rows[kept], logprobs[kept]
+                replies, rows, totals = [replies[place] for place in going], rows[kept], totals[kept]
                 self.decoder.keep(kept)
             logits = self.decoder.step(rows[:, -1])
         return finished
 
     @torch.inference_mode()
-    def logprobs(self, tokens: list[int]) -> list[float]:
+    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         ids = torch.tensor(tokens, device=self._device)
-        losses = torch.nn.functional.cross_entropy(self.decoder.read(ids)[:-1].float(), ids[1:], reduction="none")
-        return (-losses).tolist()
+        parts = zip(self.decoder.read(ids[:-1], MAX_SCORED_TOKENS), ids[1:].split(MAX_SCORED_TOKENS), strict=True)
+        return [each for logits, given in parts for each in _scored(logits.float().log_softmax(1), given, top)]
 
     def check(self) -> None:
         """Nothing to check: it runs in this process."""
 
     def close(self) -> None:
         pass
+
+
+def _scored(logprobs: Tensor, tokens: Tensor, top: int) -> list[Scored]:
+    """logprobs: [N, V]. tokens: [N]."""
+    own, (values, likeliest) = logprobs.gather(1, tokens[:, None]).squeeze(1), logprobs.topk(top)
+    rows = zip(own.tolist(), likeliest.tolist(), values.tolist(), strict=True)
+    return [Scored(logprob, list(zip(ids, others, strict=True))) for logprob, ids, others in rows]

@@ -15,7 +15,8 @@ from slipway.chat.protocol import FinishReason
 from slipway.core.text import shorten
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import EngineRefusedError, Job, Sample
+from slipway_predictor.asking import RequestRefusedError
+from slipway_predictor.engines.engine import Job, Sample, Scored
 from slipway_predictor.replies.reply import Reply
 
 MODEL = "model"
@@ -42,16 +43,17 @@ class Completions:
         stop = job.params.stopping_words if job.params.candidates > 1 else ()
         return self._generate(job, stop) or self._generate(job, ())
 
-    def logprobs(self, tokens: list[int]) -> list[float]:
-        request = self._request(tokens, GenerationParams(temperature=0, max_output_tokens=1), ())
-        [choice] = _checked(self._http.post("/v1/completions", json=request | {"prompt_logprobs": 0})).json()["choices"]
-        places = zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True)
-        return [found[str(token)]["logprob"] for token, found in places]
+    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+        request = _request(tokens, GenerationParams(temperature=0, max_output_tokens=1)) | {"prompt_logprobs": top}
+        [choice] = _checked(self._http.post("/v1/completions", json=request)).json()["choices"]
+        places = ({token: each["logprob"] for token, each in found.items()} for found in choice["prompt_logprobs"][1:])
+        return [
+            Scored(found[str(token)], _likeliest(found, top)) for token, found in zip(tokens[1:], places, strict=True)
+        ]
 
     def _generate(self, job: Job, stop: Sequence[str]) -> list[Sample]:
         """Empty if a stop word ended a candidate before its reply."""
-        seed = None if job.seed is None else job.seed % _SEEDS
-        request = self._request(job.prompt, job.params, stop) | {"seed": seed, "stream": True}
+        request, top = _request(job.prompt, job.params) | self._options(job, stop), job.steering.top_logprobs
         candidates = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)]
         with closing(self._choices(request)) as choices:  # Closing the connection makes vLLM drop the request.
             for choice in choices:
@@ -59,9 +61,9 @@ class Completions:
                 if (candidate := candidates[choice["index"]]).finish_reason:
                     continue
                 reply = candidate.reply
-                for token in choice["token_ids"] or ():
+                for place, token in enumerate(choice["token_ids"] or ()):
                     if not reply.is_stopped:
-                        reply.add(token)
+                        reply.add(token, None if top is None else _scored(choice["logprobs"], place, top))
                 candidate.logprobs += choice["logprobs"]["token_logprobs"] if choice["logprobs"] else ()
                 if choice.get("stop_reason") is not None and not reply.is_stopped:
                     return []
@@ -84,22 +86,45 @@ class Completions:
                     raise _failure(event["error"].get("code"), data)
                 yield from event["choices"]
 
-    def _request(self, prompt: list[int], params: GenerationParams, stop: Sequence[str]) -> dict[str, Any]:
-        # All are sent, since one that is left out takes the model's own default.
-        return params.model_dump(include=_SAMPLING) | {
-            "model": MODEL,
-            "prompt": prompt,
-            "n": params.candidates,
-            "max_tokens": params.max_output_tokens,
+    def _options(self, job: Job, stop: Sequence[str]) -> dict[str, Any]:
+        steering = job.steering
+        return {
+            "stream": True,
+            "seed": None if job.seed is None else job.seed % _SEEDS,
             "stop": stop,
-            "stop_token_ids": sorted(self._tokens.stop_ids(stop)),
-            # Otherwise a stop word that holds a special token among other text would never match.
-            "skip_special_tokens": False,
-            "spaces_between_special_tokens": False,
-            "logprobs": 0,
-            # Replies are decoded here, since vLLM may rebuild the tokenizer into another.
-            "return_token_ids": True,
+            "stop_token_ids": sorted({*job.end_ids, *self._tokens.special_ids(stop)}),
+            "ignore_eos": steering.ignore_eos,
+            "min_tokens": steering.min_tokens,
+            "logit_bias": dict(steering.logit_bias) or None,
+            "logprobs": steering.top_logprobs or 0,
+            "structured_outputs": {"grammar": job.grammar.text} if job.grammar else None,
         }
+
+
+def _request(prompt: list[int], params: GenerationParams) -> dict[str, Any]:
+    # All are sent, since one that is left out takes the model's own default.
+    return params.model_dump(include=_SAMPLING) | {
+        "model": MODEL,
+        "prompt": prompt,
+        "n": params.candidates,
+        "max_tokens": params.max_output_tokens,
+        # Otherwise a stop word that holds a special token among other text would never match.
+        "skip_special_tokens": False,
+        "spaces_between_special_tokens": False,
+        # Replies are decoded here, since vLLM may rebuild the tokenizer into another.
+        "return_token_ids": True,
+        "return_tokens_as_token_ids": True,
+    }
+
+
+def _scored(logprobs: dict[str, Any], place: int, top: int) -> Scored:
+    return Scored(logprobs["token_logprobs"][place], _likeliest(logprobs["top_logprobs"][place] or {}, top))
+
+
+def _likeliest(found: dict[str, float], top: int) -> list[tuple[int, float]]:
+    """vLLM adds the token that was chosen, wherever it ranks."""
+    ranked = sorted(found.items(), key=lambda each: -each[1])[:top]
+    return [(int(token.removeprefix("token_id:")), logprob) for token, logprob in ranked]
 
 
 def _checked(answer: httpx.Response) -> httpx.Response:
@@ -110,5 +135,7 @@ def _checked(answer: httpx.Response) -> httpx.Response:
 
 def _failure(status: object, body: str) -> Exception:
     if status == HTTPStatus.BAD_REQUEST:
-        return EngineRefusedError(shorten(json.loads(body)["error"]["message"], 500))
+        return RequestRefusedError(
+            f"The engine refuses this request. {shorten(json.loads(body)['error']['message'], 500)}"
+        )
     return RuntimeError(f"vLLM answered {status}: {shorten(body, 500)}")

@@ -19,7 +19,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.planning.plan import ENGINE_SHARE
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines.engine import Job, Sample
+from slipway_predictor.engines.engine import Job, Sample, Scored
 from slipway_predictor.engines.vllm_completions import MODEL, Completions
 from slipway_predictor.engines.vllm_log import VllmLog
 from slipway_predictor.replies.reply_marks import MAX_CLOSINGS
@@ -62,8 +62,8 @@ class VllmEngine:
     def run(self, job: Job) -> list[Sample]:
         return self._completions.run(job)
 
-    def logprobs(self, tokens: list[int]) -> list[float]:
-        return self._completions.logprobs(tokens)
+    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+        return self._completions.logprobs(tokens, top)
 
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -109,6 +109,7 @@ def _command(
         "max-num-seqs": min(at_once * params.candidates, _MAX_SEQUENCES),
         "tensor-parallel-size": gpus,
         "generation-config": "vllm",
+        "structured-outputs-config.backend": "guidance",  # The torch engine's too.
     }
     if device.type == "cuda":
         # vLLM takes a share of the whole GPU, and refuses to start if less is free.

@@ -7,7 +7,7 @@ from slipway_predictor.http.bodies import RefusalError
 
 
 class Admission:
-    """Each instance takes a place, and so does a body while it is parsed. Only the event loop may use it."""
+    """Each pass over a prompt takes a place, and so does a body while it is parsed. Only the event loop may use it."""
 
     def __init__(self, places: int) -> None:
         self.taken, self._places = 0, places

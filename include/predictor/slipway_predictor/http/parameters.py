@@ -7,7 +7,7 @@ from pydantic import Field
 
 from slipway.core.text import did_you_mean, quote
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams, Integer
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call
 from slipway_predictor.http.bodies import RefusalError, validated
 
 MAX_KEYS = 64

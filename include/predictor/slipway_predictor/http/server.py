@@ -9,10 +9,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from slipway.chat.errors import error_body
+from slipway.chat.protocol import OPENAI_PREFIXES
 from slipway.storage.formats import Spec
-from slipway_predictor.http import openai
 from slipway_predictor.http.bodies import RefusalError
 from slipway_predictor.http.draining import Draining
+from slipway_predictor.http.models import model_routes
+from slipway_predictor.http.openai.routes import openai_routes
 from slipway_predictor.http.service import Model, Service
 from slipway_predictor.http.v1 import v1_routes
 
@@ -22,16 +25,20 @@ _DRAIN_S = 45  # For requests that are still running by then. Both fit in the po
 def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
     app, service = FastAPI(openapi_url=None), Service(model, spec, at_once=at_once, queue=queue)
     app.include_router(v1_routes(service))
-    app.include_router(openai.openai_routes(service))
+    for prefix in OPENAI_PREFIXES:
+        app.include_router(model_routes(service), prefix=prefix)
+        app.include_router(openai_routes(service), prefix=prefix)
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:
         if request.method == "POST" and not (isinstance(error, RefusalError) and error.is_counted):
             service.metrics.requests.labels(error.status_code).inc()
-        body = openai.error_body(error) if request.url.path.startswith(openai.PREFIX) else {"error": error.detail}
+        param, code = (error.param, error.code) if isinstance(error, RefusalError) else (None, None)
+        body = error_body(request.url.path, error.status_code, error.detail, param, code)
         return JSONResponse(body, error.status_code, error.headers)
 
     @app.get("/")
+    @app.get("/health")
     async def alive() -> dict[str, str]:
         return {"status": "alive"}
 

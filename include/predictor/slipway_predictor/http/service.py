@@ -11,14 +11,15 @@ from typing import Any, Protocol, TypeVar
 
 from fastapi import Request
 
+from slipway.chat.abilities import Abilities
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
 from slipway.chat.prompts.template_calls import TemplateRefusedError
-from slipway.chat.protocol import DEFAULT_MODEL, Prediction, Score
+from slipway.chat.protocol import DEFAULT_MODEL, Score
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.storage.formats import Spec
-from slipway_predictor.engines.engine import Call, EngineRefusedError, Instance
+from slipway_predictor.asking import Answer, Call, Delta, Instance, RequestRefusedError
 from slipway_predictor.http.admission import Admission
 from slipway_predictor.http.bodies import RefusalError, parsed, read_body
 from slipway_predictor.http.metrics import Metrics
@@ -27,10 +28,15 @@ log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 _OnStep = Callable[[], None]
+Ask = tuple[Instance, Call]
+Stream = AsyncIterator[tuple[int, Delta] | list[Answer] | RefusalError]
+"""Each delta with the place of its ask, and then either all the answers or a refusal."""
 
 
 class Model(Protocol):
-    def predict(self, instance: Instance, call: Call) -> Prediction: ...
+    abilities: Abilities
+
+    def predict(self, instance: Instance, call: Call) -> Answer: ...
 
     def score(self, text: str) -> Score: ...
 
@@ -43,8 +49,9 @@ class _AbandonedError(Exception):
 
 class Service:
     def __init__(self, model: Model, spec: Spec, *, at_once: int, queue: int) -> None:
-        self.spec, self.names, self.metrics = spec, [spec.service, *spec.aliases], Metrics()
-        self._model, self._threads = model, ThreadPoolExecutor(at_once, "predict")
+        self.spec, self.metrics, self.started = spec, Metrics(), int(time.time())
+        self.names = list(dict.fromkeys([spec.service, spec.name, *spec.aliases]))
+        self.model, self._threads = model, ThreadPoolExecutor(at_once, "predict")
         self._admission, self._parser = Admission(at_once + queue), ThreadPoolExecutor(1, "parse")
         self.metrics.open.set_function(lambda: self._admission.taken)
         self.metrics.queued.set_function(lambda: max(0, self._admission.taken - at_once))
@@ -64,52 +71,57 @@ class Service:
             return await asyncio.wrap_future(self._parser.submit(lambda: check(parsed(body, remedy))))
 
     async def score(self, request: Request, text: str) -> Score:
-        return (await self._in_turn(request, [lambda _: self._model.score(text)]))[0]
+        return (await self._in_turn(request, [lambda _: self.model.score(text)]))[0]
 
     async def rank(self, request: Request, chat: Chat, replies: Sequence[str]) -> list[float]:
         if not self.spec.reward_uri:
             raise RefusalError(400, "This service has no reward model. Ask one that has.")
-        return (await self._in_turn(request, [lambda _: self._model.rank(chat, replies)]))[0]
+        return (await self._in_turn(request, [lambda _: self.model.rank(chat, replies)]))[0]
 
-    async def predict(self, request: Request, instances: Sequence[Instance], call: Call) -> list[Prediction]:
-        def work(instance: Instance, on_step: _OnStep) -> Prediction:
-            return self._model.predict(instance, call._replace(on_step=on_step))
+    async def predict(self, request: Request, asks: Sequence[Ask]) -> list[Answer]:
+        def work(instance: Instance, call: Call, on_step: _OnStep) -> Answer:
+            return self.model.predict(instance, call._replace(on_step=on_step))
 
-        predictions = await self._in_turn(request, [partial(work, instance) for instance in instances])
-        self.metrics.input_tokens.inc(sum(each.input_tokens for each in predictions))
-        self.metrics.output_tokens.inc(sum(each.output_tokens for each in predictions))
-        return predictions
+        places = sum(call.passes for _, call in asks)
+        answers = await self._in_turn(request, [partial(work, *ask) for ask in asks], places)
+        self.metrics.input_tokens.inc(sum(each.input_tokens for each in answers))
+        self.metrics.output_tokens.inc(sum(each.output_tokens for each in answers))
+        return answers
 
-    async def stream(
-        self, request: Request, instance: Instance, call: Call
-    ) -> AsyncIterator[str | Prediction | RefusalError]:
-        """Waits for the first text, so that an earlier refusal is raised and gets its own status."""
-        loop, texts = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+    async def stream(self, request: Request, asks: Sequence[Ask]) -> Stream:
+        """Waits for the first delta, so that an earlier refusal is raised and gets its own status."""
+        loop, deltas = asyncio.get_running_loop(), asyncio.Queue[tuple[int, Delta] | None]()
 
-        def on_text(text: str) -> None:
-            loop.call_soon_threadsafe(texts.put_nowait, text)
+        def on_delta(place: int, delta: Delta) -> None:
+            loop.call_soon_threadsafe(deltas.put_nowait, (place, delta))
 
-        async def predict() -> Prediction | RefusalError:
+        async def predict() -> list[Answer] | RefusalError:
+            streamed = [
+                (instance, call._replace(on_delta=partial(on_delta, place)))
+                for place, (instance, call) in enumerate(asks)
+            ]
             try:
-                return (await self.predict(request, [instance], call._replace(on_text=on_text)))[0]
+                return await self.predict(request, streamed)
             except RefusalError as refusal:
                 return refusal
             finally:
-                texts.put_nowait(None)
+                deltas.put_nowait(None)
 
-        async def events(text: str | None) -> AsyncIterator[str | Prediction | RefusalError]:
-            while text is not None:
-                yield text
-                text = await texts.get()
+        async def events(delta: tuple[int, Delta] | None) -> Stream:
+            while delta is not None:
+                yield delta
+                delta = await deltas.get()
             yield await task
 
         task = asyncio.create_task(predict())
-        if (first := await texts.get()) is None and isinstance(refusal := await task, RefusalError):
+        if (first := await deltas.get()) is None and isinstance(refusal := await task, RefusalError):
             raise refusal
         return events(first)
 
-    async def _in_turn(self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]]) -> list[_Result]:
-        with self._admission.taking(len(jobs)):
+    async def _in_turn(
+        self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]], places: int = 1
+    ) -> list[_Result]:
+        with self._admission.taking(places):
             return await self._run(request, jobs)
 
     async def _run(self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]]) -> list[_Result]:
@@ -153,8 +165,8 @@ def _explained(error: BaseException) -> RefusalError:
         return error
     if isinstance(error, TemplateRefusedError):
         return RefusalError(400, f"The model's chat template refuses this conversation. {error}")
-    if isinstance(error, EngineRefusedError):
-        return RefusalError(400, f"The engine refuses this request. {error}")
+    if isinstance(error, RequestRefusedError):
+        return RefusalError(400, str(error), param=error.param, code=error.code)
     if isinstance(error, PromptTooLongError):
         return RefusalError(400, str(error), code="context_length_exceeded")
     if isinstance(error, SlipwayError) and error.code is Code.INVALID_SUBMISSION:

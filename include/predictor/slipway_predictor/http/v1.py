@@ -11,7 +11,6 @@ from slipway.chat import streams
 from slipway.chat.messages import Chat
 from slipway.chat.protocol import (
     Conversation,
-    Prediction,
     PredictRequest,
     PredictResponse,
     Ranking,
@@ -19,10 +18,10 @@ from slipway.chat.protocol import (
     ScoreRequest,
     StreamEvent,
 )
-from slipway_predictor.engines.engine import Call
+from slipway_predictor.asking import Call
 from slipway_predictor.http.bodies import RefusalError, validated
 from slipway_predictor.http.parameters import call_with
-from slipway_predictor.http.service import Service
+from slipway_predictor.http.service import Service, Stream
 
 _SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
 _RANK_SHAPE = 'Send {"conversation": {...}, "replies": ["..."]}.'
@@ -35,20 +34,11 @@ def v1_routes(service: Service) -> APIRouter:
         body = validated(given, PredictRequest, _SHAPE)
         return list(map(_as_messages, body.instances)), *call_with(submitted, body.parameters or {})
 
-    @router.get("")
-    async def list_models() -> dict[str, list[str]]:
-        return {"models": service.names}
-
-    @router.get("/{name}")
-    async def model_ready(name: str) -> dict[str, str | bool]:
-        service.require(name)
-        return {"name": name, "ready": True}
-
     @router.post("/{name}:predict")
     async def predict(name: str, request: Request) -> Response:
         service.require(name)
         instances, call, warnings = await service.read(request, read_instances, _SHAPE)
-        predictions = await service.predict(request, instances, call)
+        predictions = await service.predict(request, [(instance, call) for instance in instances])
         for place, prediction in enumerate(predictions):
             warnings += [f"instances.{place}: {warning}" for warning in prediction.warnings]
         return _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
@@ -59,7 +49,7 @@ def v1_routes(service: Service) -> APIRouter:
         instances, call, warnings = await service.read(request, read_instances, _SHAPE)
         if len(instances) > 1:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
-        parts = await service.stream(request, instances[0], call)
+        parts = await service.stream(request, [(instances[0], call)])
         return StreamingResponse(_as_events(parts, warnings), media_type=streams.MEDIA_TYPE)
 
     @router.post("/{name}:score")
@@ -86,11 +76,11 @@ def _json(answer: BaseModel) -> Response:
     return Response(answer.model_dump_json(), media_type="application/json")
 
 
-async def _as_events(parts: AsyncIterator[str | Prediction | RefusalError], warnings: list[str]) -> AsyncIterator[str]:
+async def _as_events(parts: Stream, warnings: list[str]) -> AsyncIterator[str]:
     async for part in parts:
         if isinstance(part, RefusalError):
             yield StreamEvent(error=part.detail).as_event()
-        elif isinstance(part, str):
-            yield StreamEvent(text=part).as_event()
-        else:
-            yield StreamEvent(prediction=part, warnings=(*warnings, *part.warnings)).as_event()
+        elif isinstance(part, list):
+            yield StreamEvent(prediction=part[0], warnings=(*warnings, *part[0].warnings)).as_event()
+        elif text := part[1].text:
+            yield StreamEvent(text=text).as_event()

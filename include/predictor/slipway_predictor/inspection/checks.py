@@ -1,5 +1,6 @@
 """Tries each part of a planned build as the predictor will use it, and refuses with what transformers said."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,9 +27,13 @@ from slipway.planning.builds.small_files import as_json, copied_files
 from slipway.planning.template_check import TemplateCheck
 from slipway_modeling.loading import chat_model_class, outside_towers
 from slipway_modeling.tokens import Tokens
+from slipway_predictor.abilities import find_abilities
+from slipway_predictor.grammars.shaping import Shaping
 from slipway_predictor.inspection.asking_vllm import VllmCheck, ask_vllm
 from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
 from slipway_predictor.prompting import Prompting
+
+log = logging.getLogger(__name__)
 
 _SAMPLE = "Hello! How are you, 龍?\n"
 
@@ -49,11 +54,15 @@ def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: V
             _try_tokenizer(tokens := Tokens(folder), checkpoint.embeddings)
         if template and checkpoint.architecture and not tokens.chat_template:
             raise no_chat_template(repo)
-        if template:
-            with _refusing(
-                f"use the chat template of {repo}", "Correct it or chat_template_kwargs, or choose a preset."
-            ):
-                _try_template(tokens, template, is_reward=not checkpoint.architecture)
+        with _refusing(f"use the chat template of {repo}", "Correct it or chat_template_kwargs, or choose a preset."):
+            prompting = (
+                Prompting(tokens, preset(NATIVE), template.variables) if template else Prompting(tokens, preset(), {})
+            )
+            if template:
+                _try_template(prompting, template.max_input_tokens, is_reward=not checkpoint.architecture)
+        if checkpoint.architecture:
+            abilities = find_abilities(prompting, Shaping(tokens, prompting.call_form))
+            log.info("Besides plain chat, %s can do: %s", repo, ", ".join(abilities.claimed))
         with _refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
             model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)
             model, loading = load_on_meta(model_class, config, layout)
@@ -95,11 +104,9 @@ def _try_tokenizer(tokens: Tokens, embeddings: int) -> None:
         raise ValueError("it turns a text into nothing")
     if max(ids) >= embeddings:
         raise ValueError(f"it begins a text with the token {max(ids)}, which the model has no embedding for")
-    tokens.stop_ids(())
 
 
-def _try_template(tokens: Tokens, template: TemplateCheck, *, is_reward: bool) -> None:
-    prompting, window = Prompting(tokens, preset(NATIVE), template.variables), template.max_input_tokens
+def _try_template(prompting: Prompting, window: int, *, is_reward: bool) -> None:
     for chat in (EXAMPLE_CHAT, Chat.of(next(conversations(window, seed=0)))):
         if is_reward:
             prompting.with_replies(chat, window, ["Yes."])

@@ -1,11 +1,38 @@
-"""One candidate as the model writes it: its reasoning, its reply, and how much of that can be sent already."""
+"""One candidate as the model writes it: its reasoning, text and calls, and how much of that can be sent already."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 from slipway.chat.prompts.pieces import MarkedText
-from slipway.chat.reasoning import find_reasoning, left_open, may_yet_open
+from slipway.chat.reasoning import find_reasoning, left_open, may_yet_open, spelt_marks
+from slipway.chat.tools import ToolCall
 from slipway_modeling.tokens import Tokens
+from slipway_predictor.asking import Delta, TokenLogprob
+from slipway_predictor.calls.forms import Form
+from slipway_predictor.calls.parsing import CallReader
+from slipway_predictor.engines.engine import Scored
 from slipway_predictor.replies.decoding import Decoding
+from slipway_predictor.replies.logprobs import spelt
+from slipway_predictor.replies.stopping import Stops, end_of, holds_any, shown_before, start_of_unfinished
+
+_REASONING_CLOSINGS = [closing for _, closing in spelt_marks()]
+
+
+class _Parts(NamedTuple):
+    """Of what follows the reasoning."""
+
+    least: MarkedText
+    """Within `min_tokens`, where nothing stops it."""
+    text: MarkedText
+    calls: MarkedText
+    """From the first call on."""
+
+
+class Said(NamedTuple):
+    text: str
+    """Up to the first stop word, and without special tokens."""
+    calls: list[ToolCall]
 
 
 class Reply:
@@ -15,45 +42,65 @@ class Reply:
         self,
         tokens: Tokens,
         prompt: str,
-        stop_words: Sequence[str],
+        stops: Stops,
         *,
         opening_mark: str,
         continuing: bool,
-        on_text: Callable[[str], None] | None,
+        calls: CallReader | None,
+        on_delta: Callable[[Delta], None] | None,
     ) -> None:
-        """`on_text` gets each part of the reply as soon as it is certain."""
-        self._end_ids, self._stop_words, self._opening_mark = tokens.end_ids, stop_words, opening_mark
-        self._decoding = Decoding(tokens, continuing=continuing)
-        self._left_open = MarkedText.from_template(left_open(prompt))
-        self._on_text, self._sent = on_text, 0
-        self.length = 0
-        """In tokens, with the reasoning."""
+        """`on_delta` gets each part as soon as it is certain. Calls are not, until the reply has ended."""
+        self._tokens, self._stops, self._opening_mark, self._calls = tokens, stops, opening_mark, calls
+        self._words, self._decoding = stops.words + stops.closings, Decoding(tokens, continuing=continuing)
+        self._left_open, self._least_chars = MarkedText.from_template(left_open(prompt)), 0
+        self._on_delta, self._sent = on_delta, (0, 0, 0)
+        self.logprobs: list[TokenLogprob] = []
+        self.length = self.reasoning_length = 0
+        """In tokens. The first includes the second."""
         self.is_stopped = False
 
-    def add(self, token: int) -> None:
+    def add(self, token: int, scored: Scored | None = None) -> None:
         self.length += 1
-        if token in self._end_ids:
-            self.is_stopped = True
+        self.is_stopped = token in self._stops.end_ids
+        if scored:
+            self.logprobs.append(spelt(self._tokens, token, scored, is_end=self.is_stopped))
+        if self.is_stopped:
             return
         self._decoding.add(token)
         reply = self._reply_in(self._decoding.written)
-        self.is_stopped = any(word in text for text in (reply.text, reply.users_text) for word in self._stop_words)
-        if self._on_text and not self.is_stopped:
-            self._send(self._certain(), self._on_text)
+        if not reply and self._reasoning_in(self._decoding.written) is not None:
+            self.reasoning_length = self.length
+        if self.length <= self._stops.min_tokens:
+            self._least_chars = len(reply)
+        _, text, calls = self._split(reply)
+        self.is_stopped = holds_any(text, self._words) or holds_any(calls, self._stops.closings)
+        if self._on_delta and not self.is_stopped:
+            self._send(self._certain_text(), self._certain_reasoning(), self._on_delta)
 
-    def send_rest(self, on_text: Callable[[str], None]) -> None:
-        self._send(self.text, on_text)
+    def send_rest(self, on_delta: Callable[[Delta], None]) -> None:
+        self._send(self.said.text, self.reasoning or "", on_delta)
 
-    @property
-    def text(self) -> str:
-        """Up to the first stop word, and without special tokens."""
-        return self._cut(self._reply_in(self._decoding.written), lambda word, text: text.find(word))
+    @cached_property
+    def said(self) -> Said:
+        """Once it has ended."""
+        least, text, rest = self._split(self._reply_in(self._decoding.written))
+        before = least.users_text + shown_before(text, self._words)
+        if not (self._calls and rest) or holds_any(text, self._words):
+            return Said(before, [])
+        rest = rest[: end_of(rest.text, self._stops.closings)]
+        calls, after = self._calls.read(rest.text)
+        if not calls:
+            return Said(before + rest.users_text, [])
+        return Said(" ".join(filter(None, [before.rstrip(), after])), calls)
 
     @property
     def reasoning(self) -> str | None:
-        written = self._left_open + self._decoding.written
-        span, _ = find_reasoning(written.text)
-        return None if span is None else written[span].users_text.strip()
+        found = self._reasoning_in(self._decoding.written)
+        return None if found is None else found.users_text.strip()
+
+    def _reasoning_in(self, written: MarkedText) -> MarkedText | None:
+        span, _ = find_reasoning((written := self._left_open + written).text)
+        return None if span is None else written[span]
 
     def _reply_in(self, written: MarkedText) -> MarkedText:
         written = self._left_open + written
@@ -62,31 +109,38 @@ class Reply:
             return reply[len(reply) - len(text.removeprefix(self._opening_mark).lstrip()) :]
         return reply
 
-    def _certain(self) -> str:
-        """Without what may yet become the start of reasoning, the opening mark or a stop word."""
+    def _split(self, reply: MarkedText) -> _Parts:
+        start = self._calls.form.start_in(reply.text) if self._calls else None
+        end = len(reply) if start is None else start
+        least = min(self._least_chars, end)
+        return _Parts(reply[:least], reply[least:end], reply[end:])
+
+    def _certain_text(self) -> str:
+        """Without what may yet become the start of reasoning, the opening mark, a stop word or a call."""
         reply = self._reply_in(settled := self._decoding.settled)
         if may_yet_open(self._left_open.text + settled.text) or self._opening_mark.startswith(reply.text.lstrip()):
             return ""
-        return self._cut(reply, _start_of_unfinished)
+        if self._calls:
+            reply = reply[: _before_any_call(reply.text, self._calls.form)]
+        least, text, _ = self._split(reply)
+        certain = least.users_text + shown_before(text, self._words, start_of_unfinished)
+        return certain.rstrip() if self._calls else certain
 
-    def _cut(self, reply: MarkedText, find: Callable[[str, str], int]) -> str:
-        """A stop word may hold a special token, or may only appear once those are left out."""
+    def _certain_reasoning(self) -> str:
+        found = self._reasoning_in(self._decoding.settled)
+        return shown_before(found, _REASONING_CLOSINGS, start_of_unfinished).strip() if found else ""
 
-        def end_of(text: str) -> int:
-            return min((place for word in self._stop_words if (place := find(word, text)) >= 0), default=len(text))
-
-        shown = reply[: end_of(reply.text)].users_text
-        return shown[: end_of(shown)]
-
-    def _send(self, text: str, on_text: Callable[[str], None]) -> None:
-        if len(text) > self._sent:
-            on_text(text[self._sent :])
-            self._sent = len(text)
+    def _send(self, text: str, reasoning: str, on_delta: Callable[[Delta], None]) -> None:
+        texts, reasonings, logprobs = self._sent
+        if any(delta := Delta(text[texts:], reasoning[reasonings:], self.logprobs[logprobs:])):
+            on_delta(delta)
+            self._sent = texts + len(delta.text), reasonings + len(delta.reasoning), len(self.logprobs)
 
 
-def _start_of_unfinished(word: str, text: str) -> int:
-    """Where the text's end begins to spell the word, or -1."""
-    start = text.find(word[0], max(0, len(text) - len(word)))
-    while start >= 0 and not word.startswith(text[start:]):
-        start = text.find(word[0], start + 1)
-    return start
+def _before_any_call(text: str, form: Form) -> int:
+    """The end of what cannot become a call."""
+    if (start := form.start_in(text)) is not None:
+        return start
+    if form.only_at_start:
+        return 0 if any(opening.startswith(text.lstrip()) for opening in form.openings) else len(text)
+    return end_of(text, form.openings, start_of_unfinished)

@@ -39,7 +39,7 @@ def _rendered(chats: list[list[str]], tokens: Tokens) -> list[str]:
         fixed_date = "{%- macro strftime_now(format) %}1 January 2025{% endmacro -%}"
         try:
             run = taking_plain_text(ChatTemplate(fixed_date + tokens.chat_template, tokens.named))
-            return [run(chat, False)[:_MAX_CHAT_CHARS] for chat in turns]
+            return [run(chat, {})[:_MAX_CHAT_CHARS] for chat in turns]
         except (TemplateRefusedError, TemplateOverLimitError) as error:
             log.warning("The chat template failed, so chats are plain text: %s", shorten(repr(error), 200))
     return ["".join(f"{turn['role'].title()}: {turn['content']}\n" for turn in chat) + "\n" for chat in turns]

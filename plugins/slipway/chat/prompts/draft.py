@@ -10,19 +10,19 @@ from slipway.chat.prompts.pieces import MarkedText
 
 class Draft(NamedTuple):
     memory: str | None
-    """The system messages. None leaves its template out too."""
+    """The system message that begins the chat. None leaves its template out too."""
     messages: Sequence[Message]
     """The scene, then each turn."""
-    bot_name: str
-    user_name: str
+    chat: Chat
+    """For its names, tools and options. Its own messages are not shortened."""
 
     @classmethod
     def of(cls, chat: Chat) -> Self:
-        memory = "\n\n".join(text for role, text in chat.messages if role == "system")
-        messages = [message for message in chat.messages if message.role != "system"]
+        messages = list(chat.messages)
+        memory = messages.pop(0).text if messages and messages[0].role == "system" else ""
         if not (messages and messages[0].role == "scene"):
             messages.insert(0, Message("scene", ""))
-        return cls(memory, messages, chat.bot_name, chat.user_name)
+        return cls(memory, messages, chat)
 
 
 class Format(Protocol):
@@ -30,6 +30,9 @@ class Format(Protocol):
 
     by_message: bool
     """Whether old messages are only dropped whole."""
+
+    def adapt(self, chat: Chat) -> Chat:
+        """Rewrites what this format has no place for. The other methods take only what comes from here."""
 
     def render(self, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
         """The prompt, up to where the model continues."""

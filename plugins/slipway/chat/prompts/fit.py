@@ -26,10 +26,10 @@ def render_whole(instance: Chat | str, form: Format, window: int) -> MarkedText 
     max_chars = window * _MAX_CHARS_PER_TOKEN
     if isinstance(instance, str):
         text = MarkedText.from_template(instance)
-    elif sum(role in ("user", "assistant") for role, _ in instance.messages) > window:
+    elif sum(message.role in ("user", "assistant", "tool") for message in instance.messages) > window:
         return None
     else:
-        text = form.render(Draft.of(instance), max_chars)
+        text = form.render(Draft.of(form.adapt(instance)), max_chars)
     return text if len(text) <= max_chars else None
 
 
@@ -47,7 +47,7 @@ def fit_draft(chat: Chat, form: Format, starts: TokenStarts, window: int) -> Dra
     Tokens merge and split where texts meet, so each try is rendered and counted whole. If not even the templates fit,
     the result is an empty draft, whose prompt may still be too long.
     """
-    return _Fitting(form, starts, window).fit(Draft.of(chat))
+    return _Fitting(form, starts, window).fit(Draft.of(form.adapt(chat)))
 
 
 class _Fitting:
@@ -56,7 +56,7 @@ class _Fitting:
         self._max_chars = window * _MAX_CHARS_PER_TOKEN
 
     def fit(self, whole: Draft) -> Draft:
-        sizes = accumulate(len(text) for _, text in reversed(whole.messages))
+        sizes = accumulate(len(message.text) for message in reversed(whole.messages))
         most = min(sum(1 for _ in takewhile(lambda size: size <= self._max_chars, sizes)), self._window + 1)
         if most == len(whole.messages) and len(whole.memory or "") <= self._max_chars and self._fits(whole):
             return whole

@@ -8,9 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 from slipway.chat.prompts.pieces import MarkedText
-from slipway.chat.prompts.template_calls import Messages, RunTemplate, TemplateRefusedError
+from slipway.chat.prompts.template_calls import Messages, Options, RunTemplate, TemplateRefusedError
 
 CountControl = Callable[[MarkedText], Counter[str]]
 """Counts the control tokens that a model would get for a text."""
@@ -18,28 +19,30 @@ CountControl = Callable[[MarkedText], Counter[str]]
 # Halves of surrogate pairs, which no valid text holds.
 _FIRST_MASK, _MASKS = 0xDC00, re.compile("([\udc00-\udfff])")
 # The assistant's turns come last, since those are what a template's logic usually reads.
-_ROLES = ("user", "system", "assistant")
+_ROLES = ("tool", "user", "system", "assistant")
 
 
 class MaskingTemplate:
     def __init__(self, run: RunTemplate, control_tokens: Iterable[str], count_control: CountControl) -> None:
         self._run, self._count_control = run, count_control
-        starts = sorted({token.strip()[0] for token in control_tokens})
+        tokens = {token.strip() for token in control_tokens}
+        self._words = list(filter(str.isidentifier, tokens))
+        starts = sorted({token[0] for token in tokens})
         self._masks = {ord(character): _FIRST_MASK + place for place, character in enumerate(starts)}
         self._unmasks = {mask: character for character, mask in self._masks.items()}
 
-    def __call__(self, messages: Messages, add_generation_prompt: bool) -> MarkedText:
-        masked = [each | {"content": each["content"].translate(self._masks)} for each in messages]
-        safe = self._render(masked, add_generation_prompt)
-        if masked != messages:
+    def __call__(self, messages: Messages, options: Options) -> MarkedText:
+        masked = _map_texts([messages, options], self._mask_starts)
+        safe = self._render(*masked)
+        if masked != [messages, options]:
             with suppress(TemplateRefusedError):
-                plain = self._render(messages, add_generation_prompt)
+                plain = self._render(messages, options)
                 if plain.text != safe.text:
-                    return self._with_fewer_masks(messages, add_generation_prompt, plain, safe)
+                    return self._with_fewer_masks(messages, options, plain, safe)
         return safe
 
     def _with_fewer_masks(
-        self, messages: Messages, add_generation_prompt: bool, prompt: MarkedText, safe: MarkedText
+        self, messages: Messages, options: Options, prompt: MarkedText, safe: MarkedText
     ) -> MarkedText:
         """For a template that reads what was masked, as one that cuts old reasoning off at `</think>` does.
 
@@ -50,18 +53,34 @@ class MaskingTemplate:
             if not (added := self._count_control(prompt) - allowed):
                 return prompt
             messages = [self._mask_tokens(each, added) if each["role"] == role else each for each in messages]
-            prompt = self._render(messages, add_generation_prompt)
+            prompt = self._render(messages, options := self._mask_tokens(options, added))
         return safe if self._count_control(prompt) - allowed else prompt
 
-    def _mask_tokens(self, message: dict[str, str], tokens: Iterable[str]) -> dict[str, str]:
-        content = message["content"]
-        for token in map(str.strip, tokens):
-            content = content.replace(token, token.translate(self._masks))
-        return message | {"content": content}
+    def _mask_starts(self, text: str) -> str:
+        """A template must still find its keys and roles, even if a control token begins with a letter."""
+        is_harmless = text.isidentifier() and not any(word in text for word in self._words)
+        return text if is_harmless else text.translate(self._masks)
 
-    def _render(self, messages: Messages, add_generation_prompt: bool) -> MarkedText:
-        parts = _MASKS.split(self._run(messages, add_generation_prompt))
+    def _mask_tokens(self, value: Any, tokens: Iterable[str]) -> Any:
+        def mask(text: str) -> str:
+            for token in map(str.strip, tokens):
+                text = text.replace(token, token.translate(self._masks))
+            return text
+
+        return _map_texts(value, mask)
+
+    def _render(self, messages: Messages, options: Options) -> MarkedText:
+        parts = _MASKS.split(self._run(messages, options))
         return MarkedText.join(
             MarkedText.from_user(part.translate(self._unmasks)) if place % 2 else MarkedText.from_template(part)
             for place, part in enumerate(parts)
         )
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Keys too, since a caller names a tool's parameters."""
+    if isinstance(value, dict):
+        return {change(key): _map_texts(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

@@ -1,22 +1,29 @@
 """Renders a conversation with a model's own chat template."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
-from slipway.chat.messages import Message
+from slipway.chat.messages import Chat, Message, with_one_system
 from slipway.chat.prompts.draft import Draft
 from slipway.chat.prompts.masking import CountControl, MaskingTemplate
 from slipway.chat.prompts.pieces import MarkedText
+from slipway.chat.prompts.rewrites import CALL_ID_CHARS, rewrites
 from slipway.chat.prompts.template_calls import (
     SAMPLE,
-    Messages,
+    Options,
     RunTemplate,
     TemplateRefusedError,
+    for_template,
     render_sample,
     taking_plain_text,
+    tools_option,
+    try_rendering,
 )
+from slipway.chat.tools import Tool, ToolCall
+
+_HELLO, _GENERATING = Message("user", "Hello"), {"add_generation_prompt": True}
+_CONTINUING = {"add_generation_prompt": False, "continue_final_message": True}
 
 
 class NativeTemplate:
@@ -27,44 +34,71 @@ class NativeTemplate:
         self._run_masked = MaskingTemplate(self._run, control_tokens, count_control)
         self._shows_system = SAMPLE in render_sample(self._run, "system")  # Some leave it out without a word.
 
+    def adapt(self, chat: Chat) -> Chat:
+        if any(message.role == "system" for message in chat.messages[1:]) and not self._shows_later_system:
+            chat = chat._replace(messages=with_one_system(chat.messages))
+        uses_tools = chat.tools or any(message.calls or message.role == "tool" for message in chat.messages)
+        if not uses_tools or (self._shows_tools and self._shows_calls):
+            return chat
+        if self._shows_tools:
+            return chat._replace(messages=[message.as_text() for message in chat.messages])
+        return chat.with_tools_as_text()
+
     def render(self, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
-        return self._render(draft, add_generation_prompt=True)
+        return self._render(draft, _CONTINUING if draft.chat.continues else _GENERATING)
 
     def render_memory(self, draft: Draft, max_chars: int) -> MarkedText:
         return MarkedText.from_user(draft.memory or "")
 
     def render_with_reply(self, draft: Draft, reply: str) -> MarkedText:
-        return self._render(
-            draft._replace(messages=[*draft.messages, Message("assistant", reply)]), add_generation_prompt=False
-        )
+        messages = list(draft.messages)
+        begun = messages.pop().text if draft.chat.continues and messages else ""
+        ended = draft._replace(messages=[*messages, Message("assistant", begun + reply)])
+        return self._render(ended, {"add_generation_prompt": False})
 
     def around_reply(self) -> tuple[str, str]:
         """What the template writes before a reply, and after it."""
         before, found, after = render_sample(self._run, "assistant").partition(SAMPLE)
         return (before, after) if found else ("", "")
 
-    def _render(self, draft: Draft, *, add_generation_prompt: bool) -> MarkedText:
-        system = _joined([draft.memory or "", *(text for role, text in draft.messages if role == "scene")])
-        turns = [_message(role, text) for role, text in draft.messages if role != "scene"]
-        if self._shows_system or not system:
-            opening = [_message("system", system)] if system else []
-            # As it is if the template takes it, since that is what the model's other users send.
-            for messages in (opening + turns, opening + _alternating(turns)):
-                with suppress(TemplateRefusedError):
-                    if messages:
-                        return self._run_masked(messages, add_generation_prompt)
-        return self._run_masked(_alternating([_message("user", system), *turns]), add_generation_prompt)
+    def written_call(self, tool: Tool, call: ToolCall) -> str:
+        """The end of a chat whose last turn is that call. Empty if the template does not show tools."""
+        chat = [Message("user", SAMPLE), Message("assistant", "", [call])]
+        written = try_rendering(self._run, chat, tools_option([tool])) if self._shows_tools else ""
+        return written.rpartition(SAMPLE)[2]
 
+    @cached_property
+    def can_continue(self) -> bool:
+        return try_rendering(self._run, [_HELLO, Message("assistant", SAMPLE)], _CONTINUING).endswith(SAMPLE)
 
-def _message(role: str, content: str) -> dict[str, str]:
-    return {"role": role, "content": content}
+    @cached_property
+    def _shows_later_system(self) -> bool:
+        return self._shows([_HELLO, Message("assistant", "Hello"), Message("system", SAMPLE), _HELLO], {})
 
+    @cached_property
+    def _shows_tools(self) -> bool:
+        parameters = {"type": "object", "properties": {"city": {"type": "string", "description": "A city"}}}
+        return self._shows([_HELLO], tools_option([{"name": "f", "description": SAMPLE, "parameters": parameters}]))
 
-def _joined(texts: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, texts))
+    @cached_property
+    def _shows_calls(self) -> bool:
+        call = ToolCall("a" * CALL_ID_CHARS, "f", f'{{"city": "{SAMPLE}"}}')
+        return self._shows([_HELLO, Message("assistant", "", [call]), Message("tool", "1", call_id=call.id)], {})
 
+    def _shows(self, messages: Sequence[Message], options: Options) -> bool:
+        return SAMPLE in try_rendering(self._run, messages, {**options, **_GENERATING})
 
-def _alternating(turns: Messages) -> Messages:
-    """Beginning with the user's turn, which may be empty."""
-    runs = groupby([_message("user", ""), *turns], key=lambda turn: turn["role"])
-    return [_message(role, _joined(turn["content"] for turn in run)) for role, run in runs]
+    def _render(self, draft: Draft, ending: Options) -> MarkedText:
+        scenes = (message.text for message in draft.messages if message.role == "scene")
+        system = "\n\n".join(filter(None, [draft.memory, *scenes]))
+        opening = [Message("system", system)] if system else []
+        turns = [message for message in draft.messages if message.role != "scene"]
+        options = {**draft.chat.variables, **tools_option(draft.chat.tools), **ending}
+        refused: dict[str, TemplateRefusedError] = {}
+        for messages in rewrites([*opening, *turns], shows_system=self._shows_system):
+            if messages and (key := repr(messages)) not in refused:
+                try:
+                    return self._run_masked(list(map(for_template, messages)), options)
+                except TemplateRefusedError as refusal:
+                    refused[key] = refusal
+        raise refused.popitem()[1]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from slipway.chat.formatter import Formatter
-from slipway.chat.messages import Chat, Message
+from slipway.chat.messages import Chat, Message, with_one_system
 from slipway.chat.prompts.draft import Draft
 from slipway.chat.prompts.pieces import MarkedText
 
@@ -38,19 +38,25 @@ class FiveTemplates:
         # As in Mistral's and Gemma's, where the memory's template opens a turn and the scene's closes it.
         self._scene_closes_memory = scene.closes and (not self._memory.closes or (user.closes and not scene.opens))
 
+    def adapt(self, chat: Chat) -> Chat:
+        plain = chat.with_tools_as_text()
+        return plain._replace(messages=with_one_system(plain.messages))
+
     def parts(self, draft: Draft, max_chars: int = sys.maxsize) -> Prompt:
         messages, rendered, room = list(draft.messages), [], max_chars
+        begun = messages.pop().text if draft.chat.continues and messages else ""
         if self._scene_closes_memory:
             has_scene = bool(messages) and messages[0].role == "scene"
             if draft.memory is None and has_scene:
                 del messages[0]
             elif draft.memory is not None and not has_scene:
                 messages.insert(0, Message("scene", ""))
-        for role, text in messages:
-            rendered.append(self._by_role[role].fill(text, draft, room))
+        for message in messages:
+            rendered.append(self._by_role[message.role].fill(message.text, draft, room))
             if (room := room - len(rendered[-1])) < 0:
                 break
-        return Prompt(self.render_memory(draft, max_chars), rendered, self._cue.fill("", draft))
+        cue = self._by_role["assistant"].begin(begun, draft) if begun else self._cue.fill("", draft)
+        return Prompt(self.render_memory(draft, max_chars), rendered, cue)
 
     def render(self, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
         return self.parts(draft, max_chars).joined()
@@ -72,7 +78,7 @@ class _Template:
 
     def fill(self, text: str, draft: Draft, max_chars: int = sys.maxsize) -> MarkedText:
         """A template may repeat its text thousands of times, so this stops once it is past `max_chars`."""
-        around, without_text = self._around(draft.bot_name, draft.user_name)
+        around, without_text = self._around(draft.chat.bot_name, draft.chat.user_name)
         if not text:
             return without_text
         value, kept = MarkedText.from_user(text), around[:1]
@@ -81,6 +87,11 @@ class _Template:
             if (max_chars := max_chars - len(value) - len(around[place])) < 0:
                 break
         return MarkedText.join(kept)
+
+    def begin(self, text: str, draft: Draft) -> MarkedText:
+        """Without what would close the text."""
+        around, _ = self._around(draft.chat.bot_name, draft.chat.user_name)
+        return around[0] + MarkedText.from_user(text)
 
     def _with_names(self, bot_name: str, user_name: str) -> tuple[list[MarkedText], MarkedText]:
         """What stands before, between and after the places for its text; and all of that joined."""

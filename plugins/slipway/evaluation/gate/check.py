@@ -16,6 +16,7 @@ from slipway.chat.reasoning import is_only_reasoning
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
 from slipway.core.text import printable, shorten
 from slipway.evaluation.conversations import conversations
+from slipway.evaluation.gate.abilities import prove_abilities
 from slipway.evaluation.gate.capacity import measure_capacity
 from slipway.evaluation.gate.fidelity import Fidelity, check_fidelity
 from slipway.evaluation.gate.full_window import prove_full_window
@@ -49,6 +50,7 @@ def check_service(
     stress, fault = run_gate(url, workload, served.max_latency_s or settings.max_latency_s, settings, build)
     if fault:
         return Verdict(stress, fault)
+    stress = stress.model_copy(update={"abilities": prove_abilities(base_url, service, settings.stress_max_s)})
     # vLLM reserves the memory for its whole window when it starts.
     if settings.predictor_engine == "torch" and params.max_input_tokens > workload.input_tokens:
         stress = prove_full_window(url, params.max_input_tokens, workload, stress, settings)

@@ -62,7 +62,7 @@ def describe(answer: httpx.Response) -> str:
 
 
 def post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[float, httpx.Response | None]:
-    """The seconds that it took, and the answer unless it timed out. Raises as `send` does."""
+    """The seconds that it took, and the answer unless it timed out. Raises as `send` does. No body makes it a GET."""
     try:
         return _post(http, url, body, timeout_s)
     except _NotReachedError as error:
@@ -82,7 +82,9 @@ def post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[
 def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple[float, httpx.Response | None]:
     started = time.perf_counter()
     try:
-        answer = http.post(url, json=body, timeout=httpx.Timeout(timeout_s, connect=5))
+        answer = http.request(
+            "GET" if body is None else "POST", url, json=body, timeout=httpx.Timeout(timeout_s, connect=5)
+        )
     except httpx.ReadTimeout:
         return time.perf_counter() - started, None
     except httpx.TransportError as error:

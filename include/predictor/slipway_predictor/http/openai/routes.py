@@ -1,0 +1,50 @@
+"""OpenAI's routes."""
+
+import time
+import uuid
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from slipway.chat import streams
+from slipway_predictor.http.bodies import RefusalError
+from slipway_predictor.http.openai.chat import ChatRequest
+from slipway_predictor.http.openai.completions import CompletionRequest
+from slipway_predictor.http.openai.request import Head, OpenAIRequest, read_request
+from slipway_predictor.http.openai.responses import ResponsesRequest
+from slipway_predictor.http.service import Ask, Service
+
+
+def openai_routes(service: Service) -> APIRouter:
+    router, spec = APIRouter(), service.spec
+
+    def read(body: object, kind: type[OpenAIRequest]) -> tuple[OpenAIRequest, list[Ask]]:
+        service.require((asked := read_request(body, kind)).model)
+        return asked, asked.asks(spec)
+
+    async def answer(request: Request, kind: type[OpenAIRequest]) -> Response:
+        asked, asks = await service.read(request, partial(read, kind=kind))
+        head = Head(uuid.uuid4().hex, int(time.time()), spec.name, follows_cue=not spec.formatter.native)
+        if asked.stream:
+            parts = await service.stream(request, asks)
+            return StreamingResponse(asked.events(head, parts), media_type=streams.MEDIA_TYPE)
+        return JSONResponse(asked.whole(head, await service.predict(request, asks)))
+
+    @router.post("/chat/completions")
+    async def chat(request: Request) -> Response:
+        return await answer(request, ChatRequest)
+
+    @router.post("/completions")
+    async def complete(request: Request) -> Response:
+        return await answer(request, CompletionRequest)
+
+    @router.post("/responses")
+    async def respond(request: Request) -> Response:
+        return await answer(request, ResponsesRequest)
+
+    @router.api_route("/responses/{rest:path}", methods=["GET", "POST", "DELETE"])
+    async def stored() -> None:
+        raise RefusalError(404, "Responses are not stored here. Keep each one, and send its output as input.")
+
+    return router
