@@ -12,6 +12,9 @@ from urllib.request import urlopen
 import httpx
 
 from benchmarks.measuring import show, timed
+from slipway.ledger.database import Ledger
+from slipway.ledger.serving.serving_queries import token_of
+from slipway.serving.access import TOKEN
 from slipway_sandbox import processes
 from tests.support.crowd import admin_http
 from tests.support.hub import LocalHub
@@ -41,7 +44,7 @@ def measure(scratch):
         [predictor] = [each for each in on_the_node if "slipway_predictor" in " ".join(each.cmdline())]
         bodies = {name: '{"instances": [' + body + "]}" for name, body in CONVERSATIONS.items()}
         bodies["500,000 wrong instances"] = '{"instances": [' + "1," * 500_000 + "1]}"
-        with httpx.Client(base_url=report.service.url) as http:
+        with httpx.Client(base_url=report.service.url, headers=stack.with_key) as http:
             worst("predictor", predictor, http, f"/v1/models/{report.service.name}:predict", bodies)
             chats = {
                 name: body.replace('{"chat_history"', '{"model": "default", "messages"')
@@ -51,7 +54,7 @@ def measure(scratch):
                 '{"model": "default", "messages": [' + '{"role":"user","content":""},' * 34_000 + "1]}"
             )
             worst("OpenAI route", predictor, http, "/openai/v1/chat/completions", chats)
-        crowd(predictor, report.service.name)
+        crowd(predictor, report.service.name, token_of(Ledger(stack.home.database_url("slipway")), report.service.name))
         server, api = processes.find(stack.home, "api-server"), f"/slipway/api/submissions/{report.submission_id}"
         with admin_http(stack) as http:
             worst("chat route", server, http, f"{api}/chat", CONVERSATIONS)
@@ -59,7 +62,7 @@ def measure(scratch):
             worst("validate route", server, http, "/slipway/api/validate", CONVERSATIONS | FILES)
 
 
-def crowd(predictor, name, callers=200, seconds=20):
+def crowd(predictor, name, token, callers=200, seconds=20):
     """Callers that never wait, each with a valid request. The probe goes straight to the pod, as a kubelet's does."""
     [port] = [each.laddr.port for each in predictor.net_connections() if each.status == "LISTEN"]
     history = [{"sender": "user", "message": "Hi"}] * 10_000
@@ -68,13 +71,13 @@ def crowd(predictor, name, callers=200, seconds=20):
     def call(_):
         statuses, connection = Counter(), HTTPConnection("127.0.0.1", port, timeout=120)
         while time.time() < until:
-            connection.request("POST", f"/v1/models/{name}:predict", body)
+            connection.request("POST", f"/v1/models/{name}:predict", body, {TOKEN: token})
             (answer := connection.getresponse()).read()
             statuses[answer.status] += 1
         return statuses
 
     with ProcessPoolExecutor(1) as kubelet, ThreadPoolExecutor(callers) as pool:
-        slowest = kubelet.submit(slowest_probe_s, f"http://127.0.0.1:{port}/v1/models/{name}", until)
+        slowest = kubelet.submit(slowest_probe_s, f"http://127.0.0.1:{port}/health", until)
         statuses = sum(pool.map(call, range(callers)), Counter())
     assert statuses.keys() == {200, 429}, statuses
     detail = f"{statuses[200]} answered, {statuses[429]} refused in {seconds} s"

@@ -4,7 +4,6 @@ import os
 import shutil
 import statistics
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,11 +13,11 @@ from benchmarks.measuring import medians, show, timed, whole_process
 from slipway.client import Action
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, label
+from slipway.cluster.mirror import Mirror
 from slipway.hub.hub_repo import HubRepo
 from slipway.planning.preflight import run_preflight
 from slipway.settings import Settings
 from slipway.submission.model import Submission
-from slipway_sandbox.mirror import Mirror
 from tests.support.cases import CASES
 from tests.support.commands import checked, program
 from tests.support.crowd import admin_http, hanging_chats, portal_calls
@@ -98,7 +97,7 @@ def refusal(stack, repo, **conf):
 
 
 def overhead(stack, hub, tiny):
-    pods = Mirror(stack.cluster, stack.cluster.path(Resource.POD), threading.Event())
+    pods = Mirror(stack.cluster, stack.cluster.path(Resource.POD), lambda _: None)
     overheads, teardowns = [], []
     for _ in range(3):
         last = started = time.perf_counter()

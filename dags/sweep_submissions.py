@@ -3,8 +3,8 @@
 
 Ends submissions whose run died, releases builds after their grace period, removes orphaned pods, services and
 uploads, and deactivates services past their lifetime unless an endpoint points to them. It makes services, their
-replicas and endpoints agree with the ledger, and records health and GPU time. It also delivers the webhooks that runs
-could not.
+replicas and endpoints agree with the ledger, and records health and GPU time. It also undoes a canary whose run died,
+and delivers the webhooks that runs could not.
 
 It deletes only what carries this installation's label and has a minimum age. If it cannot read the ledger or
 Airflow, it deletes nothing. With `dry_run` it only says what it would do.

@@ -1,11 +1,15 @@
 """
-### Promote, roll back or delete an endpoint
+### Change an endpoint
 
 An endpoint is a name with an address that stays. **promote** points it to a deployed submission, and creates it if it
-is new. **rollback** points it to the one before, which is redeployed first if it must be. **delete** removes it.
+is new. **canary** does that in steps, and takes it back if it does worse than the incumbent. **split** divides its
+traffic by fixed weights. **rollback** points it to the one before, which is redeployed first if it must be.
+**delete** removes it.
 
 A request never undoes one that was made later.
 """
+
+from datetime import timedelta
 
 from airflow.sdk import DAG, Param
 
@@ -16,19 +20,37 @@ from slipway.serving.endpoints import EndpointAction
 from slipway.settings import Settings
 
 settings = Settings.load()
+actions = [str(action) for action in EndpointAction if action is not EndpointAction.UNDO]
 
 with DAG(
     ENDPOINT_DAG,
-    description="Point an endpoint to a submission, roll it back, or delete it",
+    description="Promote to an endpoint, at once or by a canary; split it, roll it back or delete it",
     doc_md=__doc__,
     schedule=None,
     params={
         "endpoint": Param(None, type=["null", "string"], title="Endpoint"),
-        "action": Param("promote", type=["null", "string"], title="Action", examples=list(map(str, EndpointAction))),
-        "submission_id": Param(None, type=["null", "string"], title="Submission id", description="Only to promote."),
+        "action": Param("promote", type=["null", "string"], title="Action", examples=actions),
+        "submission_id": Param(
+            None, type=["null", "string"], title="Submission id", description="To promote, or for a canary."
+        ),
+        "weights": Param(
+            None, type=["null", "string", "object"], title="Weights", description='To split: {"a_v1": 90, "a_v2": 10}'
+        ),
+        "open": Param(
+            None,
+            type=["null", "string", "boolean"],
+            title="Open",
+            description="true needs no key. Left out, it stays as it is.",
+        ),
+        "leaving": Param(
+            None, type=["null", "string"], title="Leaving", description="The version that a rollback expects to leave."
+        ),
     },
     max_active_runs=settings.max_active_runs,
     **dag_defaults(settings),
 ) as dag:
-    update = UpdateEndpointOperator(task_id="update_endpoint", execution_timeout=2 * longest_wait(settings))
+    update = UpdateEndpointOperator(
+        task_id="update_endpoint",
+        execution_timeout=2 * longest_wait(settings) + timedelta(seconds=settings.canary_deadline_s),
+    )
     update >> verdict_task(dag)

@@ -1,4 +1,4 @@
-"""An app that knows only a model's address, and uses OpenAI's own client: python ask.py URL"""
+"""An app that knows only an address and a key, and uses OpenAI's own client: OPENAI_API_KEY=… python ask.py URL"""
 
 import sys
 
@@ -6,7 +6,7 @@ from openai import OpenAI
 
 QUESTION = "List three things to see in Paris."
 
-client = OpenAI(base_url=f"{sys.argv[1]}/openai/v1", api_key="unused")
+client = OpenAI(base_url=f"{sys.argv[1]}/v1")
 print(f"> {QUESTION}")
 messages = [{"role": "user", "content": QUESTION}]
 for chunk in client.chat.completions.create(model="default", messages=messages, temperature=0, stream=True):

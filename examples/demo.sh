@@ -28,6 +28,8 @@ fi
 show slipway up
 show slipway submit name-only.yaml --wait --run-id demo
 url=$(slipway status demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["service"]["url"])')
+OPENAI_API_KEY=$(show slipway keys create demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["key"])')
+export OPENAI_API_KEY
 show python ask.py "$url" > "$SLIPWAY_HOME/answer"
 cat "$SLIPWAY_HOME/answer"
 # The question, an answer of several lines, and the model's own end.
@@ -39,3 +41,4 @@ show slipway chat smollm2_v1 "What should I cook tonight?" --candidates
 refused slipway submit too-slow.yaml --wait
 show slipway list
 show slipway usage
+show slipway usage --tokens

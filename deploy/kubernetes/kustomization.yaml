@@ -5,6 +5,11 @@ resources:
   - service-accounts.yaml
   - rbac.yaml
   - network-policy.yaml
+  - gateway.yaml
+# Put your registry here.
+images:
+  - name: slipway-gateway
+    newName: registry.example.com/slipway-gateway
 labels:
   - pairs:
       app.kubernetes.io/part-of: slipway

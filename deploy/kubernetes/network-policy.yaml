@@ -1,4 +1,4 @@
-# All three kinds of pod load a stranger's files. Only Airflow and the ingress may call a predictor.
+# All three kinds of pod load a stranger's files. Only the gateway and Airflow may call a predictor.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -11,9 +11,12 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from:
+        - podSelector:
+            matchLabels:
+              slipway/role: gateway
         - namespaceSelector:
             matchExpressions:
-              # Keep the ingress that you run, and add the namespaces of your Prometheus and of the apps that chat.
+              # The others are for Knative, or an Airflow outside the cluster. Add the namespace of your Prometheus.
               - key: kubernetes.io/metadata.name
                 operator: In
                 values: [airflow, istio-system, envoy-gateway-system, knative-serving, kourier-system]

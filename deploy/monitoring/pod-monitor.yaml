@@ -18,3 +18,16 @@ spec:
         - sourceLabels: [__meta_kubernetes_pod_ready]
           regex: "true"
           action: keep
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: slipway-gateway
+spec:
+  selector:
+    matchLabels:
+      slipway/role: gateway
+  podMetricsEndpoints:
+    - portNumber: 8080
+      path: /metrics
+      interval: 15s

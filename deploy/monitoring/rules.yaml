@@ -63,3 +63,28 @@ spec:
           annotations:
             summary: "Webhooks have been waiting for half an hour."
             runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwaywebhookswaiting
+    - name: slipway-gateway
+      rules:
+        - alert: SlipwayGatewayDown
+          expr: count(slipway_gateway_requests_open) < 2 or absent(slipway_gateway_requests_open)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "The gateway has fewer than two pods."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwaygatewaydown
+        - alert: SlipwayGatewayFails
+          expr: |
+            sum(rate(slipway_gateway_requests_total{status=~"5.."}[5m]))
+              / sum(rate(slipway_gateway_requests_total[5m])) > 0.02
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "More than 2% of the calls through the gateway fail."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwaygatewayfails
+        - alert: SlipwayGatewayStale
+          expr: time() - min(slipway_gateway_last_read_time) > 120 or time() - min(slipway_gateway_last_write_time) > 120
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: "The gateway cannot use the ledger, so revoked keys still work and counts are waiting."
+            runbook_url: https://git.example.com/slipway/docs/runbook.md#slipwaygatewaystale

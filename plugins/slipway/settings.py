@@ -161,7 +161,7 @@ class ServiceSettings(FromEnvironment):
     service_address: Literal["cluster", "ingress"] = Field(
         "cluster", description="Which address Airflow uses: `cluster`, or `ingress` from outside it."
     )
-    cluster_local: bool = Field(True, description="Keeps services, which have no login, off the ingress.")
+    cluster_local: bool = Field(True, description="Keeps services off KServe's ingress.")
     max_chats: int = Field(128, ge=1, description="Open chats on one API server; half that for any one submission.")
     model_aliases: tuple[str, ...] = Field((), description="Further names that every service answers to, as JSON.")
 
@@ -173,10 +173,25 @@ class ServiceSettings(FromEnvironment):
     def _services_are_reachable(self) -> Self:
         if self.cluster_local and self.service_address == "ingress":
             raise ValueError(
-                "SLIPWAY_SERVICE_ADDRESS=ingress cannot reach cluster-local services. "
-                "Put a login on the ingress, and set SLIPWAY_CLUSTER_LOCAL=false"
+                "SLIPWAY_SERVICE_ADDRESS=ingress cannot reach cluster-local services. Set SLIPWAY_CLUSTER_LOCAL=false"
             )
         return self
+
+
+class GatewaySettings(FromEnvironment):
+    """The gateway and canaries"""
+
+    gateway_url: str | None = Field(None, description="Where apps reach it. Default: its Service in the cluster.")
+    ledger_url: SecretStr | None = Field(None, description="For the gateway only: the ledger's Postgres URL.")
+    gateway_max_open: int = Field(
+        4096, ge=2, description="Open requests on one of its pods; half that for any one key."
+    )
+    canary_steps: tuple[Annotated[int, Field(ge=1, le=99)], ...] = Field(
+        (10, 25, 50), min_length=1, description="A candidate's percentages of the traffic, as JSON."
+    )
+    canary_step_requests: int = Field(100, ge=1, description="Requests that each side needs in each step.")
+    canary_step_s: float = Field(60, ge=0, description="The least time for each step.")
+    canary_deadline_s: float = Field(3600, gt=0, description="A canary that has not passed by then is inconclusive.")
 
 
 class GateSettings(FromEnvironment):
@@ -230,12 +245,17 @@ class Settings(
     InspectorSettings,
     QuantizerSettings,
     ServiceSettings,
+    GatewaySettings,
     GateSettings,
     LifecycleSettings,
 ):
     """All that Airflow's processes read."""
 
     model_config = FromEnvironment.model_config
+
+    @property
+    def gateway_address(self) -> str:
+        return (self.gateway_url or f"http://slipway-gateway.{self.namespace}.svc").rstrip("/")
 
 
 class ClientSettings(FromEnvironment):
@@ -245,5 +265,6 @@ class ClientSettings(FromEnvironment):
     airflow_username: str | None = Field(None, description="An Airflow user.")
     airflow_password: SecretStr | None = Field(None, description="That user's password.")
     airflow_token: SecretStr | None = Field(None, description="Or a token, which is not renewed.")
+    api_key: SecretStr | None = Field(None, description="A key, for `slipway stress` through the gateway.")
     home: str = Field("~/.slipway", description="The sandbox's state.")
     kserve_crd: str | None = Field(None, description="A file with KServe's own CRD, for the sandbox to use.")

@@ -23,8 +23,8 @@ def deployed(stack, plain, hub):
 
 
 @pytest.fixture
-def run(deployed, tmp_path):
-    access = {"OPENAI_BASE_URL": f"{deployed.service.url}/v1", "OPENAI_API_KEY": "unused"}
+def run(stack, deployed, tmp_path):
+    access = {"OPENAI_BASE_URL": f"{deployed.service.url}/v1", "OPENAI_API_KEY": stack.key}
     offline = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(tmp_path)}
 
     def run(program, *arguments):
@@ -61,11 +61,11 @@ def test_lm_eval_scores_as_its_own_back_end_does(run):
     assert found["api"] == found["hf"] | {"logprobs": pytest.approx(found["hf"]["logprobs"], abs=1e-3)}
 
 
-def test_guidellm_gets_as_many_tokens_as_it_asks_for(run, deployed, tmp_path):
+def test_guidellm_gets_as_many_tokens_as_it_asks_for(run, stack, deployed, tmp_path):
     run(
         "guidellm",
         "run",
-        f"--backend=kind=openai_http,target={deployed.service.url}",
+        f"--backend=kind=openai_http,target={deployed.service.url},api_key={stack.key}",
         f"--tokenizer=kind=hf_auto,model={real_model(MODEL)}",
         "--data=kind=synthetic_text,prompt_tokens=32,output_tokens=16",
         "--profile=kind=synchronous",

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from slipway.cluster.objects.endpoints import endpoint_service
 from slipway.cluster.objects.manifests import inference_service, inspector_pod, quantizer_pod
 from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
 from slipway.planning.plan import Plan
@@ -19,7 +18,7 @@ def pod(profile="w8a16", **settings):
 
 
 def service(plan=None, **settings):
-    return inference_service("s", plan or small_plan(), "s3://b/spec.json", TICKET, Settings(**settings))
+    return inference_service("s", plan or small_plan(), "s3://b/spec.json", "token", TICKET, Settings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -111,8 +110,6 @@ def test_a_service_scales_on_open_requests_wherever_it_can():
     assert scaling_patch(service(), fields) == {"spec": {"predictor": {"minReplicas": 2, "maxReplicas": 4}}}
 
 
-def test_under_knative_the_headroom_is_left_once_and_an_endpoint_leads_to_one_revision():
+def test_under_knative_the_headroom_is_left_once():
     settings = Settings(deployment_mode="Knative")
     assert scaling_fields("s", Replicas(), 16, settings)["scaleTarget"] == 16  # Knative takes 70% of it.
-    selector = endpoint_service("chat", "s", 1, 1, "s-predictor-00002", settings)["spec"]["selector"]
-    assert selector["serving.knative.dev/revision"] == "s-predictor-00002"

@@ -17,6 +17,7 @@ from slipway.hub.folder_repo import FolderRepo
 from slipway.ledger import listing, reports
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.submissions import admission, submission_queries
 from slipway.reports.lists import Filters
 from slipway.settings import Settings
@@ -147,6 +148,8 @@ def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
     assert len(written) == len(CONFS) + 3
     for name, report in written.items():
         found = as_released(reports.submission_report(ledger, name).model_dump(mode="json"), report)
+        if (service := report["service"]) and service["url"]:
+            service["url"] = f"{SETTINGS.gateway_address}/submissions/{name}"
         assert without_clocks(found) == without_clocks(report)
     runs = listing.list_runs(ledger, Filters()).runs
     assert list(dict.fromkeys(run.submission_id for run in runs)) == [None, *written]
@@ -156,7 +159,7 @@ def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
     assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]
 
 
-def test_the_services_and_endpoints_of_the_release_go_on_serving_untouched(upgraded, release):
+def test_the_releases_services_are_untouched_and_its_endpoints_stay_open_behind_the_gateway(upgraded, release):
     (ledger, _), cluster = upgraded, MemoryCluster()
     for resource, manifest in json.loads((release.folder / "cluster.json").read_text()):
         cluster.create(Resource[resource], manifest)
@@ -164,12 +167,16 @@ def test_the_services_and_endpoints_of_the_release_go_on_serving_untouched(upgra
     before, reconciler = copy.deepcopy(cluster.objects), Reconciler(cluster, ledger, Settings(sweep_min_age_s=0), None)
     reconciler.reconcile()
     assert list(cluster.objects.pop(Resource.DISRUPTION_BUDGET)) == ["deployed"]
+    [endpoint] = cluster.objects.pop(Resource.SERVICE).values()
+    assert endpoint["spec"]["selector"] == {"slipway/role": "gateway"}
     assert cluster.objects == {kind: before[kind] for kind in cluster.objects}
-    assert [len(cluster.objects[kind]) for kind in (Resource.POD, Resource.INFERENCE_SERVICE, Resource.SERVICE)] == [
-        3,
-        2,
-        1,
-    ]
+    assert [len(cluster.objects[kind]) for kind in (Resource.POD, Resource.INFERENCE_SERVICE)] == [3, 2]
+    table = read_table(ledger)
+    assert (table.endpoints["chat"].is_open, table.endpoints["chat"].weights) == (True, {"deployed": 100})
+    assert {name: route.is_open for name, route in table.submissions.items()} == {
+        "deployed": False,
+        "redeployed": False,
+    }
     assert [(each.name, each.serving) for each in serving_queries.list_endpoints(ledger)] == [("chat", True)]
 
 
@@ -183,7 +190,8 @@ def test_a_released_submission_is_redeployed_as_it_was_pinned_whatever_todays_ru
         for conf in confs:
             again = admission.validate_conf(ledger, conf, SETTINGS).accepted()
             ticket = deploy(ledger, admission.admit(ledger, new_run(ledger, user="ada"), again, (), SETTINGS))
-            assert submission_queries.live_submission(ledger, ticket).served.model_dump(mode="json") == before
+            served = submission_queries.live_submission(ledger, ticket).served.model_dump(mode="json")
+            assert as_released(served, before) == before
             clean_up(ledger, withdraw(ledger, ticket, keep_builds=True, user="ada"))
 
 

@@ -145,7 +145,7 @@ def test_any_text_goes_through_the_real_dag_unchanged(stack, any_text):
     assert stack.answers(report.submission_id).model_input.startswith(TEXT)
     assert "7*7" not in json.dumps([stack.cluster.find(resource, {}) for resource in Resource])
     alias = f"{report.service.url}/v1/models/old-name:predict"
-    assert httpx.post(alias, json={"instances": ["Hi"]}, timeout=60).is_success
+    assert httpx.post(alias, json={"instances": ["Hi"]}, headers=stack.with_key, timeout=60).is_success
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
     with timing_pods(stack.cluster) as lived:
         first = stack.succeed(submit(1))
         assert (first.endpoints, first.submitted_by, first.stress.requests_per_s > 0) == (("fleet",), "admin", True)
-        with calling(client.endpoint("fleet").url) as calls:
+        with calling(stack, "fleet") as calls:
             await_version("1")
             second, failing = submit(2, min_replicas=2), submit(3, max_latency_s=1e-6, min_replicas=3)
             assert (stack.succeed(second).replicas.min, stack.end(failing).failure.code) == (2, Code.TOO_SLOW)
@@ -85,7 +85,7 @@ def test_an_eviction_before_the_gate_and_scaling_under_steady_callers_give_no_fa
     assert (stack.succeed(started).status, stack.retries(started, "stress_check")) == ("deployed", 0)
     with pytest.raises(ClusterError, match="disruption budget"):
         ask_to_evict()
-    with calling(stack.client.endpoint("steady").url) as calls:
+    with calling(stack, "steady") as calls:
         with stack.node_full():
             scaling = stack.client.scale("steady_v1", 2)
             eventually(lambda: "False" in stack.kubectl("get", "inferenceservice", "steady-v1"))
@@ -108,7 +108,7 @@ def test_a_rollback_redeploys_first_and_requests_that_race_converge(stack, tiny)
     for name in (old, new):
         stack.succeed(stack.client.promote(name, "race"))
     stack.act(old, Action.DEACTIVATE)
-    with calling(stack.client.endpoint("race").url) as calls:
+    with calling(stack, "race") as calls:
         assert stack.succeed(stack.client.rollback("race")).submission_id == old
         eventually(lambda: calls.answered[0][-1] == "1")
         runs = [stack.trigger(ENDPOINT_DAG, endpoint="race", submission_id=name) for name in (new, old, new, newest)]
@@ -137,7 +137,7 @@ def test_a_sweep_repairs_endpoints_and_replicas_that_have_drifted_or_vanished(st
     assert stack.cluster.get(Resource.INFERENCE_SERVICE, "resident-v1")["spec"]["predictor"]["maxReplicas"] == 1
     assert stack.client.endpoints() == before
     for endpoint in before:
-        with calling(endpoint.url) as calls:
+        with calling(stack, endpoint.name) as calls:
             eventually(lambda: all(calls.answered))
     code, matched = stack.command("deactivate", "--developer", "dev_resident", "--dry-run")
     assert (code, matched) == (0, [])  # A bulk action leaves it alone.

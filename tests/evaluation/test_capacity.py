@@ -27,7 +27,7 @@ def passed(seconds, limit_s):
     ],
 )
 def test_capacity_is_the_best_rate_within_the_limit(monkeypatch, latency, expected):
-    monkeypatch.setattr(capacity, "_load", lambda _, __, callers, ___: latency(callers) and [latency(callers)] * 8)
+    monkeypatch.setattr(capacity, "_load", lambda _, __, callers, *___: latency(callers) and [latency(callers)] * 8)
     found = capacity.measure_capacity("", Workload(input_tokens=8), passed(1, limit_s=4), SETTINGS)
     assert (found.requests_per_s, found.concurrency) == expected
 

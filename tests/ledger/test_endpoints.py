@@ -7,7 +7,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.refusals import NotFoundError, WrongStateError
 from slipway.ledger import listing, reports, sweep_queries
 from slipway.ledger.serving import serving_queries
-from slipway.ledger.serving.serving_queries import read_wanted
+from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, now
 from slipway.provider.sweeper.rules import Inventory, decide
@@ -84,9 +84,35 @@ def test_ending_a_submission_behind_an_endpoint_needs_force_and_a_redeploy_gets_
         withdraw(ledger, three[0], keep_builds)
     clean_up(ledger, withdraw(ledger, three[0], keep_builds, force=True))
     again = admit(ledger, submission_id="a")
-    assert read_wanted(ledger, None).endpoints[0].attempt == three[0].attempt  # Not before the gate.
+    assert "a" not in read_table(ledger).backends  # Not before the gate.
     deploy(ledger, again)
-    assert read_wanted(ledger, None).endpoints[0].attempt == again.attempt
+    table = read_table(ledger)
+    assert (table.endpoints["chat"].weights, table.backends["a"].attempt) == ({"a": 100}, again.attempt)
+
+
+def test_two_people_who_react_to_one_incident_do_not_undo_each_other(ledger, three):
+    settings = Settings(admins=["ada", "bob"])
+    for name in "ab":
+        change_endpoint(ledger, "promote", "chat", name)
+    change_endpoint(ledger, "rollback", "chat", user="ada", settings=settings, leaving="b")
+    for leaving, said in (("b", "does not point to b any more"), (None, "already gone back to a")):
+        with pytest.raises(WrongStateError, match=said):
+            change_endpoint(ledger, "rollback", "chat", user="bob", settings=settings, leaving=leaving)
+    assert state(ledger) == [("chat", "a", "b")]
+    change_endpoint(ledger, "rollback", "chat", user="bob", settings=settings, leaving="a")
+    assert state(ledger) == [("chat", "b", "a")]
+
+
+def test_a_split_holds_all_of_its_submissions_and_is_rolled_back_to_where_it_began(ledger, three):
+    change_endpoint(ledger, "promote", "chat", "a")
+    change_endpoint(ledger, "split", "chat", weights={"b": 90, "c": 10, "a": 0})
+    assert serving_queries.endpoint_detail(ledger, "chat").weights == {"b": 90, "c": 10}
+    with pytest.raises(WrongStateError, match="behind the endpoint chat"):
+        withdraw(ledger, three[2])
+    with pytest.raises(WrongStateError, match="needs one incumbent"):
+        change_endpoint(ledger, "canary", "chat", "a")
+    change_endpoint(ledger, "rollback", "chat")
+    assert serving_queries.endpoint_detail(ledger, "chat").weights == {"a": 100}
 
 
 def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three):

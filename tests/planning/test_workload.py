@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from slipway.chat.abilities import Abilities
 from slipway.core.errors import SlipwayError
 from slipway.evaluation.gate.check import check_service
 from slipway.settings import Settings
@@ -11,6 +12,7 @@ from slipway.submission.model import Submission
 from tests.support.serving import serving
 
 WIDE = {"max_input_tokens": 6144, "max_output_tokens": 2048}
+NOTHING_MORE = {name: False for name, field in Abilities.model_fields.items() if field.annotation is bool}
 GATE = {"stress_min_requests": 2, "stress_max_requests": 2, "capacity_budget_s": 0}
 
 
@@ -19,10 +21,12 @@ def check(given, engine="torch", answer=lambda _: (200, {"model_output": "A fine
     sent = []
 
     def predictor(exchange):
+        if exchange.command == "GET":
+            return exchange.reply(200, {"abilities": NOTHING_MORE})
         parameters = json.loads(exchange.body)["parameters"]
         sent.append((parameters.get("max_input_tokens"), parameters.get("max_output_tokens"), len(exchange.body)))
         status, prediction = answer(parameters)
-        exchange.reply(status, {"predictions": [prediction]})
+        return exchange.reply(status, {"predictions": [prediction]})
 
     asked = Submission(model_repo="a/b", generation_params=given, max_latency_s=30)
     with serving(predictor) as url:

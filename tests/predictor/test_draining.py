@@ -22,8 +22,8 @@ def closes(server, at, method="POST"):
     return server.http.request(method, "/").raise_for_status().headers.get("Connection") == "close"
 
 
-def test_a_connection_that_is_kept_alive_is_closed_after_ten_seconds_so_that_it_follows_a_promotion(server):
-    assert [closes(server, at) for at in (100, 109, 111, 112)] == [False, False, True, False]
+def test_until_a_signal_it_keeps_connections_alive(server):
+    assert [closes(server, at) for at in (100, 1000)] == [False, False]
 
 
 def test_after_a_signal_it_answers_until_requests_stop_coming_and_probes_do_not_count(server):

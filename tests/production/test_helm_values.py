@@ -51,7 +51,7 @@ def test_the_real_model_was_measured_and_is_served_as_it_was_built(deployed):
 
 
 def test_openais_own_client_talks_to_the_real_model_through_its_endpoint(stack, deployed):
-    client = openai.OpenAI(base_url=f"{stack.client.endpoint('chat').url}/openai/v1", api_key="none")
+    client = openai.OpenAI(base_url=f"{stack.client.endpoint('chat').url}/openai/v1", api_key=stack.key)
     assert "default" in [model.id for model in client.models.list()]
 
     def say(text, **options):

@@ -14,6 +14,7 @@ from slipway.cluster.labels import ATTEMPT, SUBMISSION, label
 from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG
 from slipway.ledger import reports
 from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.tables import PodRow
 from tests.support.scheduler import SETTINGS, World
 
@@ -38,7 +39,8 @@ class Fleet(RuleBasedStateMachine):
 
     @property
     def selected(self):
-        return (self.cluster.get(Resource.SERVICE, "chat-endpoint") or {"spec": {"selector": {}}})["spec"]["selector"]
+        """The weights by which the gateway would route."""
+        return route.weights if (route := read_table(self.world.ledger).endpoints.get("chat")) else {}
 
     def deploy(self, name):
         return self.world.deploy(name, **({} if name == "two" else {"endpoint": "chat"}))
@@ -60,6 +62,10 @@ class Fleet(RuleBasedStateMachine):
     @rule(name=WHICH)
     def promote(self, name):
         self.world.trigger(ENDPOINT_DAG, endpoint="chat", submission_id=name)
+
+    @rule(weights=st.dictionaries(WHICH, st.integers(1, 9), min_size=2))
+    def split(self, weights):
+        self.world.trigger(ENDPOINT_DAG, endpoint="chat", action="split", weights=weights)
 
     @rule(action=st.sampled_from(["rollback", "rollback", "rollback", "delete"]))
     def roll_back_or_delete(self, action):
@@ -101,8 +107,8 @@ class Fleet(RuleBasedStateMachine):
 
     @invariant()
     def callers_reach_a_service_that_passed_the_gate_unless_someone_took_it_down(self):
-        if self.selected and self.selected[SUBMISSION] not in self.may_be_down:
-            assert self.world.attempts_in_cluster(self.selected[SUBMISSION]) == {int(self.selected[ATTEMPT])}
+        for name in self.selected.keys() - self.may_be_down:
+            assert self.world.attempts_in_cluster(name) == {read_table(self.world.ledger).backends[name].attempt}
 
     def teardown(self):
         (world := self.world).finish()
@@ -127,7 +133,7 @@ class Fleet(RuleBasedStateMachine):
 
     def check_endpoint(self):
         endpoint = serving_queries.endpoint_detail(self.world.ledger, "chat")
-        assert self.selected.get(SUBMISSION) == (endpoint and endpoint.submission_id)
+        assert bool(self.cluster.get(Resource.SERVICE, "chat-endpoint")) == bool(endpoint)
         self.callers_reach_a_service_that_passed_the_gate_unless_someone_took_it_down()
         asked = {f"{run.dag_id}/{run.run_id}": run.dag_run.run_after for run in self.world.runs}
         times = [asked[change.by] for change in endpoint.history] if endpoint else []
@@ -185,15 +191,11 @@ def test_a_service_of_someone_elses_with_the_wanted_name_is_left_alone(fleet):
     assert fleet.cluster.get(Resource.INFERENCE_SERVICE, "three")["metadata"]["labels"] == {}
 
 
-def test_a_teardown_first_finishes_a_promotion_that_died_before_it_reached_the_cluster(fleet):
+def test_a_promotion_needs_no_write_to_the_cluster_for_its_callers_to_move(fleet):
     fleet.promote("two")
     fleet.schedule(0, 20, "outage")
-    assert fleet.selected[SUBMISSION] == "one"
-    fleet.cluster.before_write = [outage]  # The endpoint's write fails once more, so the service must stay.
     fleet.world.end("one").advance()
-    assert (fleet.selected[SUBMISSION], fleet.world.attempts_in_cluster("one")) == ("one", {1})
-    fleet.world.end("one").advance()
-    assert (fleet.selected[SUBMISSION], fleet.world.status("one")) == ("two", "torndown")
+    assert (fleet.selected, fleet.world.status("one")) == ({"two": 100}, "torndown")
 
 
 @pytest.mark.parametrize("then_torn_down", [False, True])
@@ -206,4 +208,4 @@ def test_a_rollback_redeploys_its_submission_unless_a_later_teardown_overtakes_i
         fleet.world.end("one")
     fleet.teardown()
     expected = ("failed", "torndown", "two") if then_torn_down else ("success", "deployed", "one")
-    assert (rollback.state, fleet.world.status("one"), fleet.selected[SUBMISSION]) == expected
+    assert (rollback.state, fleet.world.status("one"), *fleet.selected) == expected

@@ -29,6 +29,10 @@ def requests(status):
     return f'slipway_requests_total{{submission="s", status="{status}"}}'
 
 
+def calls(status):
+    return f'slipway_gateway_requests_total{{status="{status}"}}'
+
+
 def latencies(under_2_5):
     buckets = {"2.5": under_2_5, "5.0": under_2_5, "10.0": 100, "+Inf": 100}
     return {f'slipway_request_seconds_bucket{{submission="s", le="{le}"}}': f"0+{n}x70" for le, n in buckets.items()}
@@ -43,6 +47,11 @@ CASES = {
     "SlipwayServiceNotReady": [{"airflow_slipway_services_not_ready": values} for values in ("2x70", "1x50 0x20")],
     "SlipwaySweeperStopped": [{"airflow_slipway_sweep_last_success": values} for values in ("60x70", "0+60x70")],
     "SlipwayWebhooksWaiting": [{"airflow_slipway_webhooks_waiting": values} for values in ("3x70", "0x40 3x30")],
+    "SlipwayGatewayDown": [
+        {f'slipway_gateway_requests_open{{pod="{n}"}}': "0x70" for n in pods} for pods in ("a", "ab")
+    ],
+    "SlipwayGatewayFails": [{calls(200): "0+100x70", calls(503): f"0+{n}x70"} for n in (10, 1)],
+    "SlipwayGatewayStale": [{"slipway_gateway_last_read_time": values} for values in ("60x70", "0+60x70")],
 }
 
 
@@ -80,9 +89,8 @@ def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runb
     assert links == [f"runbook.md#{heading.lower()}" for heading in headings]
 
 
-def scrape_config(stack):
+def scrape_config(stack, monitor):
     """What the Prometheus Operator makes of the PodMonitor. Only the port is left to the sandbox's own pods."""
-    monitor = yaml.safe_load((MONITORING / "pod-monitor.yaml").read_text())["spec"]
     [endpoint], [(key, value)] = monitor["podMetricsEndpoints"], monitor["selector"]["matchLabels"].items()
     meta = "__meta_kubernetes_"
     rules = [
@@ -94,16 +102,16 @@ def scrape_config(stack):
         },
         # In the sandbox each pod listens on a port of its own.
         {
-            "source_labels": [f"{meta}pod_annotation_sandbox_port"],
+            "source_labels": [f"{meta}pod_annotation_slipway_port"],
             "replacement": "127.0.0.1:$1",
             "target_label": "__address__",
         },
         {"source_labels": [f"{meta}namespace"], "target_label": "namespace"},
-        *({re.sub("L", "_l", name): each for name, each in rule.items()} for rule in endpoint["relabelings"]),
+        *({re.sub("L", "_l", name): each for name, each in rule.items()} for rule in endpoint.get("relabelings", ())),
     ]
     discovery = {"role": "pod", "kubeconfig_file": str(stack.home.kubeconfig), "namespaces": {"names": ["slipway"]}}
     return {
-        "job_name": "pods",
+        "job_name": value,
         "metrics_path": endpoint["path"],
         "kubernetes_sd_configs": [discovery],
         "relabel_configs": rules,
@@ -149,18 +157,19 @@ def test_prometheus_scrapes_the_sandbox_and_every_query_of_the_dashboard_and_the
     queries = [each.replace("$submission", ".+").replace("$__rate_interval", "1m") for each in queries]
     scaling = scaling_fields(resident.id, Replicas(), None, Settings(prometheus_url="http://unused"))
     queries.append(scaling["autoScaling"]["metrics"][0]["external"]["metric"]["query"])
+    monitors = yaml.safe_load_all((MONITORING / "pod-monitor.yaml").read_text())
     stack.sweep()
     with exporter(outside.metrics) as url:
         statsd = {"job_name": "statsd", "static_configs": [{"targets": [url.removeprefix("http://")]}]}
         config = {
             "global": {"scrape_interval": "1s"},
             "rule_files": [str(rules)],
-            "scrape_configs": [scrape_config(stack), statsd],
+            "scrape_configs": [*(scrape_config(stack, each["spec"]) for each in monitors), statsd],
         }
         with prometheus(programs, config, tmp_path) as query:
             for expression in queries:
                 eventually(lambda each=expression: query(each) or not stack.answers(resident.id), 60, 0.5)
             assert [each["metric"]["submission"] for each in query("slipway_requests_open")] == [resident.id]
             for name in set(re.findall(r"\w*slipway_\w+", " ".join(rule["expr"] for rule in ALERTS.values()))):
-                assert query(name), name
+                eventually(lambda each=name: query(each), 30)
     assert len(queries) == 16

@@ -87,7 +87,7 @@ def test_kserves_own_crd_accepts_a_gpu_service_strictly(stack, mode):
     placement = {"predictor_node_selector": {"a": "b"}, "predictor_tolerations": [{"key": "gpu", "operator": "Exists"}]}
     settings = Settings(deployment_mode=mode, predictor_priority_class="low", image_pull_secrets=["s"], **placement)
     settings = settings.model_copy(update={"prometheus_url": "http://prometheus"})
-    manifest = inference_service("strict", small_plan(), "s3://b/spec.json", TICKET, settings)
+    manifest = inference_service("strict", small_plan(), "s3://b/spec.json", "token", TICKET, settings)
     assert stack.cluster.create(Resource.INFERENCE_SERVICE, manifest, dry_run=True)["spec"] == manifest["spec"]
     manifest["spec"]["predictor"]["minReplica"] = 1
     with pytest.raises(ClusterError, match="unknown field"):
@@ -124,7 +124,7 @@ def test_a_service_whose_autoscaler_cannot_be_made_is_reported_as_kserve_does(st
     settings = Settings(predictor_device="cpu", prometheus_url="http://prometheus", predictor_image="missing:1")
     with pytest.raises(SlipwayError, match="Install KEDA"):
         checks.check_autoscaler(stack.cluster, settings)
-    manifest = inference_service("no-keda", small_plan(), "s3://b/spec.json", TICKET, settings)
+    manifest = inference_service("no-keda", small_plan(), "s3://b/spec.json", "token", TICKET, settings)
     made = stack.cluster.create(Resource.INFERENCE_SERVICE, manifest)
     try:
         eventually(lambda: "status" in stack.cluster.get(Resource.INFERENCE_SERVICE, "no-keda"))

@@ -11,7 +11,7 @@ import httpx
 
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, SUBMISSION, label
-from slipway_sandbox.mirror import Mirror
+from slipway.cluster.mirror import Mirror
 
 _MARK = "You are version "
 
@@ -22,14 +22,16 @@ def marked(version):
 
 
 @contextmanager
-def calling(url):
+def calling(stack, endpoint):
     """One caller keeps its connection alive, and one opens a new one each time. Neither ever retries."""
     calls, stop = SimpleNamespace(lost=[], answered=[[], []]), threading.Event()
+    url, headers = stack.client.endpoint(endpoint).url, stack.with_key
 
     def call(answered, keepalive):
-        body = {"instances": [{"chat_history": []}], "parameters": {"max_output_tokens": 1, "best_of": 1}}
-        with httpx.Client(limits=httpx.Limits(max_keepalive_connections=keepalive), timeout=60) as http:
+        limits, parameters = httpx.Limits(max_keepalive_connections=keepalive), {"max_output_tokens": 1, "best_of": 1}
+        with httpx.Client(limits=limits, headers=headers, timeout=60) as http:
             while not stop.wait(0.1):
+                body = {"instances": [{"memory": f"Talk {len(answered)}"}], "parameters": parameters}
                 try:
                     answer = http.post(f"{url}/v1/models/default:predict", json=body).raise_for_status()
                     answered.append(answer.json()["predictions"][0]["model_input"].rpartition(_MARK)[2])
@@ -50,7 +52,7 @@ def calling(url):
 def timing_pods(cluster):
     """Yields the seconds for which pods were on the node and had not ended, by submission and role."""
     seconds, stop = defaultdict(float), threading.Event()
-    pods = Mirror(cluster, cluster.path(Resource.POD), threading.Event())
+    pods = Mirror(cluster, cluster.path(Resource.POD), lambda _: None)
 
     def count():
         last = time.monotonic()

@@ -34,7 +34,12 @@ def _name(parameter):
     if _is_argument(parameter):
         name = (parameter.metavar or parameter.name).strip("[]").upper()
         return name if parameter.required else f"[{name}]"
-    return " ".join([", ".join(parameter.opts), *([] if parameter.is_flag else [parameter.metavar or "VALUE"])])
+    return " ".join(
+        [
+            ", ".join(parameter.opts + parameter.secondary_opts),
+            *([] if parameter.is_flag else [parameter.metavar or "VALUE"]),
+        ]
+    )
 
 
 def _row(parameter):
@@ -44,15 +49,21 @@ def _row(parameter):
     return f"| `{_name(parameter)}` | {' '.join(filter(None, [parameter.help, listed, default]))} |\n"
 
 
-def _section(command):
+def _section(command, *parents):
+    if inner := getattr(command, "commands", None):
+        return "".join(_section(each, command.name) for each in inner.values())
     parameters = [each for each in command.params if each.name != "as_json"]
-    usage = " ".join(["slipway", command.name, *map(_name, filter(_is_argument, parameters))])
+    usage = " ".join(["slipway", *parents, command.name, *map(_name, filter(_is_argument, parameters))])
     table = "\n| Takes | Meaning |\n| --- | --- |\n" + "".join(map(_row, parameters)) if parameters else ""
     return f"\n### `{usage}`\n\n{inspect.cleandoc(command.help)}\n{table}"
 
 
 def commands_page():
-    panels = groupby(get_command(app).commands.values(), key=lambda command: command.rich_help_panel)
+    commands = get_command(app).commands.values()
+    order = list(dict.fromkeys(command.rich_help_panel for command in commands))  # Groups of commands come last.
+    panels = groupby(
+        sorted(commands, key=lambda each: order.index(each.rich_help_panel)), lambda each: each.rich_help_panel
+    )
     return _INTRODUCTION + "".join(f"\n## {panel}\n" + "".join(map(_section, each)) for panel, each in panels)
 
 

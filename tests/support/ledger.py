@@ -14,7 +14,7 @@ from slipway.ledger.runs import run_log
 from slipway.ledger.serving import endpoints, services, sightings
 from slipway.ledger.submissions import admission, build_queries, builds, cleanup, progress, submission_queries
 from slipway.ledger.tables import now
-from slipway.serving.endpoints import EndpointAction
+from slipway.serving.endpoints import EndpointRequest
 from slipway.serving.service import Health
 from slipway.settings import Settings
 from slipway.storage.formats import Manifest
@@ -73,10 +73,10 @@ def withdraw(ledger, ticket, keep_builds=False, user=PORTAL, settings=SETTINGS, 
     return cleanup.withdraw(ledger, run, ticket.submission_id, settings, keep_builds=keep_builds, force=force)
 
 
-def change_endpoint(ledger, action, name, submission_id=None, run=None, user=PORTAL, settings=SETTINGS):
-    action, run = EndpointAction(action), run or new_run(ledger, ENDPOINT_DAG, user)
-    run = endpoints.choose_target(ledger, run, action, name, submission_id, settings)
-    endpoints.carry_out(ledger, run, action, name, settings)
+def change_endpoint(ledger, action, name, submission_id=None, run=None, user=PORTAL, settings=SETTINGS, **more):
+    request = EndpointRequest(endpoint=name, action=action, submission_id=submission_id, **more)
+    run = endpoints.choose_target(ledger, run or new_run(ledger, ENDPOINT_DAG, user), request, settings)
+    endpoints.carry_out(ledger, run, request, settings)
     return run
 
 

@@ -20,7 +20,7 @@ from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.core.errors import SlipwayError
 from slipway.ledger.serving import services
 from slipway.ledger.submissions import build_queries, builds, submission_queries
-from slipway.ledger.tables import Base
+from slipway.ledger.tables import Base, SecretRow
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.notifying import events
 from slipway.provider.operators import stress_check
@@ -131,7 +131,8 @@ class World:
         World.current, self.cluster, self.objects, self.runs, self.busy = self, MemoryCluster(), set(), [], []
         with self.ledger.writing() as db:
             for table in reversed(Base.metadata.sorted_tables):
-                db.execute(text(f"DELETE FROM {table.name}"))
+                if table is not SecretRow.__table__:
+                    db.execute(text(f"DELETE FROM {table.name}"))
 
     @property
     def running(self):

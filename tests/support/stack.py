@@ -6,6 +6,7 @@ import time
 import uuid
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from unittest import mock
 
 import boto3
@@ -13,7 +14,7 @@ import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
-from slipway.cluster.labels import ROLE, SUBMISSION, is_going, label
+from slipway.cluster.labels import INSTALLATION, ROLE, SUBMISSION, is_going, label
 from slipway.cluster.workloads import Workloads
 from slipway.core.dags import SWEEP_DAG
 from slipway.ledger.database import Ledger
@@ -22,9 +23,9 @@ from slipway.ledger.submissions import cleanup
 from slipway.settings import Settings
 from slipway.storage.s3 import S3Store
 from slipway_sandbox.home import Home
-from slipway_sandbox.mirror import admin_cluster
 from slipway_sandbox.provisioning import kubectl
 from slipway_sandbox.sandbox import Sandbox
+from slipway_sandbox.stand_ins import admin_cluster
 from tests.support.commands import slipway_json
 from tests.support.serving import eventually
 
@@ -72,6 +73,15 @@ class Stack:
         self.cluster = admin_cluster(self.home)
         keys = exports["AWS_ACCESS_KEY_ID"], exports["AWS_SECRET_ACCESS_KEY"]
         self.s3 = boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=exports["AWS_ENDPOINT_URL"])
+
+    @cached_property
+    def key(self):
+        """It opens all that the admin submits."""
+        return self.client.create_key(f"tests-{uuid.uuid4().hex[:8]}").key
+
+    @property
+    def with_key(self):
+        return {"Authorization": f"Bearer {self.key}"}
 
     def client_as(self, user, role="User"):
         """A new user of the FAB auth manager."""
@@ -179,7 +189,8 @@ class Stack:
         return self.result(run, "sweep")
 
     def pods(self, submission_id=None, role=None):
-        wanted = {SUBMISSION: submission_id, ROLE: role}
+        """Those of submissions."""
+        wanted = {INSTALLATION: "slipway", SUBMISSION: submission_id, ROLE: role}
         return self.cluster.find(Resource.POD, {key: value for key, value in wanted.items() if value})
 
     def buckets(self):
@@ -205,12 +216,14 @@ class Stack:
             "SELECT uri FROM slipway_builds JOIN slipway_claims ON id = build_id WHERE state IN ('complete', 'damaged')"
         )
         kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
-        services = self.cluster.find(Resource.SERVICE, {})
+        services, budgets = (
+            [each for each in self.cluster.find(resource, {}) if each["metadata"]["name"] != "slipway-gateway"]
+            for resource in (Resource.SERVICE, Resource.DISRUPTION_BUDGET)
+        )
         workloads = [*self.pods(), *self.cluster.find(Resource.INFERENCE_SERVICE, {})]
         workloads += [each for each in services if label(each, ROLE) != "endpoint"]
         endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
-        promoted = self.sql("SELECT submission_id FROM slipway_endpoints")
-        budgets = self.cluster.find(Resource.DISRUPTION_BUDGET, {})
+        promoted = self.sql("SELECT submission_id FROM slipway_targets")
         return [
             *(each["metadata"]["name"] for each in budgets if (label(each, SUBMISSION),) not in promoted),
             *(

@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from slipway.core.dags import DEPLOY_DAG
 from slipway.ledger.database import Ledger
 from slipway.submission.model import Policy
+from tests.support.browser import chromium, visiting
 from tests.support.ledger import admit, deploy
 from tests.support.plugin_site import running_site
 from tests.support.server_fixtures import new_database
@@ -40,3 +42,22 @@ def resident(site, tiny_llama):
 def admin(site):
     with site.http_as("admin", "ADMIN") as http:
         yield http
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visitor(browser, site):
+    """Gives a user who is logged in, in a tab of their own."""
+
+    def visit(name, role="USER"):
+        user = tabs.enter_context(visiting(browser, site, name))
+        user.page.context.add_cookies([{"name": "_token", "value": site.token_as(name, role), "url": site.url}])
+        return user
+
+    with ExitStack() as tabs:
+        yield visit

@@ -42,6 +42,8 @@ def escaped(value):
 # With the names of things that exist, these get past every check of their route.
 SOUND_BODIES = {
     "promote": {"submission_id": "resident_v1"},
+    "split": {"weights": {"resident_v1": 1}},
+    "keys": {"name": "chat"},
     "scale": {"min_replicas": 2},
     "submissions": {"model_repo": "a/b"},
     "compare": {"a": "resident_v1", "b": "resident_v1"},

@@ -5,20 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, visiting
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
 
 @pytest.fixture
-def admin(browser, site):
-    with visiting(browser, site, "admin") as user:
-        user.page.context.add_cookies([{"name": "_token", "value": site.token_as("admin", "ADMIN"), "url": site.url}])
-        yield user
+def admin(visitor):
+    return visitor("admin", "ADMIN")
 
 
 def test_a_new_installation_says_what_to_do_on_each_page(admin):
@@ -26,6 +16,7 @@ def test_a_new_installation_says_what_to_do_on_each_page(admin):
         ("", "No submissions yet"),
         ("runs", "No runs yet"),
         ("endpoints", "No endpoints yet"),
+        ("keys", "No keys yet"),
         ("usage", "No GPU time"),
         ("compare", "Nothing is deployed"),
         ("new", "Name a repo"),

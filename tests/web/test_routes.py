@@ -40,12 +40,12 @@ def test_a_read_only_user_can_read_and_change_nothing(site, resident):
     with site.http_as("viewer", "VIEWER") as viewer:
         assert viewer.get(f"{API}/submissions/{resident.id}").json()["status"] == "deployed"
         assert "data-opens" not in viewer.get(f"/slipway/submissions/{resident.id}").text
-        harmless = ("validate", "preflight", "compare", "chat", "stream")
+        harmless = ("validate", "preflight", "compare", "chat", "stream", "keys/pages.css")  # Anyone revokes their own.
         changing = [
             (method, path) for method, path in every_request() if method != "GET" and not path.endswith(harmless)
         ]
         answers = [viewer.request(method, path, json={}) for method, path in changing]
-        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 11
+        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 13
     assert site.airflow("GET", "dags/~/dagRuns")["total_entries"] == runs
 
 

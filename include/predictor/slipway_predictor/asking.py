@@ -80,8 +80,10 @@ class Call(NamedTuple):
     """By the reward model, if there is one."""
     echo: bool = False
     """The log-probabilities and the stream begin with the prompt."""
-    on_step: Callable[[], None] = lambda: None
-    """Called as tokens are generated. It raises to abandon the request."""
+    is_repeat: bool = False
+    """It is a further choice for the same prompt, which counts only once."""
+    on_step: Callable[[int, int], None] = lambda _input, _output: None
+    """Gets the counts of tokens as they are generated. It raises to abandon the request."""
     on_delta: Callable[[Delta], None] | None = None
 
     @property

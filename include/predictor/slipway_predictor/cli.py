@@ -21,6 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--host", default=os.environ.get("SLIPWAY_LISTEN_HOST", "127.0.0.1"))
     parser.add_argument("--port", type=int, default=os.environ.get("PORT", "8080"))
     parser.add_argument("--scratch", type=Path, help="keeps downloads across restarts; default: a temporary folder")
+    parser.add_argument("--token-digest", help="answer only callers whose Slipway-Token has this SHA-256")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from functools import partial
 
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
@@ -116,19 +115,27 @@ class Predictor:
     def _job(self, instance: Instance, prompt: Prompt, call: Call, shape: Shape) -> Job:
         stops, is_native = self._stops(call, shape), self._prompting.is_native(instance)
         is_new_turn = is_native and not (isinstance(instance, Chat) and instance.continues)
-        new_reply = partial(
-            Reply,
-            self._tokens,
-            prompt.text.text,
-            stops,
-            opening_mark=self._prompting.reply_marks.opening if is_new_turn else "",
-            continuing=not is_new_turn,
-            calls=shape.calls,
-            on_delta=call.on_delta if call.params.candidates == 1 else None,
-        )
+        replies: list[Reply] = []
+
+        def new_reply() -> Reply:
+            reply = Reply(
+                self._tokens,
+                prompt.text.text,
+                stops,
+                opening_mark=self._prompting.reply_marks.opening if is_new_turn else "",
+                continuing=not is_new_turn,
+                calls=shape.calls,
+                on_delta=call.on_delta if call.params.candidates == 1 else None,
+            )
+            replies.append(reply)
+            return reply
+
+        def on_step() -> None:
+            call.on_step(len(prompt.ids), 1 + max((reply.length for reply in replies), default=0))
+
         params = call.params.model_copy(update={"stopping_words": stops.words + stops.closings})
         end_ids = {*stops.end_ids, *self._tokens.special_ids(stops.closings)}
-        return Job(prompt.ids, params, new_reply, call.seed, call.on_step, call.steering, shape.grammar, end_ids)
+        return Job(prompt.ids, params, new_reply, call.seed, on_step, call.steering, shape.grammar, end_ids)
 
     def _stops(self, call: Call, shape: Shape) -> Stops:
         words, least = call.params.stopping_words, call.steering.min_tokens

@@ -25,6 +25,7 @@ from slipway.storage.uris import open_store
 from slipway_predictor.asking import Call
 from slipway_predictor.blame import platform_fault
 from slipway_predictor.engines.engine import Engine
+from slipway_predictor.http.guard import guarded
 from slipway_predictor.http.server import app_for, run_server
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Options:
     host: str
     port: int
     scratch: Path
+    token_digest: str | None
 
 
 def serve(options: Options) -> None:
@@ -60,7 +62,8 @@ def serve(options: Options) -> None:
         gc.enable()
         log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
         app = app_for(predictor, spec, at_once=predictor.engine.at_once, queue=options.queue)
-        run_server(app, options.host, options.port, check=predictor.engine.check)
+        served = guarded(app, options.token_digest) if options.token_digest else app
+        run_server(served, options.host, options.port, check=predictor.engine.check)
 
 
 def _read_spec(uri: str) -> Spec:

@@ -99,6 +99,7 @@ def airflow_environment(home: Home, settings: Settings, s3: dict[str, str]) -> d
         **{f"AIRFLOW__{name.replace('.', '__').upper()}": str(value) for name, value in options.items()},
         **variables,
         **slipway_environment(),
+        "SLIPWAY_GATEWAY_URL": home.url("gateway"),
     }
 
 

@@ -104,6 +104,7 @@ class Home:
             "AWS_ACCESS_KEY_ID": self.secret("minio_user"),
             "AWS_SECRET_ACCESS_KEY": self.secret("minio"),
             "SLIPWAY_NAMESPACE": self.state.airflow_environment.get("SLIPWAY_NAMESPACE", "slipway"),
+            "SLIPWAY_GATEWAY_URL": self.url("gateway"),
             "SLIPWAY_AIRFLOW_URL": self.airflow_url,
             "SLIPWAY_AIRFLOW_USERNAME": "admin",
             "SLIPWAY_AIRFLOW_PASSWORD": self.secret("airflow_admin"),

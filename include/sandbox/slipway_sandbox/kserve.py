@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.checks import pod_of
 from slipway.cluster.labels import KSERVE_SERVICE, created_at, is_going, label
+from slipway.cluster.mirror import Mirror
 from slipway.cluster.objects.manifests import PREDICTOR_PORT
 from slipway_sandbox.home import Home
 from slipway_sandbox.kserve_status import service_status
-from slipway_sandbox.mirror import LOCAL_PORT, Mirror, admin_cluster
+from slipway_sandbox.stand_ins import LOCAL_PORT, admin_cluster
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class Controller:
             *map(cluster.path, (Resource.INFERENCE_SERVICE, Resource.SERVICE, Resource.POD)),
             self._deployments_path,
         )
-        self._mirrors = [Mirror(cluster, path, self._changed) for path in paths]
+        self._mirrors = [Mirror(cluster, path, lambda _: self._changed.set()) for path in paths]
 
     def run(self) -> None:
         while True:

@@ -1,7 +1,7 @@
 """An InferenceService's status, by the rules of KServe's Standard mode."""
 
 from slipway.cluster.api import Object
-from slipway_sandbox.mirror import with_conditions
+from slipway_sandbox.stand_ins import with_conditions
 
 
 def service_status(

@@ -15,10 +15,12 @@ from slipway.bundled import DEPLOY
 from slipway.ledger.database import Ledger
 from slipway.settings import ClientSettings, Settings
 from slipway.submission.model import Policy
+from slipway_sandbox.airflow_setup import slipway_environment
 from slipway_sandbox.certificates import kubeconfig
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import program
 from slipway_sandbox.servers import run
+from slipway_sandbox.stand_ins import LOCAL_PORT
 
 _YEAR_S = 365 * 24 * 3600
 
@@ -65,8 +67,12 @@ def set_up_cluster(home: Home, settings: Settings) -> None:
     ours = list(yaml.safe_load_all(kubectl(home, "kustomize", str(DEPLOY / "kubernetes"))))
     for manifest in ours:
         manifest["metadata"]["name" if manifest["kind"] == "Namespace" else "namespace"] = namespace
+        if (manifest["kind"], manifest["metadata"]["name"]) == ("Service", "slipway-gateway"):
+            manifest["metadata"]["annotations"] = {LOCAL_PORT: str(home.port("gateway"))}
     secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in ("quantizer", "predictor")}
     secrets[settings.hub_secret] = {"HF_TOKEN": os.environ.get("HF_TOKEN", "")}
+    shared = {name: value for name, value in slipway_environment().items() if "WEBHOOK" not in name}
+    secrets["slipway-gateway"] = shared | {"SLIPWAY_LEDGER_URL": home.database_url("slipway")}
     # Airflow's Helm chart would make the first two.
     others = [
         _object("Namespace", "airflow"),

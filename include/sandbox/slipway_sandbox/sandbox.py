@@ -15,7 +15,7 @@ from slipway_sandbox import airflow_setup, processes, provisioning, servers
 from slipway_sandbox.certificates import issue_certificates
 from slipway_sandbox.home import Home, SandboxError, is_free
 from slipway_sandbox.installing import install_servers
-from slipway_sandbox.mirror import admin_cluster
+from slipway_sandbox.stand_ins import admin_cluster
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _SERVERS = {
     )
 }
 # The component that listens on a port, where their names differ.
-_LISTENER = {"etcd_peer": "etcd", "airflow": "api-server"}
+_LISTENER = {"etcd_peer": "etcd", "airflow": "api-server", "gateway": "node"}
 _AIRFLOW = (*airflow_setup.COMMANDS, airflow_setup.WORKER)
 _ON_THE_CLUSTER = ("kube_controllers", "kube_scheduler", "node", "kserve")
 _SERVICES_RETURN_S = 120
@@ -118,14 +118,15 @@ class Sandbox:
             self.home.state.format_version = 2
 
     def _await_services(self) -> None:
-        """Waits for the services that were deployed before a `down`, which restart by themselves."""
-        deadline = time.monotonic() + _SERVICES_RETURN_S
-        for service in admin_cluster(self.home).find(Resource.INFERENCE_SERVICE, {}):
-            while (url := service.get("status", {}).get("url")) and time.monotonic() < deadline:
-                with suppress(httpx.TransportError):
-                    httpx.get(url, trust_env=False)
-                    break
-                time.sleep(0.5)
+        """Waits for the gateway, and for what was deployed before a `down`, which restarts by itself."""
+        deadline, cluster = time.monotonic() + _SERVICES_RETURN_S, admin_cluster(self.home)
+        services = (each.get("status", {}).get("url") for each in cluster.find(Resource.INFERENCE_SERVICE, {}))
+        for url in filter(None, (self.home.url("gateway"), *services)):
+            while time.monotonic() < deadline and not _answers(url):
+                time.sleep(0.25)
+        if not _answers(self.home.url("gateway")):
+            remedy = f"Read the node's log in {self.home.path}, and run `slipway up` again."
+            raise SandboxError("The gateway did not start.", remedy)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -139,3 +140,9 @@ class Sandbox:
             vars(home).pop("state", None)  # Another command may have changed it while this one waited.
             home.save()
             yield
+
+
+def _answers(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).is_success
+    return False

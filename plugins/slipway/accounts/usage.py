@@ -1,4 +1,4 @@
-"""GPU time: of one pod, of one submission, and of a developer in a period."""
+"""GPU time, of a pod, a submission and a developer. And tokens, by key."""
 
 import csv
 import io
@@ -41,11 +41,39 @@ class Usage(Frozen):
     gpu_seconds: GpuSeconds
 
 
+class TokenUsage(Frozen):
+    key: str | None
+    """Its name. None for calls to an open endpoint that had no key."""
+    model: str
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    owner: str | None
+    period: date
+
+
 def as_csv(rows: Iterable[Usage]) -> str:
+    return _table(
+        ["developer_uid", "period", "submissions", "quantize_gpu_seconds", "serve_gpu_seconds"],
+        (
+            [row.developer_uid, row.period, row.submissions, row.gpu_seconds.quantize, row.gpu_seconds.serve]
+            for row in rows
+        ),
+    )
+
+
+def tokens_as_csv(rows: Iterable[TokenUsage]) -> str:
+    return _table(list(TokenUsage.model_fields), ([value for _, value in row] for row in rows))
+
+
+def _table(headings: list[str], rows: Iterable[list[object]]) -> str:
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["developer_uid", "period", "submissions", "quantize_gpu_seconds", "serve_gpu_seconds"])
-    for row in rows:
-        developer = row.developer_uid or ""
-        developer = f"'{developer}" if developer.lstrip().startswith(_FORMULA_STARTS) else developer
-        writer.writerow([developer, str(row.period), row.submissions, row.gpu_seconds.quantize, row.gpu_seconds.serve])
+    writer.writerows([headings, *(map(_cell, row) for row in rows)])
     return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, int | float):
+        return value
+    text = str(value or "")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

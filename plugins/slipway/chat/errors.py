@@ -9,4 +9,8 @@ def openai_error(status: int, message: str, param: str | None = None, code: str 
 
 
 def error_body(path: str, status: int, message: str, param: str | None, code: str | None) -> dict[str, Any]:
-    return {"error": message} if path.startswith("/v1/models/") else openai_error(status, message, param, code)
+    return (
+        {"error": message}
+        if "/v1/models/" in path and "/openai/" not in path
+        else openai_error(status, message, param, code)
+    )

@@ -1,6 +1,7 @@
 """What a predictor takes and answers, in KServe's V1 protocol."""
 
 import operator
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -125,3 +126,16 @@ def with_verb(predict_url: str, verb: Literal["rank", "score", "stream"]) -> str
 
 def predict_url(base_url: str, service: str) -> str:
     return f"{base_url.rstrip('/')}/v1/models/{service}:predict"
+
+
+def described_model(
+    name: str, created: int, abilities: Mapping[str, Any] | None, *, is_ready: bool = True
+) -> dict[str, Any]:
+    """Both protocols have `/v1/models`, so answers there have the keys of both."""
+    openai = {"id": name, "object": "model", "created": created, "owned_by": "slipway"}
+    return openai | {"name": name, "ready": is_ready, "abilities": abilities}
+
+
+def listed_models(described: list[dict[str, Any]]) -> dict[str, Any]:
+    names = [each["name"] for each in described if each["name"] != DEFAULT_MODEL]
+    return {"models": names, "object": "list", "data": described}

@@ -65,6 +65,7 @@ def show_report(report: Report) -> None:
     _findings("warning", report.warnings, "yellow")
     if report.service:
         line("service", f"{report.service.name} at {report.service.url}")
+        line("key", "Apps need one: slipway keys create NAME")
     if health := report.health:
         state = "Ready" if health.ready else f"Not ready: {health.reason}"
         line("health", f"{state} (seen {health.at:%Y-%m-%d %H:%M %Z})", "dim" if health.ready else "bold red")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from slipway import __version__
-from slipway.cli.commands import chat, fleet, installation, local, sandbox, submissions, teardown
+from slipway.cli.commands import chat, fleet, installation, keys, local, sandbox, submissions, teardown
 from slipway.cli.conventions import guarded
 from slipway.submission.status import Action
 
@@ -37,9 +37,14 @@ _PANELS: dict[str, dict[str, Any]] = {
     },
     "Run a fleet": {
         "promote": fleet.promote,
+        "split": fleet.split,
         "rollback": fleet.rollback,
         "endpoints": fleet.endpoints,
         "delete-endpoint": fleet.delete_endpoint,
+        "keys": (
+            "Make, list and revoke the keys with which apps call models.",
+            {"create": keys.create, "list": keys.list_, "revoke": keys.revoke},
+        ),
         "scale": fleet.scale,
         "usage": fleet.usage,
         "compare": fleet.compare,
@@ -57,7 +62,12 @@ app = typer.Typer(
 )
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
-        app.command(str(name), rich_help_panel=panel)(guarded(command))
+        if callable(command):
+            app.command(str(name), rich_help_panel=panel)(guarded(command))
+            continue
+        app.add_typer(group := typer.Typer(help=command[0], no_args_is_help=True), name=name, rich_help_panel=panel)
+        for inner_name, inner in command[1].items():
+            group.command(inner_name)(guarded(inner))
 
 
 def _show_version(asked: bool) -> None:

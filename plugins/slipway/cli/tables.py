@@ -6,12 +6,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from slipway.accounts.usage import Usage
+from slipway.accounts.keys import Key
+from slipway.accounts.usage import TokenUsage, Usage
 from slipway.cli.display import TONES, err, line, out
 from slipway.core.text import printable
 from slipway.evaluation.comparison import Comparison
 from slipway.reports.lists import Page, RunPage, Summary
-from slipway.serving.endpoints import Endpoint, EndpointDetail
+from slipway.serving.endpoints import Endpoint, EndpointDetail, shares
 from slipway.submission.status import Status
 
 _TIME = "%Y-%m-%d %H:%M %Z"
@@ -72,13 +73,22 @@ def show_runs(page: RunPage) -> None:
 
 
 def show_endpoints(endpoints: Iterable[Endpoint]) -> None:
-    rows = [(e.name, e.submission_id, "yes" if e.serving else "no", e.previous, e.url) for e in endpoints]
-    _show(("Endpoint", "Submission", "Serving", "Previous", "Address"), rows, "No endpoints.")
+    rows = [
+        (e.name, describe_targets(e), "yes" if e.serving else "no", "open" if e.open else "needed", e.previous, e.url)
+        for e in endpoints
+    ]
+    _show(("Endpoint", "Submission", "Serving", "Key", "Previous", "Address"), rows, "No endpoints.")
+
+
+def describe_targets(endpoint: Endpoint) -> str:
+    return ", ".join(f"{name} {share:.0%}" if share < 1 else name for name, share in shares(endpoint.weights).items())
 
 
 def show_endpoint(endpoint: EndpointDetail) -> None:
     show_endpoints([endpoint])
     out.print()
+    if canary := endpoint.canary:
+        line("canary", f"{canary.candidate} is {canary.state}. {canary.reason or f'It gets {canary.weight}%.'}")
     rows = [(each.at.strftime(_TIME), each.action, each.submission_id, each.user) for each in endpoint.history]
     _show(("When", "Change", "Submission", "By"), rows, "")
 
@@ -90,6 +100,33 @@ def show_usage(usage: Iterable[Usage]) -> None:
     ]
     headings = ("From", "Developer", "Submissions", "Quantizing, GPU s", "Serving, GPU s")
     _show(headings, rows, "No GPU time was used in that period.")
+
+
+def show_token_usage(usage: Iterable[TokenUsage]) -> None:
+    rows = [
+        (
+            e.period,
+            e.key or "(none)",
+            e.owner,
+            e.model,
+            *(f"{n:,}" for n in (e.requests, e.input_tokens, e.output_tokens)),
+        )
+        for e in usage
+    ]
+    headings = ("From", "Key", "Owner", "Model", "Requests", "Tokens in", "Tokens out")
+    _show(headings, rows, "No model was called in that period.")
+
+
+def show_keys(keys: Iterable[Key]) -> None:
+    rows = [
+        (
+            *(key.name, key.owner, ", ".join(key.models or ["(all its owner's)"])),
+            *(key.requests_per_minute, key.tokens_per_minute, key.expires_at and key.expires_at.strftime(_TIME)),
+        )
+        for key in keys
+    ]
+    headings = ("Key", "Owner", "Models", "Requests a minute", "Tokens a minute", "Expires")
+    _show(headings, rows, "No keys. Make one with: slipway keys create NAME")
 
 
 def show_comparison(comparison: Comparison) -> None:

@@ -8,7 +8,8 @@ from datetime import date
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
-from slipway.accounts.usage import Period, Usage
+from slipway.accounts.keys import Key, NewKey
+from slipway.accounts.usage import Period, TokenUsage, Usage
 from slipway.chat.protocol import Conversation, Prediction, StreamEvent
 from slipway.client.session import ApiError, Session
 from slipway.client.task_logs import task_logs
@@ -178,11 +179,17 @@ class Client:
         body = {"min_replicas": min_replicas, "max_replicas": max_replicas}
         return self._start("POST", f"{_submission_path(submission_id)}/scale", json=body)
 
-    def promote(self, submission_id: str, endpoint: str) -> Started:
-        return self._start("POST", f"{_endpoint_path(endpoint)}/promote", json={"submission_id": submission_id})
+    def promote(self, submission_id: str, endpoint: str, *, open: bool | None = None, canary: bool = False) -> Started:
+        """`open` says whether the endpoint needs no key. None leaves that as it is."""
+        body = {"submission_id": submission_id, "open": open, "canary": canary}
+        return self._start("POST", f"{_endpoint_path(endpoint)}/promote", json=body)
 
-    def rollback(self, endpoint: str) -> Started:
-        return self._start("POST", f"{_endpoint_path(endpoint)}/rollback")
+    def split(self, endpoint: str, weights: Mapping[str, int]) -> Started:
+        return self._start("POST", f"{_endpoint_path(endpoint)}/split", json={"weights": dict(weights)})
+
+    def rollback(self, endpoint: str, *, leaving: str | None = None) -> Started:
+        """With `leaving`, it is refused unless the endpoint still serves that submission."""
+        return self._start("POST", f"{_endpoint_path(endpoint)}/rollback", json={"leaving": leaving})
 
     def delete_endpoint(self, endpoint: str) -> Started:
         return self._start("DELETE", _endpoint_path(endpoint))
@@ -204,6 +211,39 @@ class Client:
         """GPU time from the start of `since` to the end of `until`, in UTC. By default, of this month so far."""
         query = _query(since=since, until=until, period=period, developer=developer)
         return list(map(Usage.model_validate, self.session.call("GET", f"{_API}/usage", params=query)))
+
+    def token_usage(
+        self,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        period: Period = Period.MONTH,
+        developer: str | None = None,
+    ) -> list[TokenUsage]:
+        """Requests and tokens by key and model. `developer` is the keys' owner."""
+        query = _query(since=since, until=until, period=period, developer=developer)
+        return list(map(TokenUsage.model_validate, self.session.call("GET", f"{_API}/usage/tokens", params=query)))
+
+    def create_key(
+        self,
+        name: str,
+        models: Sequence[str] = (),
+        *,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
+        expires: str | None = None,
+    ) -> NewKey:
+        """Without `models`, it opens all that you own. `expires` is a length of time, such as 30d."""
+        limits = {"requests_per_minute": requests_per_minute, "tokens_per_minute": tokens_per_minute}
+        body = {"name": name, "models": list(models), "expires": expires, **limits}
+        return NewKey.model_validate(self.session.call("POST", f"{_API}/keys", json=body, repeatable=False))
+
+    def keys(self) -> list[Key]:
+        return list(map(Key.model_validate, self.session.call("GET", f"{_API}/keys")))
+
+    def revoke_key(self, name: str, *, owner: str | None = None) -> Key:
+        path = f"{_API}/keys/{quote(name, safe='')}"
+        return Key.model_validate(self.session.call("DELETE", path, params=_query(owner=owner), repeatable=False))
 
     def compare(
         self,

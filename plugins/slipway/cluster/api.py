@@ -105,8 +105,8 @@ class Cluster:
         answer: Object = json.loads(self._send(method, path, body, query))
         return answer
 
-    def watch(self, path: str, since: str) -> Iterator[Object]:
-        query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": "300"}
+    def watch(self, path: str, since: str, labels: str) -> Iterator[Object]:
+        query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": "300", "labelSelector": labels}
         with self._open("GET", path, None, query, timeout_s=(5, 330)) as stream:
             rest = b""
             for chunk in stream.stream(None):

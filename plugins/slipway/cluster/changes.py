@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from slipway.cluster.api import Object, Resource
-from slipway.cluster.labels import KSERVE_SERVICE, SUBMISSION, attempt_of, belongs_to, is_going, label
+from slipway.cluster.labels import KSERVE_SERVICE, attempt_of, belongs_to, is_going, label
 from slipway.cluster.objects import endpoints
 from slipway.cluster.objects.budgets import disruption_budget
 from slipway.cluster.objects.manifests import inference_service
@@ -14,6 +14,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger.serving.serving_queries import Wanted
 from slipway.ledger.tables import EndpointRow, SubmissionRow
+from slipway.serving.access import service_token
 from slipway.settings import Settings
 from slipway.storage.formats import SPEC_NAME
 from slipway.storage.keys import spec_uri
@@ -27,8 +28,6 @@ class Seen:
     pods: list[Object]
     endpoints: dict[str, Object | None]
     """The Kubernetes Service of each endpoint, by the endpoint's name."""
-    revisions: dict[str | None, str | None]
-    """Knative's ready revision of each submission that those endpoints point to."""
     budgets: dict[str, Object] | None
     """All of the installation's, by name. None if no endpoint is concerned, and so they were not listed."""
 
@@ -51,15 +50,12 @@ class Change:
 
 
 def plan_changes(wanted: Wanted, seen: Seen, settings: Settings) -> list[Change]:
-    """A service is deleted only once every endpoint that was leaving it has left, so that no caller is lost."""
-    moves = {row.name: endpoint_change(row, seen, settings) for row in wanted.endpoints}
-    in_use = {submission_id for name, submission_id in wanted.may_select if moves.get(name)}
+    moves = (endpoint_change(row, seen, settings) for row in wanted.endpoints)
     asked = {row.service_name: (row, ticket) for row, ticket in wanted.services}
     unwanted = [
         Change(f"delete inferenceservices/{name}", Resource.INFERENCE_SERVICE, name, found)
         for name, found in seen.services.items()
-        if not (is_going(found) or label(found, SUBMISSION) in in_use)
-        and (name not in asked or _is_earlier(found, asked[name][1], settings))
+        if not is_going(found) and (name not in asked or _is_earlier(found, asked[name][1], settings))
     ]
     # Until an old service's pods have gone, KServe would take their Deployment for the new one's.
     with_pods = {label(pod, KSERVE_SERVICE) for pod in seen.pods}
@@ -67,24 +63,24 @@ def plan_changes(wanted: Wanted, seen: Seen, settings: Settings) -> list[Change]
         change
         for name, (row, ticket) in asked.items()
         if name in seen.services or name not in with_pods
-        for change in _service_changes(row, ticket, seen.services.get(name), settings)
+        for change in _service_changes(row, ticket, seen.services.get(name), wanted.secret, settings)
     ]
-    return [*filter(None, moves.values()), *unwanted, *needed, *_budget_changes(wanted, seen, settings)]
+    return [*filter(None, moves), *unwanted, *needed, *_budget_changes(wanted, seen, settings)]
 
 
-def service_manifest(row: SubmissionRow, ticket: Ticket, settings: Settings) -> Object:
+def service_manifest(row: SubmissionRow, ticket: Ticket, token: str, settings: Settings) -> Object:
     assert row.plan
     spec = spec_uri(settings.model_bucket, settings.installation, row.id, ticket.attempt) + SPEC_NAME
-    return inference_service(row.service_name, row.plan, spec, ticket, settings)
+    return inference_service(row.service_name, row.plan, spec, token, ticket, settings)
 
 
 def endpoint_change(row: EndpointRow, seen: Seen, settings: Settings) -> Change | None:
-    found, revision = seen.endpoints[row.name], seen.revisions.get(row.submission_id)
+    found = seen.endpoints[row.name]
     about = f"repair the endpoint {row.name}", Resource.SERVICE, endpoints.service_name(row.name), found
     is_ours = found is not None and endpoints.is_ours(found, settings)
     if row.submission_id is None:
         return Change(*about) if found and is_ours and not is_going(found) else None
-    manifest = endpoints.endpoint_service(row.name, row.submission_id, row.attempt, row.generation, revision, settings)
+    manifest = endpoints.endpoint_service(row.name, row.generation, settings)
     if found is None:
         return Change(*about, manifest)
     if not is_ours:
@@ -96,10 +92,13 @@ def endpoint_change(row: EndpointRow, seen: Seen, settings: Settings) -> Change 
     return Change(*about, patch) if patch else None
 
 
-def _service_changes(row: SubmissionRow, ticket: Ticket, found: Object | None, settings: Settings) -> Iterator[Change]:
+def _service_changes(
+    row: SubmissionRow, ticket: Ticket, found: Object | None, secret: str, settings: Settings
+) -> Iterator[Change]:
     kind, name = Resource.INFERENCE_SERVICE, row.service_name
     if found is None:
-        yield Change(f"create inferenceservices/{name}", kind, name, None, service_manifest(row, ticket, settings))
+        manifest = service_manifest(row, ticket, service_token(secret, name), settings)
+        yield Change(f"create inferenceservices/{name}", kind, name, None, manifest)
     elif not belongs_to(found, ticket, settings):
         obstacle = _name_is_taken(found, "submit under another id")
         yield Change(f"create inferenceservices/{name}", kind, name, obstacle=obstacle)

@@ -11,6 +11,8 @@ SUBMISSION = "slipway/submission"
 ATTEMPT = "slipway/attempt"
 ROLE = "slipway/role"
 RUN_ANNOTATION = "slipway/run"
+PORT_ANNOTATION = "slipway/port"
+"""Where a pod listens, if not on its container's port."""
 KSERVE_SERVICE = "serving.kserve.io/inferenceservice"
 KNATIVE_REVISION = "serving.knative.dev/revision"
 MANAGED = {"app.kubernetes.io/managed-by": "slipway"}

@@ -11,7 +11,7 @@ from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.changes import Change, Seen, endpoint_change, plan_changes
 from slipway.cluster.labels import attempt_of, belongs_to, created_at, is_going, selector
 from slipway.cluster.objects.endpoints import endpoint_url, service_name
-from slipway.cluster.state.replicas import by_service, ready_revision
+from slipway.cluster.state.replicas import by_service
 from slipway.cluster.state.status import is_ready, judge_health, service_url
 from slipway.cluster.usage import record_usage
 from slipway.core.errors import SlipwayError
@@ -63,24 +63,16 @@ class Reconciler:
             endpoints = {
                 row.name: self._cluster.get(Resource.SERVICE, service_name(row.name)) for row in wanted.endpoints
             }
-            targets = {row.submission_id for row in wanted.endpoints} if self._settings.on_knative else set()
-            revisions = {target: self._revision_of(target) for target in targets}
             lists_budgets = wanted.endpoints or not self._id
             budgets = self._by_name(Resource.DISRUPTION_BUDGET, selector(self._settings)) if lists_budgets else None
             looked_for, wanted = wanted, read_wanted(self._ledger, self._id)
             # It looks again if the ledger now names what it did not look for, or no longer what it did.
             still_wanted = others <= {row.service_name for row, _ in wanted.services}
-            if still_wanted and _targets(wanted) <= _targets(looked_for):
-                return wanted, Seen(at, services, pods, endpoints, revisions, budgets)
+            if still_wanted and _endpoints(wanted) <= _endpoints(looked_for):
+                return wanted, Seen(at, services, pods, endpoints, budgets)
 
     def _by_name(self, resource: Resource, labels: dict[str, str]) -> dict[str, Object]:
         return {each["metadata"]["name"]: each for each in self._cluster.find(resource, labels)}
-
-    def _revision_of(self, submission_id: str | None) -> str | None:
-        found = submission_id and self._cluster.find(
-            Resource.INFERENCE_SERVICE, selector(self._settings, submission_id)
-        )
-        return ready_revision(found[0]) if found else None
 
     def _plan(self, wanted: Wanted, seen: Seen) -> list[Change]:
         changes = plan_changes(wanted, seen, self._settings)
@@ -133,5 +125,5 @@ class Reconciler:
                     sightings.record_endpoint(self._ledger, endpoint, url)
 
 
-def _targets(wanted: Wanted) -> set[tuple[str, str | None]]:
-    return {(row.name, row.submission_id) for row in wanted.endpoints}
+def _endpoints(wanted: Wanted) -> set[str]:
+    return {row.name for row in wanted.endpoints}

@@ -24,3 +24,6 @@ class Conf(Frozen):
             return cls.model_validate(given)
         except ValidationError:
             raise SlipwayError(Code.INVALID_SUBMISSION, cls.problem, cls.remedy) from None
+
+    def as_conf(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)

@@ -38,6 +38,8 @@ class Code(StrEnum):
     MODEL_CRASHED = "model_crashed"
     BAD_REPLIES = "bad_replies"
     TOO_SLOW = "too_slow"
+    CANARY_WORSE = "canary_worse"
+    CANARY_INCONCLUSIVE = "canary_inconclusive"
 
     CLUSTER_NOT_READY = "cluster_not_ready"
     NO_CAPACITY = "no_capacity"

@@ -2,8 +2,9 @@
 
 import re
 
-CREDENTIAL = re.compile(r"(hf|api_org)_[A-Za-z0-9]{30,}|https?://[^\s/:@]{1,100}:[^\s/@]{1,200}@")
-"""What a submitter might paste: a Hub token, or a URL with a password."""
+KEY_PREFIX = "slipway_key_"
+CREDENTIAL = re.compile(r"(hf|api_org|slipway_key)_[A-Za-z0-9]{30,}|https?://[^\s/:@]{1,100}:[^\s/@]{1,200}@")
+"""What a submitter might paste: a Hub token, one of our keys, or a URL with a password."""
 _IN_LOGS = re.compile(
     rf"{CREDENTIAL.pattern}"
     r"|(?<=://)[^\s/:@]{0,100}:[^\s/@]{1,200}(?=@)"  # Any other URL's login.

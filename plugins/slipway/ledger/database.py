@@ -58,6 +58,12 @@ class Ledger:
             session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
             yield session
 
+    @contextmanager
+    def writing_own_rows(self) -> Iterator[Session]:
+        """Without that lock, for rows that no other writer touches."""
+        with self._session() as session:
+            yield session
+
     def hold_lock(self, name: bytes, timeout_s: int) -> Connection:
         """Takes a lock of that name, which lasts until the connection is closed or the process ends."""
         connection = self.engine.connect()

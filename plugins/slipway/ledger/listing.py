@@ -10,14 +10,14 @@ from sqlalchemy import RowMapping, Select, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from slipway.ledger.database import Ledger
-from slipway.ledger.tables import SEARCHED, SEARCHED_IN_RUNS, EndpointRow, RunRow, ServiceRow, SubmissionRow
+from slipway.ledger.tables import SEARCHED, SEARCHED_IN_RUNS, RunRow, ServiceRow, SubmissionRow, TargetRow
 from slipway.reports.lists import Filters, Outcome, Page, RunPage, RunSummary, Summary
 from slipway.submission.status import Status
 
 
 def list_submissions(ledger: Ledger, filters: Filters) -> Page:
     table = SubmissionRow
-    names = select(EndpointRow.name).where(EndpointRow.submission_id == table.id).order_by(EndpointRow.name)
+    names = select(TargetRow.name).where(TargetRow.submission_id == table.id).order_by(TargetRow.name)
     computed: dict[str, Any] = {
         "submission_id": table.id,
         "endpoints": func.array(names.scalar_subquery()),

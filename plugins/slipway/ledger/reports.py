@@ -18,6 +18,7 @@ from slipway.reports.accuracy import accuracy_warnings, build_figures
 from slipway.reports.report import Build, Change, Report, Stage, Try
 from slipway.serving.replicas import ReportedReplicas
 from slipway.serving.service import Service
+from slipway.settings import Settings
 from slipway.submission.status import LIVE, Status
 
 _TRIES = 20
@@ -72,7 +73,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         run_id=db.get_one(RunRow, row.deploy_run).run_id,
         status=row.status,
         submission=row.served,
-        service=Service(name=row.service_name, url=row.service.url) if row.service.url else None,
+        service=_service(row) if row.service.url else None,
         builds=tuple(builds),
         stages=_stages(db, row.deploy_run, in_progress=row.status is Status.PENDING or row.closing is not None),
         stress=row.stress,
@@ -111,6 +112,10 @@ def report_of_run(db: Session, run: RunRow) -> Report:
     status = Status.FAILED if displaced else report.status
     own = {"run_id": run.run_id, "status": status, "failure": run.failure or report.failure, "tries": tries}
     return report.model_copy(update=own)
+
+
+def _service(row: SubmissionRow) -> Service:
+    return Service(name=row.service_name, url=f"{Settings.load().gateway_address}/submissions/{row.id}")
 
 
 def _replicas(row: SubmissionRow) -> ReportedReplicas | None:

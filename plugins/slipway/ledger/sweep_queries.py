@@ -7,7 +7,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import defer
 
 from slipway.ledger.database import Ledger, is_any
-from slipway.ledger.tables import BuildRow, BuildState, EndpointRow, RunRow, SubmissionRow
+from slipway.ledger.tables import BuildRow, BuildState, RunRow, SubmissionRow, TargetRow
 from slipway.submission.status import Status
 
 
@@ -17,7 +17,8 @@ class Snapshot:
     """Every submission that may have something running or expiring, with its current run."""
     builds: list[BuildRow]
     """The builds that are being built or deleted, and those whose URIs were given."""
-    endpoints: list[EndpointRow]
+    promoted: set[str]
+    """The submissions that endpoints lead to."""
 
 
 def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:
@@ -32,8 +33,8 @@ def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:
             .options(defer(BuildRow.manifest), defer(BuildRow.etags))
             .where(in_flux | is_any(BuildRow.uri, build_uris))
         )
-        endpoints = list(db.scalars(select(EndpointRow).order_by(EndpointRow.name)))
-        return Snapshot([(row, run) for row, run in rows], list(db.scalars(builds)), endpoints)
+        promoted = set(db.scalars(select(TargetRow.submission_id)))
+        return Snapshot([(row, run) for row, run in rows], list(db.scalars(builds)), promoted)
 
 
 def is_superseded(ledger: Ledger, run: RunRow) -> bool:

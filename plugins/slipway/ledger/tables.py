@@ -1,6 +1,6 @@
 """The tables. A change here needs a migration in `migrations/versions`."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from slipway.core.findings import Finding
 from slipway.evaluation.stress import Stress
 from slipway.planning.plan import Plan
 from slipway.reports.report import Report
+from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import EndpointAction
 from slipway.serving.replicas import Replicas
 from slipway.serving.service import Health
@@ -77,10 +78,14 @@ class Base(DeclarativeBase):
         Kind: Text,
         int: BigInteger,
         datetime: DateTime(timezone=True),
-        **{members: _by_value(members) for members in (BuildState, Closing, Code, EndpointAction, Profile, Status)},
+        **{
+            members: _by_value(members)
+            for members in (BuildState, CanaryState, Closing, Code, EndpointAction, Profile, Status)
+        },
         **{model: Document(model) for model in (Failure, Health, Manifest, Plan, Replicas, Report, Stress, Submission)},
         tuple[Finding, ...]: Document(tuple[Finding, ...]),
         dict[str, str]: Document(dict[str, str]),
+        dict[int, int]: Document(dict[int, int]),
         tuple[str, ...]: Document(tuple[str, ...]),
     }
 
@@ -331,17 +336,62 @@ class EndpointRow(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
-    """None once it is deleted."""
-    attempt: Mapped[int] = mapped_column(default=0)
-    """The submission's attempt that passed the gate. Only its pods get requests."""
+    """The target with the most weight, or a canary's incumbent. None once it is deleted."""
+    is_open: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    """When it was last made anew. A key for an earlier endpoint of this name does not open it."""
     previous: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id))
     run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
     """The run that last changed it."""
     generation: Mapped[int] = mapped_column(default=0)
-    """Goes up with each change."""
+    """Goes up when it is made or deleted."""
     applied_generation: Mapped[int] = mapped_column(default=0)
     """The last that its Service was seen to have."""
     url: Mapped[str | None]
+
+
+class TargetRow(Base):
+    """A submission that gets a share of an endpoint's traffic."""
+
+    __tablename__ = "slipway_targets"
+
+    name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name), primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), primary_key=True, index=True)
+    weight: Mapped[int]
+
+
+class CanaryRow(Base):
+    __tablename__ = "slipway_canaries"
+    __table_args__ = (
+        Index("slipway_canaries_running", "name", unique=True, postgresql_where=text("state = 'running'")),
+    )
+
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id), primary_key=True)
+    name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name), index=True)
+    candidate: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id))
+    incumbent: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id))
+    state: Mapped[CanaryState]
+    weight: Mapped[int]
+    weight_since: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    deadline: Mapped[datetime]
+    reason: Mapped[str | None]
+
+
+class CanaryCountRow(Base):
+    """One side's requests in one second, at one of the gateway's processes."""
+
+    __tablename__ = "slipway_canary_counts"
+
+    canary: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(primary_key=True)
+    process: Mapped[str] = mapped_column(primary_key=True)
+    is_candidate: Mapped[bool] = mapped_column(primary_key=True)
+    requests: Mapped[int]
+    failed: Mapped[int]
+    empty: Mapped[int]
+    cut_off: Mapped[int]
+    latencies: Mapped[dict[int, int]]
 
 
 class EndpointChangeRow(Base):
@@ -369,3 +419,44 @@ class PodRow(Base):
     started_at: Mapped[datetime]
     seen_at: Mapped[datetime]
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class SecretRow(Base):
+    """The installation's one secret, from which its services' tokens are derived."""
+
+    __tablename__ = "slipway_secret"
+
+    value: Mapped[str] = mapped_column(primary_key=True)
+
+
+class KeyRow(Base):
+    __tablename__ = "slipway_keys"
+    __table_args__ = (
+        Index("slipway_keys_live", "owner", "name", unique=True, postgresql_where=text("revoked_at IS NULL")),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    owner: Mapped[str]
+    name: Mapped[str]
+    digest: Mapped[str] = mapped_column(unique=True)
+    models: Mapped[tuple[str, ...] | None]
+    requests_per_minute: Mapped[int | None]
+    tokens_per_minute: Mapped[int | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class TokenRow(Base):
+    """One day's totals at one of the gateway's processes."""
+
+    __tablename__ = "slipway_tokens"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    process: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[int] = mapped_column(primary_key=True)
+    """0 without a key."""
+    model: Mapped[str] = mapped_column(primary_key=True)
+    requests: Mapped[int]
+    input_tokens: Mapped[int]
+    output_tokens: Mapped[int]

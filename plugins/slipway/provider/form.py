@@ -22,6 +22,7 @@ _ANYTHING = ["null", "string", "number", "boolean", "array", "object"]
 _SUGGESTIONS = {
     "model_repo": ["HuggingFaceTB/SmolLM2-135M-Instruct"],
     "profile": list(PROFILE_CHOICES),
+    "rollout": ["immediate", "canary"],
     "calibrate": ["true", "false"],
     "truncate_by_message": ["true", "false"],
 }
@@ -53,7 +54,7 @@ def _section(name: str) -> str | None:
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
-    if name in ("endpoint", "min_replicas", "max_replicas"):
+    if name in ("endpoint", "rollout", "min_replicas", "max_replicas"):
         return "Serving"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 

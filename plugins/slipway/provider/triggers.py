@@ -19,9 +19,11 @@ from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
 from slipway.core.errors import SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger import reports
+from slipway.ledger.serving import canary_queries
 from slipway.ledger.submissions import build_queries, submission_queries
 from slipway.ledger.tables import BuildState
 from slipway.provider.hooks import PlatformHook
+from slipway.serving.canary import CanaryState
 from slipway.submission.status import Status
 
 # A trigger waits out an outage this long, so that it does not cost the task a retry.
@@ -123,3 +125,11 @@ class RedeployTrigger(PollingTrigger):
         run = reports.run_report(self.hook.ledger, self.arguments["run_id"])
         row = submission_queries.submission_row(self.hook.ledger, str(self.ticket.submission_id))
         return all(each is not None and each.status is not Status.PENDING for each in (run, row))
+
+
+class CanaryTrigger(PollingTrigger):
+    """Until the run's canary has a step to take, or has been ended by another run."""
+
+    def is_due(self) -> bool:
+        canary, step = canary_queries.look(self.hook.ledger, self.ticket.run, self.hook.settings)
+        return bool(step) or canary is None or canary.state is not CanaryState.RUNNING

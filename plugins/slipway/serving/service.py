@@ -8,6 +8,7 @@ from slipway.core.frozen import Frozen
 class Service(Frozen):
     name: str
     url: str
+    """At the gateway. It leads to this submission alone."""
 
 
 class Health(Frozen):

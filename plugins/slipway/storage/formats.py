@@ -85,7 +85,7 @@ class Spec(_Versioned):
 
     format_version: int = SPEC_FORMAT
     service: str
-    submission_id: str | None = None
+    submission_id: str | None = Field(None, exclude_if=operator.not_)
     aliases: tuple[str, ...] = ()
     model_uri: str
     reward_uri: str | None = None

@@ -120,6 +120,9 @@ class Submission(Frozen):
     reward_formatter: Formatter | None = Field(None, description="The reward model's preset or templates.")
     max_latency_s: Number | None = Field(None, gt=0, description="Lowers the platform's latency limit, in seconds.")
     endpoint: EndpointName | None = Field(None, description="Promote it to this endpoint once it has passed the gate.")
+    rollout: Literal["immediate", "canary"] = Field(
+        "immediate", description="How it takes that endpoint's traffic: immediate, or canary."
+    )
     min_replicas: Integer | None = Field(None, ge=1, description="Replicas that always run. Default: the platform's.")
     max_replicas: Integer | None = Field(None, ge=1, description="The most that it scales to. Default: the platform's.")
     submission_id: SubmissionId | None = Field(None, description="Left out, it is assigned from the repo's name.")

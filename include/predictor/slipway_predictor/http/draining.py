@@ -1,6 +1,6 @@
 """Lets callers move to another pod without losing a request.
 
-A Kubernetes Service chooses a pod for each connection, and takes a moment to learn that one is stopping.
+The gateway and a Kubernetes Service both take a moment to learn that a pod is stopping.
 """
 
 import time
@@ -10,16 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slipway.pod_main import LEAST_DRAIN_S
 
-_CONNECTION_S = 10
-"""A connection that is older than this is closed after its next answer, so that its caller follows a promotion."""
 _QUIET_S, _LONGEST_S = 2, 10
-_MAX_CONNECTIONS = 10_000
 
 
 class Draining:
     def __init__(self, app: ASGIApp, clock: Callable[[], float] = time.monotonic) -> None:
         self._app, self._clock = app, clock
-        self._opened: dict[object, float] = {}
         self._last_request = float("-inf")
         self._stopping_since: float | None = None
 
@@ -40,18 +36,10 @@ class Draining:
         async def send_closing(message: Message) -> None:
             if is_work:
                 self._last_request = self._clock()
-            if message["type"] == "http.response.start" and self._should_close(scope.get("client")):
+            if message["type"] == "http.response.start" and self._stopping_since:
                 message["headers"] = [*message["headers"], (b"connection", b"close")]
             await send(message)
 
         if is_work:
             self._last_request = self._clock()
         await self._app(scope, receive, send_closing)
-
-    def _should_close(self, client: object) -> bool:
-        if len(self._opened) > _MAX_CONNECTIONS:  # Nothing says when a caller has closed one.
-            self._opened.clear()
-        if self._stopping_since or self._clock() - self._opened.setdefault(client, self._clock()) > _CONNECTION_S:
-            self._opened.pop(client, None)
-            return True
-        return False

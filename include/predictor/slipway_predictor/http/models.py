@@ -1,10 +1,10 @@
-"""The list of models, and each one. Under `/v1` both protocols have these paths, so answers have the keys of both."""
+"""The list of models, and each one."""
 
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
-from slipway.chat.protocol import DEFAULT_MODEL
+from slipway.chat.protocol import DEFAULT_MODEL, described_model, listed_models
 from slipway_predictor.http.service import Service
 
 
@@ -12,17 +12,16 @@ def model_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/models")
 
     def described(name: str) -> dict[str, Any]:
-        openai = {"id": name, "object": "model", "created": service.started, "owned_by": "slipway"}
-        return openai | {"name": name, "ready": True, "abilities": service.model.abilities.model_dump()}
+        return described_model(name, service.started, service.model.abilities.model_dump())
 
     @router.get("")
     async def list_models() -> dict[str, Any]:
         names = dict.fromkeys([*service.names, DEFAULT_MODEL])
-        return {"models": service.names, "object": "list", "data": list(map(described, names))}
+        return listed_models(list(map(described, names)))
 
     @router.get("/{name}")
-    async def model(name: str) -> dict[str, Any]:
-        service.require(name)
+    async def model(name: str, request: Request) -> dict[str, Any]:
+        service.require(request, name)
         return described(name)
 
     return router

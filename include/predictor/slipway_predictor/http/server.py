@@ -8,6 +8,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from slipway.chat.errors import error_body
 from slipway.chat.protocol import OPENAI_PREFIXES
@@ -42,6 +43,10 @@ def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
     async def alive() -> dict[str, str]:
         return {"status": "alive"}
 
+    @app.get("/tallies/{name}")
+    async def tally(name: str) -> Response:
+        return Response(str(service.tallies.find(name)))
+
     @app.get("/metrics")
     async def metrics() -> Response:
         return Response(prometheus.generate_latest(service.metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
@@ -49,7 +54,7 @@ def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
     return app
 
 
-def run_server(app: FastAPI, host: str, port: int, *, check: Callable[[], None]) -> None:
+def run_server(app: ASGIApp, host: str, port: int, *, check: Callable[[], None]) -> None:
     """Serves until `check` raises, or until it has drained after a signal."""
     draining = Draining(app)
 

@@ -18,11 +18,13 @@ from slipway.chat.prompts.template_calls import TemplateRefusedError
 from slipway.chat.protocol import DEFAULT_MODEL, Score
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
+from slipway.serving.access import ALIAS, CALLER
 from slipway.storage.formats import Spec
 from slipway_predictor.asking import Answer, Call, Delta, Instance, RequestRefusedError
-from slipway_predictor.http.admission import Admission
+from slipway_predictor.http.admission import Admission, Turns
 from slipway_predictor.http.bodies import RefusalError, parsed, read_body
 from slipway_predictor.http.metrics import Metrics
+from slipway_predictor.http.tallies import Tallies
 
 log = logging.getLogger(__name__)
 
@@ -51,13 +53,14 @@ class Service:
     def __init__(self, model: Model, spec: Spec, *, at_once: int, queue: int) -> None:
         self.spec, self.metrics, self.started = spec, Metrics(), int(time.time())
         self.names = list(dict.fromkeys([spec.service, spec.name, *spec.aliases]))
-        self.model, self._threads = model, ThreadPoolExecutor(at_once, "predict")
+        self.model, self._threads = model, Turns(at_once)
+        self.tallies = Tallies()
         self._admission, self._parser = Admission(at_once + queue), ThreadPoolExecutor(1, "parse")
         self.metrics.open.set_function(lambda: self._admission.taken)
         self.metrics.queued.set_function(lambda: max(0, self._admission.taken - at_once))
 
-    def require(self, name: str) -> None:
-        if name not in (*self.names, DEFAULT_MODEL):
+    def require(self, request: Request, name: str) -> None:
+        if name not in (*self.names, DEFAULT_MODEL, request.headers.get(ALIAS)):
             message = f"There is no model {shorten(name)} here. This is {self.spec.service}, or {DEFAULT_MODEL}."
             raise RefusalError(404, message, param="model", code="model_not_found")
 
@@ -67,7 +70,7 @@ class Service:
         The body is read first, since a slow upload must not hold a place.
         """
         body = await read_body(request)
-        with self._admission.taking(1):
+        with self._admission.taking(1, _caller(request)):
             return await asyncio.wrap_future(self._parser.submit(lambda: check(parsed(body, remedy))))
 
     async def score(self, request: Request, text: str) -> Score:
@@ -79,11 +82,18 @@ class Service:
         return (await self._in_turn(request, [lambda _: self.model.rank(chat, replies)]))[0]
 
     async def predict(self, request: Request, asks: Sequence[Ask]) -> list[Answer]:
-        def work(instance: Instance, call: Call, on_step: _OnStep) -> Answer:
-            return self.model.predict(instance, call._replace(on_step=on_step))
+        progress = self.tallies.begin(request, [call for _, call in asks])
 
-        places = sum(call.passes for _, call in asks)
-        answers = await self._in_turn(request, [partial(work, *ask) for ask in asks], places)
+        def work(place: int, on_step: _OnStep) -> Answer:
+            def count(input_tokens: int, output_tokens: int) -> None:
+                on_step()
+                progress.advance(place, input_tokens, output_tokens)
+
+            instance, call = asks[place]
+            return self.model.predict(instance, call._replace(on_step=count))
+
+        jobs = [partial(work, place) for place in range(len(asks))]
+        progress.finish(answers := await self._in_turn(request, jobs, sum(call.passes for _, call in asks)))
         self.metrics.input_tokens.inc(sum(each.input_tokens for each in answers))
         self.metrics.output_tokens.inc(sum(each.output_tokens for each in answers))
         return answers
@@ -121,7 +131,7 @@ class Service:
     async def _in_turn(
         self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]], places: int = 1
     ) -> list[_Result]:
-        with self._admission.taking(places):
+        with self._admission.taking(places, _caller(request)):
             return await self._run(request, jobs)
 
     async def _run(self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]]) -> list[_Result]:
@@ -134,7 +144,7 @@ class Service:
             if is_over.is_set():
                 raise _AbandonedError
 
-        submitted = [self._threads.submit(job, on_step) for job in jobs]
+        submitted = [self._threads.submit(_caller(request), partial(job, on_step)) for job in jobs]
         result = asyncio.gather(*map(asyncio.wrap_future, submitted))
         # The body has been read, so the next message can only say that the client has left.
         left = asyncio.ensure_future(request.receive())
@@ -158,6 +168,10 @@ class Service:
         self.metrics.requests.labels(200).inc()
         self.metrics.seconds.observe(time.monotonic() - started)
         return result.result()
+
+
+def _caller(request: Request) -> str | None:
+    return request.headers.get(CALLER)
 
 
 def _explained(error: BaseException) -> RefusalError:

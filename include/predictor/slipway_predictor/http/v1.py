@@ -4,10 +4,8 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from slipway.chat import streams
 from slipway.chat.messages import Chat
 from slipway.chat.protocol import (
     Conversation,
@@ -22,6 +20,7 @@ from slipway_predictor.asking import Call
 from slipway_predictor.http.bodies import RefusalError, validated
 from slipway_predictor.http.parameters import call_with
 from slipway_predictor.http.service import Service, Stream
+from slipway_predictor.http.tallies import streamed, with_tally
 
 _SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
 _RANK_SHAPE = 'Send {"conversation": {...}, "replies": ["..."]}.'
@@ -36,31 +35,31 @@ def v1_routes(service: Service) -> APIRouter:
 
     @router.post("/{name}:predict")
     async def predict(name: str, request: Request) -> Response:
-        service.require(name)
+        service.require(request, name)
         instances, call, warnings = await service.read(request, read_instances, _SHAPE)
         predictions = await service.predict(request, [(instance, call) for instance in instances])
         for place, prediction in enumerate(predictions):
             warnings += [f"instances.{place}: {warning}" for warning in prediction.warnings]
-        return _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
+        return with_tally(request, _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings))))
 
     @router.post("/{name}:stream")
     async def stream(name: str, request: Request) -> Response:
-        service.require(name)
+        service.require(request, name)
         instances, call, warnings = await service.read(request, read_instances, _SHAPE)
         if len(instances) > 1:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
         parts = await service.stream(request, [(instances[0], call)])
-        return StreamingResponse(_as_events(parts, warnings), media_type=streams.MEDIA_TYPE)
+        return streamed(request, _as_events(parts, warnings))
 
     @router.post("/{name}:score")
     async def score(name: str, request: Request) -> Response:
-        service.require(name)
+        service.require(request, name)
         body = await service.read(request, partial(validated, model=ScoreRequest, remedy='Send {"text": "..."}.'))
         return _json(await service.score(request, body.text))
 
     @router.post("/{name}:rank")
     async def rank(name: str, request: Request) -> Response:
-        service.require(name)
+        service.require(request, name)
         body = await service.read(request, partial(validated, model=RankRequest, remedy=_RANK_SHAPE))
         return _json(Ranking(scores=tuple(await service.rank(request, Chat.of(body.conversation), body.replies))))
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from slipway.cluster.api import Object
-from slipway_sandbox.mirror import timestamp
 from slipway_sandbox.node.warm_start import WarmProcess
+from slipway_sandbox.stand_ins import timestamp
 
 
 def _start(command: list[str], environment: dict[str, str], folder: Path) -> subprocess.Popen[bytes] | WarmProcess:

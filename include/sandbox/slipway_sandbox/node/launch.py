@@ -1,16 +1,21 @@
 """Turns a container's spec into a command and an environment."""
 
 import base64
+import json
 import os
 import re
 import sys
 from pathlib import Path
 
 from slipway.cluster.api import Cluster, ClusterError, Object
+from slipway_sandbox.certificates import kubeconfig
+from slipway_sandbox.home import Home
 from slipway_sandbox.processes import MARK
 
 # The images that the node "has", with their entry points. Any tag will do, so that services outlive an upgrade.
-IMAGES = {f"slipway-{role}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor")}
+IMAGES = {
+    f"slipway-{role}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor", "gateway")
+}
 _PROGRAMS = {"slipway-inspect": [sys.executable, "-m", "slipway_predictor.inspection"]}
 # What an image would bring with it, and what this machine needs to reach the Hub.
 _INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|(?i:\w+_proxy)")
@@ -26,7 +31,7 @@ def expand(text: str, variables: dict[str, str]) -> str:
 
 
 def prepare(cluster: Cluster, container: Object, scratch: Path) -> tuple[list[str], dict[str, str]]:
-    if (image := container["image"].partition(":")[0]) not in IMAGES:
+    if (image := container["image"].partition(":")[0].removeprefix("registry.example.com/")) not in IMAGES:
         raise WaitingError("ErrImagePull", f'failed to pull and unpack image "{container["image"]}": not found')
     variables: dict[str, str] = {}
     for source in container.get("envFrom", []):
@@ -62,3 +67,13 @@ def _secret(cluster: Cluster, reference: Object) -> dict[str, str]:
             return {}
         raise WaitingError("CreateContainerConfigError", f'secret "{reference["name"]}" not found') from None
     return {key: base64.b64decode(value).decode() for key, value in secret.get("data", {}).items()}
+
+
+def service_account(home: Home, cluster: Cluster, spec: Object, folder: Path) -> dict[str, str]:
+    """Stands in for the volume that gives a pod its account's token, if it has that."""
+    if not any("projected" in volume for volume in spec.get("volumes", [])):
+        return {}
+    path = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/{spec['serviceAccountName']}/token"
+    token = cluster.call("POST", path, {"spec": {"expirationSeconds": 365 * 24 * 3600}})["status"]["token"]
+    (file := folder / "kubeconfig").write_text(json.dumps(kubeconfig(home, token, cluster.namespace)))
+    return {"KUBECONFIG": str(file)}

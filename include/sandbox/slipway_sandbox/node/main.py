@@ -13,15 +13,16 @@ from pathlib import Path
 import psutil
 
 from slipway.cluster.api import ClusterError, Object, Resource
-from slipway.cluster.labels import is_going
+from slipway.cluster.labels import PORT_ANNOTATION, is_going
+from slipway.cluster.mirror import Mirror
 from slipway.cluster.state.status import is_finished
 from slipway_sandbox.certificates import mutual_tls
 from slipway_sandbox.home import Home
-from slipway_sandbox.mirror import LOCAL_PORT, Mirror, admin_cluster, timestamp, with_conditions
 from slipway_sandbox.node.logs import serve_logs
 from slipway_sandbox.node.pod import PodRunner
 from slipway_sandbox.node.router import Router
 from slipway_sandbox.node.warm_start import start_fork_server
+from slipway_sandbox.stand_ins import admin_cluster, timestamp, with_conditions
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,12 @@ _CPU_OVERCOMMIT = 32
 class Node:
     def __init__(self, home: Home) -> None:
         self._cluster, self._folder = admin_cluster(home), home.path / "pods"
-        self._changed = threading.Event()
+        self._home, self._changed = home, threading.Event()
         self._runners: dict[str, PodRunner] = {}
         self._reported: dict[str, Object] = {}
         shutil.rmtree(self._folder, ignore_errors=True)
         self._register(home)
-        self._pods = Mirror(self._cluster, self._cluster.path(Resource.POD), self._changed)
+        self._pods = Mirror(self._cluster, self._cluster.path(Resource.POD), lambda _: self._changed.set())
         self._router = Router(self._cluster, self._pods, self._runners)
         serve_logs(home.port("node"), mutual_tls(home, ssl.Purpose.CLIENT_AUTH), self._runner_named)
 
@@ -81,7 +82,7 @@ class Node:
     def _sync(self, uid: str, pod: Object) -> None:
         if uid not in self._runners and not is_finished(pod):
             port = self._router.unused_port() if pod["spec"]["containers"][0].get("ports") else None
-            self._runners[uid] = PodRunner(self._cluster, pod, self._folder / uid, port)
+            self._runners[uid] = PodRunner(self._home, self._cluster, pod, self._folder / uid, port)
         runner, deleted = self._runners.get(uid), is_going(pod)
         if runner and deleted:
             is_news = runner.is_running and not runner.is_stopping
@@ -100,7 +101,7 @@ class Node:
 
     def _report(self, uid: str, pod: Object, runner: PodRunner) -> None:
         if self._reported.get(uid) != (status := runner.tick()):
-            annotations = {LOCAL_PORT: str(runner.port)} if runner.port else {}
+            annotations = {PORT_ANNOTATION: str(runner.port)} if runner.port else {}
             update = {"metadata": {"uid": uid, "annotations": annotations}, "status": status}
             self._cluster.call("PATCH", self._cluster.path(Resource.POD, pod["metadata"]["name"], "status"), update)
             self._reported[uid] = status

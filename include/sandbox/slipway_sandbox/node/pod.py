@@ -8,23 +8,24 @@ from pathlib import Path
 from kubernetes.utils.quantity import parse_quantity
 
 from slipway.cluster.api import Cluster, Object
-from slipway_sandbox.mirror import timestamp, with_conditions
+from slipway_sandbox.home import Home
 from slipway_sandbox.node.container import Container
-from slipway_sandbox.node.launch import WaitingError, prepare
+from slipway_sandbox.node.launch import WaitingError, prepare, service_account
 from slipway_sandbox.node.probe import Probe
 from slipway_sandbox.node.support import unsupported_fields
+from slipway_sandbox.stand_ins import timestamp, with_conditions
 
 _FIRST_BACKOFF_S = 10
 _DISK_CHECK_S = 2
 
 
 class PodRunner:
-    def __init__(self, cluster: Cluster, pod: Object, folder: Path, port: int | None) -> None:
+    def __init__(self, home: Home, cluster: Cluster, pod: Object, folder: Path, port: int | None) -> None:
         """All pods share this machine's loopback, so one that listens has a `port` of its own, in PORT."""
         self.name, self.port = pod["metadata"]["name"], port
         self.current: Container | None = None
         self.previous: Container | None = None
-        self._cluster, self._folder = cluster, folder
+        self._home, self._cluster, self._folder = home, cluster, folder
         self._spec, self._container = pod["spec"], pod["spec"]["containers"][0]
         self._memory_limit = int(parse_quantity(self._container["resources"].get("limits", {}).get("memory", 0)))
         self._status: Object = {"startTime": timestamp(), "conditions": pod["status"].get("conditions", [])}
@@ -79,9 +80,9 @@ class PodRunner:
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             command, environment = prepare(self._cluster, self._container, self._folder)
-            self.current = Container(
-                command, environment | ({"PORT": str(self.port)} if self.port else {}), self._folder
-            )
+            environment |= service_account(self._home, self._cluster, self._spec, self._folder)
+            environment |= {"HOSTNAME": self.name} | ({"PORT": str(self.port)} if self.port else {})
+            self.current = Container(command, environment, self._folder)
             self._probe = Probe(self._container.get("readinessProbe"), self.current, self.port)
         except (WaitingError, OSError) as error:
             reason, message = error.args if isinstance(error, WaitingError) else ("CreateContainerError", str(error))
@@ -93,7 +94,8 @@ class PodRunner:
             return
         self._disk_check_at = now + _DISK_CHECK_S
         for volume in self._spec.get("volumes", []):
-            limit = None if "medium" in volume["emptyDir"] else volume["emptyDir"].get("sizeLimit")
+            folder = volume.get("emptyDir", {})
+            limit = None if "medium" in folder else folder.get("sizeLimit")
             if limit and _bytes_in(self._folder) > parse_quantity(limit):
                 message = f'Usage of EmptyDir volume "{volume["name"]}" exceeds the limit "{limit}".'
                 self._failure = {"reason": "Evicted", "message": message}

@@ -13,10 +13,11 @@ from contextlib import closing, suppress
 from functools import partial
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
+from slipway.cluster.mirror import Mirror
 from slipway.cluster.state.status import is_ready
 from slipway_sandbox.home import free_port
-from slipway_sandbox.mirror import LOCAL_PORT, Mirror
 from slipway_sandbox.node.pod import PodRunner
+from slipway_sandbox.stand_ins import LOCAL_PORT
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _LAG_S = 2  # Connections still reach a pod for this long after it was told to s
 class Router:
     def __init__(self, cluster: Cluster, pods: Mirror, runners: Mapping[str, PodRunner]) -> None:
         self._cluster, self._pods, self._runners = cluster, pods, runners
-        self._services = Mirror(cluster, cluster.path(Resource.SERVICE), threading.Event())
+        self._services = Mirror(cluster, cluster.path(Resource.SERVICE), lambda _: None)
         self._listeners: dict[str, asyncio.Server] = {}
         self._ports: dict[str, int] = {}
         """By name, so that a Service that is made again has the same address, as its DNS name would."""

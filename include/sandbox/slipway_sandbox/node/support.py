@@ -7,7 +7,7 @@ _POD_FIELDS = {
     *("activeDeadlineSeconds", "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks"),
     *("imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName"),
     *("restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName"),
-    *("terminationGracePeriodSeconds", "tolerations", "volumes"),
+    *("terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes"),
 }
 _CONTAINER_FIELDS = {
     *("args", "command", "env", "envFrom", "image", "imagePullPolicy", "name", "ports", "readinessProbe"),
@@ -21,11 +21,15 @@ def unsupported_fields(pod: Object) -> list[str]:
         *(name for name, value in spec.items() if value and name not in _POD_FIELDS),
         *(name for name, value in container.items() if value and name not in _CONTAINER_FIELDS),
         *("a second container" for _ in spec["containers"][1:2]),
-        *(f"the volume {volume['name']}" for volume in spec.get("volumes", []) if "emptyDir" not in volume),
+        *(
+            f"the volume {volume['name']}"
+            for volume in spec.get("volumes", [])
+            if "emptyDir" not in volume and not volume["name"].startswith("kube-api-access")
+        ),
         *(
             f"a mount at {mount['mountPath']}"
             for mount in container.get("volumeMounts", [])
-            if mount["mountPath"] not in ("/tmp", "/dev/shm")
+            if mount["mountPath"] not in ("/tmp", "/dev/shm", "/var/run/secrets/kubernetes.io/serviceaccount")
         ),
         *(
             f"the source of {variable['name']}"

@@ -14,7 +14,7 @@ from setproctitle import setproctitle
 
 _PACKAGES = ("slipway_modeling", "slipway_predictor", "slipway_quantizer")
 # A child imports the node's main module too, whose slow part is the mirror.
-_PRELOADED = [__name__, "slipway_sandbox.mirror", "slipway_sandbox.node.preload"]
+_PRELOADED = [__name__, "slipway_sandbox.stand_ins", "slipway_sandbox.node.preload"]
 _CONTEXT = multiprocessing.get_context("forkserver")
 
 

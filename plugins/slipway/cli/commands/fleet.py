@@ -1,6 +1,6 @@
 """Commands for endpoints, replicas, GPU time and comparing models."""
 
-import sys
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from slipway.accounts.usage import Period, as_csv
+from slipway.accounts.usage import Period, as_csv, tokens_as_csv
 from slipway.cli.connection import Id, Wait, connect, follow
 from slipway.cli.conventions import AsJson, emit, read_file
 from slipway.cli.display import err
-from slipway.cli.tables import show_comparison, show_endpoint, show_endpoints, show_usage
+from slipway.cli.tables import show_comparison, show_endpoint, show_endpoints, show_token_usage, show_usage
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS, Round
 from slipway.evaluation.conversation_file import read_conversations
 
@@ -20,22 +20,55 @@ _Name = Annotated[str, typer.Argument(help="An endpoint's name.")]
 _DAY = ["%Y-%m-%d"]
 
 
-def promote(submission_id: Id, name: _Name, wait: Wait = False, as_json: AsJson = False) -> None:
+def promote(
+    submission_id: Id,
+    name: _Name,
+    is_open: Annotated[
+        bool | None, typer.Option("--open/--closed", help="Whether it needs no key. Default: as it is; closed if new.")
+    ] = None,
+    canary: Annotated[bool, typer.Option("--canary", help="In steps, and back again if it does worse.")] = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
     """Point an endpoint to a deployed submission. A new name makes a new endpoint.
 
     Example: `slipway promote smollm2_v1 chat --wait`
     """
     with connect() as client:
-        follow(client, client.promote(submission_id, name), wait, as_json)
+        follow(client, client.promote(submission_id, name, open=is_open, canary=canary), wait, as_json)
 
 
-def rollback(name: _Name, wait: Wait = False, as_json: AsJson = False) -> None:
+def split(
+    name: _Name,
+    shares: Annotated[list[str], typer.Argument(metavar="ID=WEIGHT...", help="Only the weights' ratios count.")],
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Divide an endpoint's traffic among deployed submissions.
+
+    Example: `slipway split chat smollm2_v1=90 smollm2_v2=10 --wait`
+    """
+    found = [re.fullmatch(r"([^=]+)=([0-9]{1,7})%?", each) for each in shares]
+    if len(weights := {each[1]: int(each[2]) for each in found if each}) < len(shares):
+        raise typer.BadParameter("Write ID=WEIGHT with a whole number, once for each submission.")
+    with connect() as client:
+        follow(client, client.split(name, weights), wait, as_json)
+
+
+def rollback(
+    name: _Name,
+    leaving: Annotated[
+        str | None, typer.Option("--from", metavar="ID", help="Do it only if the endpoint still serves this.")
+    ] = None,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
     """Point an endpoint back to its previous submission, which is redeployed first if it must be.
 
-    Example: `slipway rollback chat --wait`
+    Example: `slipway rollback chat --from smollm2_v2 --wait`
     """
     with connect() as client:
-        follow(client, client.rollback(name), wait, as_json)
+        follow(client, client.rollback(name, leaving=leaving), wait, as_json)
 
 
 def endpoints(
@@ -79,10 +112,11 @@ def usage(
     until: Annotated[datetime | None, typer.Option(formats=_DAY, help="The last day. Default: today.")] = None,
     period: Annotated[Period, typer.Option(help="What each row adds up, in UTC.")] = Period.MONTH,
     developer: Annotated[str | None, typer.Option(help="Only this developer's.")] = None,
+    tokens: Annotated[bool, typer.Option("--tokens", help="Requests and tokens by key and model.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show GPU time by developer, failed runs included.
+    """Show GPU time by developer, failed runs included. Or tokens by key.
 
     Example: `slipway usage --since 2026-01-01 --period week --csv`
     """
@@ -90,11 +124,12 @@ def usage(
         raise typer.BadParameter("Choose this or --json.", param_hint="--csv")
     first, last = (day.date() if day else None for day in (since, until))
     with connect() as client:
-        rows = client.usage(since=first, until=last, period=period, developer=developer)
-    if csv:
-        sys.stdout.write(as_csv(rows))
-    else:
-        emit(rows, as_json, show_usage)
+        if tokens:
+            counts = client.token_usage(since=first, until=last, period=period, developer=developer)
+            emit(counts, as_json, (lambda _: print(tokens_as_csv(counts), end="")) if csv else show_token_usage)
+        else:
+            rows = client.usage(since=first, until=last, period=period, developer=developer)
+            emit(rows, as_json, (lambda _: print(as_csv(rows), end="")) if csv else show_usage)
 
 
 def compare(

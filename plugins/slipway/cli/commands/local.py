@@ -12,7 +12,7 @@ from slipway.cli.environment import adopt, adopt_sandbox
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.planning.workload import STANDARD_INPUT_TOKENS, STANDARD_OUTPUT_TOKENS, Workload
-from slipway.settings import Settings
+from slipway.settings import ClientSettings, Settings
 from slipway.submission.intake.validate import Validation, validate_file
 
 
@@ -87,7 +87,7 @@ def stress(
     output_tokens: Annotated[int, typer.Option(min=1, help="The longest reply to ask for.")] = STANDARD_OUTPUT_TOKENS,
     as_json: AsJson = False,
 ) -> None:
-    """Run the stress gate against any KServe V1 predictor. The gate's settings apply.
+    """Run the stress gate against any KServe V1 predictor. The gate's settings apply, and `SLIPWAY_API_KEY` is sent.
 
     Example: `slipway stress http://127.0.0.1:8080 --max-latency-s 4`
     """
@@ -99,7 +99,9 @@ def stress(
     adopt_sandbox()
     settings = Settings.load()
     workload = Workload(input_tokens=input_tokens, output_tokens=output_tokens)
-    measured, fault = run_gate(find_predict_url(url), workload, max_latency_s or settings.max_latency_s, settings, None)
+    headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if (key := ClientSettings.load().api_key) else None
+    url, limit_s = find_predict_url(url, headers), max_latency_s or settings.max_latency_s
+    measured, fault = run_gate(url, workload, limit_s, settings, None, headers)
     failure = fault.at("stress_check") if fault else None
     if as_json:
         print_json({"ok": fault is None, "stress": measured, "failure": failure})

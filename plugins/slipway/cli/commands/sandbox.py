@@ -27,6 +27,7 @@ def up(
         print_json(home.exports())
         return
     line("Airflow", f"{home.airflow_url}  (user admin, password {home.secret('airflow_admin')})", "bold green")
+    line("gateway", f"{home.url('gateway')}/v1  (for a key: slipway keys create NAME)", "bold green")
     line("next", 'slipway submit FILE --wait; for kubectl and S3, eval "$(slipway env)"')
 
 

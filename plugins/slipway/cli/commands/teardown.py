@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,6 +15,7 @@ from slipway.cli.conventions import AsJson, emit
 from slipway.cli.display import err, line
 from slipway.cli.tables import show_submissions
 from slipway.core.dags import Started
+from slipway.core.durations import parse_duration
 from slipway.core.errors import Failure, Owner, SlipwayError
 from slipway.core.frozen import Frozen
 from slipway.reports.lists import Summary
@@ -24,7 +24,6 @@ from slipway.submission.status import Action, Status
 if TYPE_CHECKING:
     from slipway.client import Client
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _BY_DEFAULT = {
     Action.DEACTIVATE: [Status.DEPLOYED],
     Action.TEARDOWN: [Status.PENDING, Status.DEPLOYED, Status.FAILED, Status.INACTIVE],
@@ -81,9 +80,10 @@ def ending_command(action: Action) -> Callable[..., None]:
 
 
 def _ago(age: str) -> datetime:
-    if not (found := re.fullmatch(r"([0-9]{1,4}) ?([smhdw])", age.strip().lower())):
-        raise typer.BadParameter("Write a number and one of s, m, h, d and w, such as 7d.", param_hint="--older-than")
-    return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: int(found[1])})
+    try:
+        return datetime.now(UTC) - parse_duration(age)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--older-than") from None
 
 
 def _matching(client: Client, statuses: list[Status], **filters: Any) -> Iterator[Summary]:

@@ -1,24 +1,18 @@
-"""An endpoint in the cluster: a Kubernetes Service whose selector moves."""
+"""An endpoint in the cluster: a Kubernetes Service that leads to the gateway, which knows it by its host name."""
 
 from slipway.cluster.api import Object
-from slipway.cluster.labels import ATTEMPT, INSTALLATION, KNATIVE_REVISION, MANAGED, ROLE, label, selector
-from slipway.cluster.objects.manifests import PREDICTOR_PORT
+from slipway.cluster.labels import INSTALLATION, MANAGED, ROLE, label, selector
 from slipway.settings import Settings
 
 _GENERATION = "slipway/generation"
-_QUEUE_PROXY_PORT = 8012  # Knative counts only the requests that pass through this sidecar.
+_GATEWAY_PORT = 8080
 
 
 def service_name(endpoint: str) -> str:
     return f"{endpoint}-endpoint"
 
 
-def endpoint_service(
-    name: str, submission_id: str, attempt: int, generation: int, revision: str | None, settings: Settings
-) -> Object:
-    """Under Knative it selects one `revision`, since an old one keeps its GPUs for as long as it gets requests."""
-    pods = selector(settings, submission_id) | {ROLE: "predictor", ATTEMPT: str(attempt)}
-    port = _QUEUE_PROXY_PORT if settings.on_knative else PREDICTOR_PORT
+def endpoint_service(name: str, generation: int, settings: Settings) -> Object:
     metadata = {
         "name": service_name(name),
         "labels": settings.labels | MANAGED | selector(settings) | {ROLE: "endpoint"},
@@ -27,8 +21,8 @@ def endpoint_service(
     }
     spec = {
         "type": settings.endpoint_type,
-        "selector": pods | ({KNATIVE_REVISION: revision} if revision else {}),
-        "ports": [{"name": "http", "protocol": "TCP", "port": 80, "targetPort": port}],
+        "selector": {ROLE: "gateway"},
+        "ports": [{"name": "http", "protocol": "TCP", "port": 80, "targetPort": _GATEWAY_PORT}],
     }
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 

@@ -10,6 +10,7 @@ from slipway.cluster.objects.scaling import autoscaler_annotations, scaling_fiel
 from slipway.core.ticket import Ticket
 from slipway.planning.plan import BuildPlan, Plan, Size
 from slipway.planning.sizing import size_inspector, size_quantizer, size_service
+from slipway.serving.access import token_digest
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
 from slipway.submission.model import Kind
@@ -62,14 +63,15 @@ def _pod_that_reads_the_hub(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, role, ticket, settings), "spec": spec}
 
 
-def inference_service(name: str, plan: Plan, spec_uri: str, ticket: Ticket, settings: Settings) -> Object:
+def inference_service(name: str, plan: Plan, spec_uri: str, token: str, ticket: Ticket, settings: Settings) -> Object:
     """With one replica, so that a submission that fails the gate wastes no further GPUs."""
     size = size_service(plan, settings)
     args = predictor_arguments(spec_uri, size, _device(size), _SCRATCH, settings)
+    args.append(f"--token-digest={token_digest(token)}")
     container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
         "ports": [{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
         "readinessProbe": {
-            "httpGet": {"path": f"/v1/models/{name}", "port": PREDICTOR_PORT},
+            "httpGet": {"path": "/health", "port": PREDICTOR_PORT},
             "periodSeconds": 2,
             "timeoutSeconds": 5,
         },

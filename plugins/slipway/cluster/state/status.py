@@ -113,7 +113,11 @@ def service_url(service: Object, settings: Settings) -> str | None:
 
 
 def is_ready(pod: Object) -> bool:
-    return not is_going(pod) and _condition(pod, "Ready").get("status") == "True"
+    return not is_going(pod) and passes_its_probe(pod)
+
+
+def passes_its_probe(pod: Object) -> bool:
+    return _condition(pod, "Ready").get("status") == "True"
 
 
 def is_finished(pod: Object) -> bool:

@@ -6,7 +6,7 @@ import httpx
 
 from slipway.chat.abilities import Abilities
 from slipway.core.errors import Code, SlipwayError
-from slipway.evaluation.gate.load import describe, post
+from slipway.evaluation.gate.load import Headers, describe, post
 
 _QUESTION = {"role": "user", "content": "Is it raining?"}
 _SCHEMA = {"type": "object", "properties": {"now": {"type": "boolean"}}, "required": ["now"]}
@@ -28,10 +28,10 @@ _TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
 _TOKENS = 4
 
 
-def prove_abilities(base_url: str, model: str, timeout_s: float) -> Abilities:
+def prove_abilities(base_url: str, model: str, timeout_s: float, headers: Headers = None) -> Abilities:
     """A failure is the platform's, since it made the claim."""
     api = f"{base_url.rstrip('/')}/v1"
-    with httpx.Client() as http:
+    with httpx.Client(headers=headers) as http:
         _, listed = post(http, f"{api}/models/{model}", None, timeout_s)
         if listed is None or "abilities" not in (described := listed.json() if listed.is_success else {}):
             raise _failed("say what it can do", listed)

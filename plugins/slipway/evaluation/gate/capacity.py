@@ -10,7 +10,7 @@ import httpx
 
 from slipway.chat.protocol import Conversation
 from slipway.evaluation.conversations import conversations
-from slipway.evaluation.gate.load import request_body
+from slipway.evaluation.gate.load import Headers, request_body
 from slipway.evaluation.gate.statistics import percentile
 from slipway.evaluation.stress import Stress
 from slipway.planning.workload import Workload
@@ -23,14 +23,16 @@ _MAX_CALLERS = 256
 _MIN_GAIN = 1.05
 
 
-def measure_capacity(url: str, workload: Workload, stress: Stress, settings: GateSettings) -> Stress:
+def measure_capacity(
+    url: str, workload: Workload, stress: Stress, settings: GateSettings, headers: Headers = None
+) -> Stress:
     """Doubles the callers until it is too slow, refuses one, gains nothing more, or the budget is spent."""
     deadline = time.monotonic() + settings.capacity_budget_s
     callers = settings.concurrency
     # Each caller always has one request open, so the rate is callers over mean latency (Little's law).
     best = callers / max(statistics.fmean(stress.latencies_s), 0.001)
     while 2 * callers <= _MAX_CALLERS and time.monotonic() < deadline:
-        latencies = _load(url, workload, 2 * callers, deadline)
+        latencies = _load(url, workload, 2 * callers, deadline, headers)
         if latencies is None or percentile(latencies, stress.percentile) > stress.limit_s:
             break
         if (rate := 2 * callers / statistics.fmean(latencies)) < _MIN_GAIN * best:
@@ -40,11 +42,14 @@ def measure_capacity(url: str, workload: Workload, stress: Stress, settings: Gat
     return stress.model_copy(update={"requests_per_s": round(best, 3), "concurrency": callers})
 
 
-def _load(url: str, workload: Workload, callers: int, deadline: float) -> list[float] | None:
+def _load(url: str, workload: Workload, callers: int, deadline: float, headers: Headers) -> list[float] | None:
     """The latencies. None if a request failed, or the budget ran out."""
     pending = conversations(workload.input_tokens, seed=random.getrandbits(32))
     scripts = [[next(pending) for _ in range(_REQUESTS_PER_CALLER)] for _ in range(callers)]
-    with httpx.Client(limits=httpx.Limits(max_connections=None)) as http, ThreadPoolExecutor(callers) as pool:
+    with (
+        httpx.Client(headers=headers, limits=httpx.Limits(max_connections=None)) as http,
+        ThreadPoolExecutor(callers) as pool,
+    ):
 
         def send(conversation: Conversation) -> float:
             started, body = time.monotonic(), request_body(conversation, workload.parameters)

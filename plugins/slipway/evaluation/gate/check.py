@@ -20,7 +20,7 @@ from slipway.evaluation.gate.abilities import prove_abilities
 from slipway.evaluation.gate.capacity import measure_capacity
 from slipway.evaluation.gate.fidelity import Fidelity, check_fidelity
 from slipway.evaluation.gate.full_window import prove_full_window
-from slipway.evaluation.gate.load import Answer, send
+from slipway.evaluation.gate.load import Answer, Headers, send
 from slipway.evaluation.gate.replies import find_fault
 from slipway.evaluation.gate.statistics import PERCENTILES, is_decided, percentile
 from slipway.evaluation.stress import Stress
@@ -42,29 +42,42 @@ class Verdict(NamedTuple):
 
 
 def check_service(
-    base_url: str, service: str, asked: Submission, served: Submission, settings: Settings, build: Manifest | None
+    base_url: str,
+    service: str,
+    asked: Submission,
+    served: Submission,
+    settings: Settings,
+    build: Manifest | None,
+    headers: Headers = None,
 ) -> Verdict:
     """The stress check of a run, and of `slipway try`."""
     url, params = predict_url(base_url, service), served.generation_params
     workload = Workload.of(asked.generation_params, params)
-    stress, fault = run_gate(url, workload, served.max_latency_s or settings.max_latency_s, settings, build)
+    stress, fault = run_gate(url, workload, served.max_latency_s or settings.max_latency_s, settings, build, headers)
     if fault:
         return Verdict(stress, fault)
-    stress = stress.model_copy(update={"abilities": prove_abilities(base_url, service, settings.stress_max_s)})
+    stress = stress.model_copy(update={"abilities": prove_abilities(base_url, service, settings.stress_max_s, headers)})
     # vLLM reserves the memory for its whole window when it starts.
     if settings.predictor_engine == "torch" and params.max_input_tokens > workload.input_tokens:
-        stress = prove_full_window(url, params.max_input_tokens, workload, stress, settings)
-    return Verdict(measure_capacity(url, workload, stress, settings), None)
+        stress = prove_full_window(url, params.max_input_tokens, workload, stress, settings, headers)
+    return Verdict(measure_capacity(url, workload, stress, settings, headers), None)
 
 
-def run_gate(url: str, workload: Workload, limit_s: float, settings: GateSettings, build: Manifest | None) -> Verdict:
+def run_gate(
+    url: str,
+    workload: Workload,
+    limit_s: float,
+    settings: GateSettings,
+    build: Manifest | None,
+    headers: Headers = None,
+) -> Verdict:
     """Raises if the service cannot be reached, which says nothing about the model.
 
     Without the `build` that it serves, it may be any V1 predictor, and is not asked for log-probabilities.
     """
     pending = conversations(workload.input_tokens, seed=random.getrandbits(32))
     timeout_s = max(min(max(3 * limit_s, _MIN_TIMEOUT_S), settings.stress_max_s), 1.1 * limit_s)
-    with httpx.Client() as http, ThreadPoolExecutor(settings.concurrency) as pool:
+    with httpx.Client(headers=headers) as http, ThreadPoolExecutor(settings.concurrency) as pool:
 
         def start() -> Future[Answer]:
             return pool.submit(send, http, url, next(pending), workload.parameters, timeout_s)

@@ -6,7 +6,7 @@ import httpx
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.evaluation.conversations import conversations
-from slipway.evaluation.gate.load import send
+from slipway.evaluation.gate.load import Headers, send
 from slipway.evaluation.stress import Stress
 from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
@@ -15,11 +15,13 @@ _SLOWDOWN = 4
 """How much longer a token may take than in the gate's requests. Attention makes long prompts slower."""
 
 
-def prove_full_window(url: str, tokens: int, workload: Workload, stress: Stress, settings: GateSettings) -> Stress:
+def prove_full_window(
+    url: str, tokens: int, workload: Workload, stress: Stress, settings: GateSettings, headers: Headers
+) -> Stress:
     """A failure is the platform's. The gate measures any limit that the submitter gave, so this is a default."""
     timeout_s = max(settings.stress_max_s, _SLOWDOWN * stress.mean_s * tokens / workload.input_tokens)
     conversation = next(conversations(tokens, seed=random.getrandbits(32)))
-    with httpx.Client() as http:
+    with httpx.Client(headers=headers) as http:
         outcome = send(http, url, conversation, workload.parameters | {"max_input_tokens": tokens}, timeout_s)
     if outcome.reply is None:
         cause = outcome.error or f"it had no answer after {timeout_s:.0f} s"

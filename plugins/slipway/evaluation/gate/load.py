@@ -15,6 +15,9 @@ from slipway.core.text import quote, shorten
 _TRANSIENT_STATUSES = (404, 429, 502, 503)
 _GATEWAY_TIMEOUT = 504
 
+Headers = dict[str, str] | None
+"""What lets a request in: a service's token, or a key. A predictor that was started by hand needs neither."""
+
 
 class _NotReachedError(Exception):
     """The request did not get to the model."""
@@ -31,15 +34,19 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-def find_predict_url(url: str) -> str:
+def find_predict_url(url: str, headers: Headers = None) -> str:
     """From a predictor's address, or its model's."""
     base, _, model = url.rstrip("/").removesuffix(":predict").partition("/v1/models")
     try:
-        return predict_url(base, model.strip("/") or httpx.get(f"{base}/v1/models", timeout=10).json()["models"][0])
+        return predict_url(
+            base, model.strip("/") or httpx.get(f"{base}/v1/models", headers=headers, timeout=10).json()["models"][0]
+        )
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
         message = f"{base} lists no model at /v1/models ({type(error).__name__})."
         raise SlipwayError(
-            Code.CLUSTER_NOT_READY, message, "Check the address, or give the whole :predict URL."
+            Code.CLUSTER_NOT_READY,
+            message,
+            "Check the address, or give the whole :predict URL. For the gateway, set SLIPWAY_API_KEY.",
         ) from error
 
 

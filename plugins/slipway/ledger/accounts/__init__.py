@@ -1,1 +1,1 @@
-"""Quotas and GPU time."""
+"""Keys, quotas, GPU time and tokens."""

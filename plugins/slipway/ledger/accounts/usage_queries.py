@@ -1,14 +1,14 @@
-"""Adds up GPU time."""
+"""Adds up GPU time and tokens."""
 
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from sqlalchemy import ColumnElement, DateTime, distinct, extract, func, literal_column, or_, select, true
+from sqlalchemy import ColumnElement, Date, DateTime, cast, distinct, extract, func, literal_column, or_, select, true
 from sqlalchemy.orm import Session
 
-from slipway.accounts.usage import GpuSeconds, Period, Usage
+from slipway.accounts.usage import GpuSeconds, Period, TokenUsage, Usage
 from slipway.ledger.database import Ledger
-from slipway.ledger.tables import PodRow, now
+from slipway.ledger.tables import KeyRow, PodRow, TokenRow, now
 
 
 def gpu_seconds(db: Session, submission_id: str) -> GpuSeconds:
@@ -38,6 +38,25 @@ def usage(ledger: Ledger, since: date, until: date, period: Period, developer: s
             Usage(developer_uid=name, period=day.date(), submissions=count, gpu_seconds=_rounded(quantize, serve))
             for name, day, count, quantize, serve in rows
         ]
+
+
+def tokens(ledger: Ledger, since: date, until: date, period: Period, owner: str | None = None) -> list[TokenUsage]:
+    """Keys of one owner and name count as one, so a key that was replaced keeps its line."""
+    begins = cast(func.date_trunc(literal_column(f"'{Period(period)}'"), cast(TokenRow.day, DateTime)), Date)
+    named = KeyRow.name.label("key"), KeyRow.owner, TokenRow.model, begins.label("period")
+    sums = (
+        func.sum(each).label(each.key) for each in (TokenRow.requests, TokenRow.input_tokens, TokenRow.output_tokens)
+    )
+    query = (
+        select(*named, *sums)
+        .outerjoin_from(TokenRow, KeyRow, KeyRow.id == TokenRow.key_id)
+        .where(TokenRow.day.between(since, until))
+        .group_by(*named)
+        .order_by(begins.desc(), func.sum(TokenRow.input_tokens + TokenRow.output_tokens).desc(), *named[:3])
+    )
+    with ledger.reading() as db:
+        rows = db.execute(query.where(func.lower(KeyRow.owner) == func.lower(owner)) if owner else query)
+        return [TokenUsage(**row) for row in rows.mappings()]
 
 
 def _sums(start: ColumnElement[Any], end: ColumnElement[Any]) -> tuple[ColumnElement[Any], ColumnElement[Any]]:

@@ -11,15 +11,16 @@ from slipway.ledger.tables import WebhookRow
 from slipway.reports.report import Report
 
 
-def message_id(report: Report) -> str:
+def message_id(report: Report, occasion: str = "") -> str:
     """The same for every delivery of one change of status, so that a receiver can drop repeats."""
-    change = f"{report.history[-1].model_dump_json()}{report.submission_id}"
+    change = f"{report.history[-1].model_dump_json()}{report.submission_id}{occasion}"
     return f"msg_{hashlib.sha256(change.encode()).hexdigest()[:32]}"
 
 
-def enqueue(db: Session, report: Report) -> None:
+def enqueue(db: Session, report: Report, occasion: str = "") -> None:
+    """`occasion` tells apart what is worth a webhook without changing the status."""
     about = {"submission_id": report.submission_id, "run_id": report.run_id}
-    row = insert(WebhookRow).values(id=message_id(report), body=report.model_dump_json(), **about)
+    row = insert(WebhookRow).values(id=message_id(report, occasion), body=report.model_dump_json(), **about)
     db.execute(row.on_conflict_do_nothing())
 
 

@@ -6,6 +6,7 @@ from slipway.cluster.api import Resource
 from slipway.cluster.changes import service_manifest
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger.serving import services
+from slipway.ledger.serving.serving_queries import token_of
 from slipway.ledger.submissions import build_queries, builds
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
@@ -32,7 +33,8 @@ class DeployOperator(BaseOperator):
                 self._await(run, run.submission())
 
     def _create(self, run: Run, row: SubmissionRow, until: float | None) -> None:
-        with waiting_for_quota(run, Resource.INFERENCE_SERVICE, service_manifest(row, run.ticket, run.settings), until):
+        manifest = service_manifest(row, run.ticket, token_of(run.ledger, row.service_name), run.settings)
+        with waiting_for_quota(run, Resource.INFERENCE_SERVICE, manifest, until):
             run.workloads.remove_and_wait(earlier_only=True)
             services.start(run.ledger, run.ticket)
             run.workloads.reconcile()

@@ -1,20 +1,21 @@
-"""The task that promotes a submission to an endpoint, rolls the endpoint back, or deletes it."""
+"""The task that changes an endpoint, and sees a canary through."""
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.execution_time import task_runner
-from airflow.sdk.execution_time.comms import TriggerDagRun
 
 from slipway.cluster.checks import check_rights
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import reports
-from slipway.ledger.serving import endpoints, serving_queries
+from slipway.ledger.serving import canaries, canary_queries, endpoints, serving_queries
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
+from slipway.provider.notifying.webhook import deliver_waiting
 from slipway.provider.run import Run, stage
-from slipway.provider.triggers import RedeployTrigger
+from slipway.provider.triggering import trigger
+from slipway.provider.triggers import CanaryTrigger, RedeployTrigger
 from slipway.provider.waiting.polling import happens_soon
+from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import EndpointAction, EndpointRequest
 
 
@@ -26,14 +27,13 @@ class UpdateEndpointOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         with stage(context) as run:
             request = EndpointRequest.read(run.conf)
-            asked = request.action, request.endpoint, request.submission_id
-            run.ticket = endpoints.choose_target(run.ledger, run.ticket, *asked, run.settings)
+            run.ticket = endpoints.choose_target(run.ledger, run.ticket, request, run.settings)
             check_rights(run.cluster)
             row = _target(run)
             if request.action is EndpointAction.ROLLBACK and not row.should_serve:
                 run_id = self._redeploy(run, row)
-                trigger = RedeployTrigger(run.ticket.model_dump(), run_id=run_id)
-                self.defer(trigger=trigger, method_name="execute_complete", kwargs={"run_id": run_id})
+                redeployed = RedeployTrigger(run.ticket.model_dump(), run_id=run_id)
+                self.defer(trigger=redeployed, method_name="execute_complete", kwargs={"run_id": run_id})
             self._move(run, request)
 
     def execute_complete(self, context: Context, event: object, run_id: str) -> None:
@@ -47,26 +47,37 @@ class UpdateEndpointOperator(BaseOperator):
                 raise SlipwayError(failure.code, message, failure.remedy, permanent=True)
             self._move(run, EndpointRequest.read(run.conf))
 
-    def _redeploy(self, run: Run, row: SubmissionRow) -> str:
-        """Airflow gives the new run this one's user. With this one's time, a later teardown still overtakes it.
+    def watch_canary(self, context: Context, event: object) -> None:
+        with stage(context) as run:
+            self._watch_canary(run)
 
-        `TriggerDagRunOperator` would read the conf, which holds a submitter's templates, as Jinja.
-        """
+    def _redeploy(self, run: Run, row: SubmissionRow) -> str:
         run_id = f"redeploy__{row.id}__{run.ticket.run}-{run.ti.try_number}"
         self.log.info("%s is %s, so the run %s redeploys it first", row.id, row.status, run_id)
-        conf, requested_at = row.content.model_dump(mode="json"), run.context["dag_run"].run_after
-        task_runner.SUPERVISOR_COMMS.send(
-            TriggerDagRun(dag_id=DEPLOY_DAG, run_id=run_id, conf=conf, run_after=requested_at)
-        )
+        trigger(run, DEPLOY_DAG, run_id, row.content.model_dump(mode="json"))
         return run_id
 
     def _move(self, run: Run, request: EndpointRequest) -> None:
-        endpoints.carry_out(run.ledger, run.ticket, request.action, request.endpoint, run.settings)
+        endpoints.carry_out(run.ledger, run.ticket, request, run.settings)
         route_callers(run)
+        self._watch_canary(run)
+
+    def _watch_canary(self, run: Run) -> None:
+        """If the run has one."""
+        canary, step = canary_queries.look(run.ledger, run.ticket.run, run.settings)
+        if canary and step:
+            self.log.info("The canary is %s. %s", step.state, step.reason or f"It now gets {step.weight}%.")
+            canaries.take_step(run.ledger, canary, step)
+            canary, _ = canary_queries.look(run.ledger, run.ticket.run, run.settings)
+        if canary and canary.state is CanaryState.RUNNING:
+            self.defer(trigger=CanaryTrigger(run.ticket.model_dump()), method_name="watch_canary")
+        if canary and (failure := canaries.failure_of(canary)):
+            deliver_waiting(run.ledger, run.settings, about=reports.submission_report(run.ledger, canary.candidate))
+            raise failure
 
 
 def route_callers(run: Run) -> None:
-    """Moves the endpoints of the run's submission. A sweep records an address that a load balancer is slow to give."""
+    """Gives the submission's endpoints their Services. A sweep records an address that is slow to come."""
 
     def have_addresses() -> bool:
         run.workloads.reconcile()

@@ -5,6 +5,7 @@ from airflow.sdk import BaseOperator, Context
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.evaluation.gate.check import check_service
+from slipway.ledger.serving.serving_queries import token_of
 from slipway.ledger.submissions import build_queries, progress
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
@@ -12,6 +13,7 @@ from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.operators.scale import await_replicas
 from slipway.provider.run import Run, stage
 from slipway.provider.waiting.service import await_service
+from slipway.serving.access import TOKEN
 
 
 class StressCheckOperator(BaseOperator):
@@ -31,9 +33,10 @@ class StressCheckOperator(BaseOperator):
                 raise SlipwayError(Code.INTERNAL_ERROR, "There is no service yet.", "Clear deploy.", permanent=True)
             self._await_pod(run, row)
             build = build_queries.builds_of(run.ledger, run.ticket)["model"].manifest
+            headers = {TOKEN: token_of(run.ledger, row.service_name)}
             try:
                 stress, fault = check_service(
-                    row.service.url, row.service_name, row.asked, row.served, run.settings, build
+                    row.service.url, row.service_name, row.asked, row.served, run.settings, build, headers
                 )
                 progress.record_stress(run.ledger, run.ticket, stress)
             except SlipwayError as error:

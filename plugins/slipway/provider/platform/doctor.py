@@ -7,18 +7,23 @@ from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
+import httpx
+
 from slipway.cluster import checks
 from slipway.cluster.api import Resource
+from slipway.cluster.labels import ROLE
 from slipway.cluster.objects.manifests import image_probe
 from slipway.cluster.objects.scaling import uses_keda
-from slipway.cluster.state.status import judge_quantizer
+from slipway.cluster.state.status import is_ready, judge_quantizer
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.core.ticket import Ticket
+from slipway.ledger.serving import serving_queries
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.platform.readiness import check_manifests, missing_buckets
+from slipway.serving.access import TOKEN
 from slipway.serving.replicas import default_replicas, scaling_warnings
 from slipway.settings import Settings
 from slipway.storage.keys import spec_uri
@@ -45,6 +50,7 @@ def run_checks(image_timeout_s: float) -> Iterator[Check]:
         "manifests": _manifests,
         "quantizer image": partial(_image, role="quantizer", timeout_s=image_timeout_s),
         "predictor image": partial(_image, role="predictor", timeout_s=image_timeout_s),
+        "gateway": _gateway,
         "hub": _hub,
     }
     for name, examination in examinations.items():
@@ -57,13 +63,6 @@ def run_checks(image_timeout_s: float) -> Iterator[Check]:
 
 def find_risks(settings: Settings) -> Iterator[Finding]:
     """Settings that work, but are unsafe."""
-    if not settings.cluster_local:
-        yield Finding(
-            code="services_exposed",
-            field=None,
-            message="Services are not cluster-local: KServe puts them on its ingress, and they have no login. "
-            "Unset SLIPWAY_CLUSTER_LOCAL, or require a login on the ingress.",
-        )
     if not settings.owners_only:
         message = "Whoever may trigger the DAGs may end or change anyone's submission. Unset SLIPWAY_OWNERS_ONLY."
         yield Finding(code="no_owners", field=None, message=message)
@@ -129,6 +128,23 @@ def _image(hook: PlatformHook, role: str, timeout_s: float) -> str:
         hook.cluster.delete(Resource.POD, pod)
     message = f"A pod with {image} did not finish in {timeout_s:g} s."
     raise SlipwayError(Code.IMAGE_UNAVAILABLE, message, "Check that a node has room, or raise --image-timeout.")
+
+
+def _gateway(hook: PlatformHook) -> str:
+    """Its pods are ready only once they have read the ledger and listed the predictors."""
+    remedy = "Apply deploy/kubernetes with its image and the Secret slipway-gateway, and read its pods' logs."
+    if (ready := sum(map(is_ready, hook.cluster.find(Resource.POD, {ROLE: "gateway"})))) < 2:
+        message = f"The gateway has {ready} ready pods, and needs two so that one can restart."
+        raise SlipwayError(Code.CLUSTER_NOT_READY, message, remedy)
+    url, headers = f"{hook.settings.gateway_address}/health", {TOKEN: serving_queries.token_of(hook.ledger, "")}
+    try:
+        health = httpx.get(url, headers=headers, timeout=10).raise_for_status().json()
+    except (httpx.HTTPError, ValueError) as error:
+        message = f"The gateway does not answer at {url} ({type(error).__name__})."
+        raise SlipwayError(Code.CLUSTER_NOT_READY, message, "Check SLIPWAY_GATEWAY_URL, and the ingress.") from error
+    if not health.get("same_ledger"):
+        raise SlipwayError(Code.CLUSTER_NOT_READY, "The gateway reads another ledger than Airflow does.", remedy)
+    return f"{ready} pods are ready, and it answers at {hook.settings.gateway_address}."
 
 
 def _hub(hook: PlatformHook) -> str:

@@ -27,7 +27,7 @@ def check_platform(hook: PlatformHook, plan: Plan, service_name: str, ticket: Ti
 def check_manifests(hook: PlatformHook, plan: Plan, service_name: str, ticket: Ticket) -> None:
     settings = hook.settings
     spec = spec_uri(settings.model_bucket, settings.installation, str(ticket.submission_id), ticket.attempt)
-    service = inference_service(service_name, plan, spec + SPEC_NAME, ticket, settings)
+    service = inference_service(service_name, plan, spec + SPEC_NAME, "", ticket, settings)
     checks.dry_run(hook.cluster, Resource.INFERENCE_SERVICE, service)
     checks.dry_run(hook.cluster, Resource.POD, checks.pod_of(service))
     for build in plan.builds:

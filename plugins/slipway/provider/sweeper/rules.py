@@ -56,9 +56,10 @@ def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settin
     rows = {row.id: row for row, _ in ledger.open}
     settled = [row for row in rows.values() if row.updated_at < cutoff]
     building = {build.uri for build in ledger.builds if build.state is BuildState.BUILDING}
-    promoted = {endpoint.submission_id for endpoint in ledger.endpoints}
     may_end = [
-        row for row in settled if row.current_run not in live_runs and not (row.should_serve and row.id in promoted)
+        row
+        for row in settled
+        if row.current_run not in live_runs and not (row.should_serve and row.id in ledger.promoted)
     ]
     return SweepPlan(
         to_end=[ending for row in may_end for ending in _ending(row, seen.at, settings)],

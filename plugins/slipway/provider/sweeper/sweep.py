@@ -15,9 +15,9 @@ from slipway.cluster.state.lifetimes import lifetimes
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
 from slipway.ledger.runs import run_queries
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import canaries, canary_queries, serving_queries
 from slipway.ledger.submissions import cleanup
-from slipway.ledger.tables import Closing, SubmissionRow
+from slipway.ledger.tables import Closing, RunRow, SubmissionRow
 from slipway.provider.notifying.events import announce
 from slipway.provider.notifying.webhook import deliver_waiting
 from slipway.provider.run import Run
@@ -26,6 +26,7 @@ from slipway.provider.steps.teardown import finish_cleanup
 from slipway.provider.sweeper.health import report_health
 from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide
 from slipway.provider.waiting.polling import happens_soon
+from slipway.serving.canary import CanaryState, Step
 from slipway.storage.keys import builds_uri
 from slipway.submission.status import Status
 
@@ -43,20 +44,29 @@ def sweep(run: Run) -> list[str]:
     live_runs = {
         holder.id
         for row, holder in snapshot.open
-        if (row.closing or row.status is Status.PENDING)
-        and (holder.dag_id, holder.run_id) != (run.ti.dag_id, run.ti.run_id)  # An earlier try of this sweep is dead.
-        and run.ti.get_dr_count(holder.dag_id, run_ids=[holder.run_id], states=["queued", "running"])
-        and not sweep_queries.is_superseded(run.ledger, holder)
+        if (row.closing or row.status is Status.PENDING) and _is_live(run, holder)
     }
+    abandoned = [canary for canary, holder in canary_queries.running(run.ledger) if not _is_live(run, holder)]
     plan = decide(seen, snapshot, live_runs, run.settings)
     reconciler = Reconciler(run.cluster, run.ledger, run.settings, None)
     chores = [change.description for change in reconciler.changes()] + plan.describe()
+    chores += [f"undo the canary on {canary.name}" for canary in abandoned]
     for line in chores:
         log.info("%s: %s", "Would" if dry_run else "To do", line)
     if not dry_run:
+        for canary in abandoned:
+            canaries.take_step(run.ledger, canary, Step(state=CanaryState.CANCELLED, reason="Its run died."))
         _carry_out(run, plan, reconciler)
         Stats.gauge("slipway.sweep.last_success", time.time())
     return chores
+
+
+def _is_live(sweep: Run, other: RunRow) -> bool:
+    return bool(
+        (other.dag_id, other.run_id) != (sweep.ti.dag_id, sweep.ti.run_id)  # An earlier try of this sweep is dead.
+        and sweep.ti.get_dr_count(other.dag_id, run_ids=[other.run_id], states=["queued", "running"])
+        and not sweep_queries.is_superseded(sweep.ledger, other)
+    )
 
 
 def _list_resources(run: Run) -> Inventory:

@@ -1,7 +1,9 @@
 """Passes a chat on to a predictor. While it waits it holds no thread, and only so many wait at once."""
 
+import hashlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 import anyio
 import httpx
@@ -27,9 +29,13 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.hub.hub_repo import tls_context
 from slipway.ledger.runs.tickets import require_deployed
+from slipway.ledger.serving.serving_queries import token_of
 from slipway.ledger.tables import SubmissionRow
+from slipway.provider.hooks import PlatformHook
+from slipway.serving.access import CALLER, TOKEN
 from slipway.web import lookups
 from slipway.web.access import Platform
+from slipway.web.airflow_api import Airflow
 from slipway.web.problems import RefusedError
 from slipway.web.slots import Slots
 from slipway.web.threads import in_own_thread
@@ -40,52 +46,65 @@ _chats = Slots("chats")
 router = APIRouter()
 
 
+class Callee(NamedTuple):
+    """A deployed submission, and how to call its service."""
+
+    row: SubmissionRow
+    url: str
+    headers: dict[str, str]
+    max_chats: int
+
+
+def callee(platform: PlatformHook, submission_id: str, user: str) -> Callee:
+    row = require_deployed(lookups.submission(platform, submission_id)[0])
+    headers = {TOKEN: token_of(platform.ledger, row.service_name), CALLER: hashlib.sha256(user.encode()).hexdigest()}
+    return Callee(row, predict_url(str(row.service.url), row.service_name), headers, platform.settings.max_chats)
+
+
 @router.post("/submissions/{submission_id}/chat")
-async def chat(submission_id: str, conversation: Conversation, platform: Platform) -> Prediction:
+async def chat(submission_id: str, conversation: Conversation, platform: Platform, airflow: Airflow) -> Prediction:
     """Asks a deployed model for its next reply."""
-    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
-    return await ask(row, conversation, platform.settings.max_chats)
+    return await ask(await in_own_thread(callee)(platform, submission_id, airflow.user_name), conversation)
 
 
 @router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
-async def chat_stream(submission_id: str, conversation: Conversation, platform: Platform) -> StreamingResponse:
+async def chat_stream(
+    submission_id: str, conversation: Conversation, platform: Platform, airflow: Airflow
+) -> StreamingResponse:
     """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
-    row, _ = await in_own_thread(lookups.submission)(platform, submission_id)
-    return await ask_streaming(row, conversation, platform.settings.max_chats)
+    return await ask_streaming(await in_own_thread(callee)(platform, submission_id, airflow.user_name), conversation)
 
 
-async def ask(
-    row: SubmissionRow, conversation: Conversation, max_chats: int, parameters: dict[str, object] | None = None
-) -> Prediction:
-    answer = await _post(row, _url(row), await in_own_thread(_request_body)(conversation, parameters), max_chats)
+async def ask(model: Callee, conversation: Conversation, parameters: dict[str, object] | None = None) -> Prediction:
+    answer = await _post(model, model.url, await in_own_thread(_request_body)(conversation, parameters))
     try:
         return PredictResponse.model_validate_json(answer.content).predictions[0]
     except (ValidationError, IndexError):
         raise _refused(answer) from None
 
 
-async def rank(row: SubmissionRow, conversation: Conversation, replies: list[str], max_chats: int) -> tuple[float, ...]:
+async def rank(model: Callee, conversation: Conversation, replies: list[str]) -> tuple[float, ...]:
     body = RankRequest(conversation=conversation, replies=tuple(replies)).model_dump_json().encode()
-    answer = await _post(row, with_verb(_url(row), "rank"), body, max_chats)
+    answer = await _post(model, with_verb(model.url, "rank"), body)
     try:
         return Ranking.model_validate_json(answer.content).scores
     except ValidationError:
         raise _refused(answer) from None
 
 
-async def _post(row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:
+async def _post(model: Callee, url: str, body: bytes) -> httpx.Response:
     async with AsyncExitStack() as stack:
-        with _reaching(row):
-            await (answer := await _send(stack, row, url, body, max_chats)).aread()
+        with _reaching(model.row):
+            await (answer := await _send(stack, model, url, body)).aread()
     return answer
 
 
-async def ask_streaming(row: SubmissionRow, conversation: Conversation, max_chats: int) -> StreamingResponse:
-    url = with_verb(_url(row), "stream")
+async def ask_streaming(model: Callee, conversation: Conversation) -> StreamingResponse:
+    url = with_verb(model.url, "stream")
     body = await in_own_thread(_request_body)(conversation, {"best_of": 1})
     async with AsyncExitStack() as stack:
-        with _reaching(row):
-            if (answer := await _send(stack, row, url, body, max_chats)).is_success:
+        with _reaching(model.row):
+            if (answer := await _send(stack, model, url, body)).is_success:
                 return _Relay(answer, stack.pop_all())
             await answer.aread()
     raise _refused(answer)
@@ -113,18 +132,14 @@ class _Relay(StreamingResponse):
                 yield chunk
 
 
-def _url(row: SubmissionRow) -> str:
-    return predict_url(str(require_deployed(row).service.url), row.service_name)
-
-
-async def _send(stack: AsyncExitStack, row: SubmissionRow, url: str, body: bytes, max_chats: int) -> httpx.Response:
+async def _send(stack: AsyncExitStack, model: Callee, url: str, body: bytes) -> httpx.Response:
     """Returns once the headers are there. Only the recorded address is asked: no redirect is followed."""
-    stack.enter_context(_chats.take(row.id, max_chats))
+    stack.enter_context(_chats.take(model.row.id, model.max_chats))
     http = await stack.enter_async_context(
         httpx.AsyncClient(verify=tls_context(), timeout=httpx.Timeout(None, connect=5))
     )
     return await stack.enter_async_context(
-        http.stream("POST", url, content=body, headers={"Content-Type": "application/json"})
+        http.stream("POST", url, content=body, headers={"Content-Type": "application/json"} | model.headers)
     )
 
 

@@ -14,11 +14,10 @@ from slipway.core.text import shorten
 from slipway.evaluation.comparison import Comparison, ComparisonEvent, ComparisonRequest, Contestant, Reply, Round
 from slipway.evaluation.conversations import conversations
 from slipway.ledger.accounts.quotas import gpus_per_replica
-from slipway.ledger.runs.tickets import require_deployed
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
-from slipway.web import lookups
 from slipway.web.access import Platform
+from slipway.web.airflow_api import Airflow
 from slipway.web.api import chat
 from slipway.web.problems import RefusedError, problem_of
 from slipway.web.threads import in_own_thread
@@ -28,20 +27,19 @@ _HISTORY_TOKENS = 40  # A few turns, which a person can read beside the replies.
 
 
 @router.post("/compare", response_class=StreamingResponse)
-async def compare(request: ComparisonRequest, platform: Platform) -> StreamingResponse:
+async def compare(request: ComparisonRequest, platform: Platform, airflow: Airflow) -> StreamingResponse:
     """As server-sent events: each `round`, and then the `comparison` or a `problem`."""
-    contest = await in_own_thread(Contest)(request, platform)
+    contest = await in_own_thread(Contest)(request, platform, airflow.user_name)
     return StreamingResponse(contest.events(), media_type=streams.MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
 
 
 class Contest:
-    def __init__(self, request: ComparisonRequest, platform: PlatformHook) -> None:
+    def __init__(self, request: ComparisonRequest, platform: PlatformHook, user: str) -> None:
         """It reads the ledger, so make it in a thread."""
-        self._max_chats = platform.settings.max_chats
-        self._a, self._b = (_serving(platform, name) for name in (request.a, request.b))
-        judges = [_serving(platform, request.judge)] if request.judge else [self._a, self._b]
-        if not (judge := next((row for row in judges if row.served.reward_repo), None)):
-            message = f"There is no reward model in {' or '.join(dict.fromkeys(row.id for row in judges))}."
+        self._a, self._b = (chat.callee(platform, name, user) for name in (request.a, request.b))
+        judges = [chat.callee(platform, request.judge, user)] if request.judge else [self._a, self._b]
+        if not (judge := next((each for each in judges if each.row.served.reward_repo), None)):
+            message = f"There is no reward model in {' or '.join(dict.fromkeys(each.row.id for each in judges))}."
             raise RefusedError(422, message, "As the judge, name a deployed submission that has a reward_repo.")
         self._judge = judge
         self._conversations = request.conversations or islice(conversations(_HISTORY_TOKENS, seed=0), request.count)
@@ -55,28 +53,24 @@ class Contest:
         except SlipwayError as error:
             yield _as_event(ComparisonEvent(problem=problem_of(error)))
             return
-        judge = {"judge": self._judge.id, "reward_repo": str(self._judge.served.reward_repo)}
-        comparison = Comparison.model_validate({"a": _contestant(self._a), "b": _contestant(self._b), **judge})
+        judge = {"judge": self._judge.row.id, "reward_repo": str(self._judge.row.served.reward_repo)}
+        comparison = Comparison.model_validate({"a": _contestant(self._a.row), "b": _contestant(self._b.row), **judge})
         yield _as_event(ComparisonEvent(comparison=comparison.after(rounds)))
 
     async def _play(self, conversation: Conversation, seed: int) -> Round:
         """Both get the same seed, so that chance decides less, and equal models tie."""
         texts, latencies = [], []
-        for row in (self._a, self._b):
+        for model in (self._a, self._b):
             started = time.monotonic()
-            texts.append((await chat.ask(row, conversation, self._max_chats, {"seed": seed})).model_output)
+            texts.append((await chat.ask(model, conversation, {"seed": seed})).model_output)
             latencies.append(round(time.monotonic() - started, 3))
-        scores = await chat.rank(self._judge, conversation, texts, self._max_chats)
+        scores = await chat.rank(self._judge, conversation, texts)
         a, b = (
             Reply(text=text, score=score, seconds=seconds)
             for text, score, seconds in zip(texts, scores, latencies, strict=True)
         )
         last = conversation.chat_history[-1].message if conversation.chat_history else conversation.prompt
         return Round(message=shorten(last, 500), a=a, b=b)
-
-
-def _serving(platform: PlatformHook, submission_id: str) -> SubmissionRow:
-    return require_deployed(lookups.submission(platform, submission_id)[0])
 
 
 def _contestant(row: SubmissionRow) -> Contestant:

@@ -3,20 +3,21 @@
 Each makes its run's checks first, so that a refusal comes at once. The run makes them again.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Depends
 
 from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG, Started
 from slipway.ledger.serving import endpoints, services, serving_queries
-from slipway.provider.hooks import PlatformHook
-from slipway.serving.endpoints import Endpoint, EndpointAction, EndpointDetail
+from slipway.ledger.tables import now
+from slipway.serving.endpoints import Endpoint, EndpointAction, EndpointDetail, EndpointRequest, Weights
 from slipway.serving.replicas import ScaleRequest
 from slipway.submission.generation import Integer
 from slipway.submission.model import EndpointName, SubmissionId
 from slipway.web import lookups
 from slipway.web.access import Platform, may_trigger
-from slipway.web.airflow_api import Airflow, AirflowApi
+from slipway.web.airflow_api import Airflow
 from slipway.web.health import refresh_health
 from slipway.web.parameters import IdempotencyKey
 from slipway.web.threads import in_own_thread
@@ -24,6 +25,25 @@ from slipway.web.threads import in_own_thread
 router = APIRouter()
 
 _CHANGES_AN_ENDPOINT: dict[str, Any] = {"status_code": 202, "dependencies": [may_trigger(ENDPOINT_DAG)]}
+
+
+async def _changer(
+    platform: Platform, airflow: Airflow, idempotency_key: IdempotencyKey = None
+) -> Callable[..., Started]:
+    def change(**fields: object) -> Started:
+        request = EndpointRequest.read(fields)
+
+        def check() -> None:
+            with platform.ledger.reading() as db:
+                endpoints.check_request(db, request, airflow.user_name, now(), platform.settings)
+
+        name = f"{request.action}__{request.endpoint}"
+        return airflow.start_once(ENDPOINT_DAG, name, idempotency_key, request.as_conf(), check)
+
+    return change
+
+
+_Change = Annotated[Callable[..., Started], Depends(_changer)]
 
 
 @router.get("/endpoints")
@@ -44,46 +64,40 @@ def endpoint(name: str, platform: Platform) -> EndpointDetail:
 @in_own_thread
 def promote(
     name: EndpointName,
-    submission_id: Annotated[SubmissionId, Body(embed=True)],
-    platform: Platform,
-    airflow: Airflow,
-    idempotency_key: IdempotencyKey = None,
+    submission_id: Annotated[SubmissionId, Body()],
+    change: _Change,
+    open: Annotated[bool | None, Body(description="Whether it needs no key. Left out, it stays as it is.")] = None,
+    canary: Annotated[bool, Body(description="In steps, and only if it does no worse than the incumbent.")] = False,
 ) -> Started:
     """Points the endpoint to a deployed submission. A new name makes a new endpoint."""
-    return _change(EndpointAction.PROMOTE, name, submission_id, platform, airflow, idempotency_key)
+    action = EndpointAction.CANARY if canary else EndpointAction.PROMOTE
+    return change(endpoint=name, action=action, submission_id=submission_id, open=open)
+
+
+@router.post("/endpoints/{name}/split", **_CHANGES_AN_ENDPOINT)
+@in_own_thread
+def split(name: EndpointName, weights: Annotated[Weights, Body(embed=True)], change: _Change) -> Started:
+    """Divides its traffic among deployed submissions."""
+    return change(endpoint=name, action=EndpointAction.SPLIT, weights=weights)
 
 
 @router.post("/endpoints/{name}/rollback", **_CHANGES_AN_ENDPOINT)
 @in_own_thread
 def rollback(
-    name: EndpointName, platform: Platform, airflow: Airflow, idempotency_key: IdempotencyKey = None
+    name: EndpointName,
+    change: _Change,
+    leaving: Annotated[
+        SubmissionId | None, Body(embed=True, description="Refused unless it still serves this.")
+    ] = None,
 ) -> Started:
     """Points it back to its previous submission, which is redeployed first if it must be."""
-    return _change(EndpointAction.ROLLBACK, name, None, platform, airflow, idempotency_key)
+    return change(endpoint=name, action=EndpointAction.ROLLBACK, leaving=leaving)
 
 
 @router.delete("/endpoints/{name}", **_CHANGES_AN_ENDPOINT)
 @in_own_thread
-def delete_endpoint(
-    name: EndpointName, platform: Platform, airflow: Airflow, idempotency_key: IdempotencyKey = None
-) -> Started:
-    return _change(EndpointAction.DELETE, name, None, platform, airflow, idempotency_key)
-
-
-def _change(
-    action: EndpointAction,
-    name: str,
-    submission_id: str | None,
-    platform: PlatformHook,
-    airflow: AirflowApi,
-    key: str | None,
-) -> Started:
-    def check() -> None:
-        with platform.ledger.reading() as db:
-            endpoints.check_request(db, action, name, submission_id, airflow.user_name, platform.settings)
-
-    conf = {"endpoint": name, "action": action, "submission_id": submission_id}
-    return airflow.start_once(ENDPOINT_DAG, f"{action}__{name}", key, conf, check)
+def delete_endpoint(name: EndpointName, change: _Change) -> Started:
+    return change(endpoint=name, action=EndpointAction.DELETE)
 
 
 @router.post("/submissions/{submission_id}/scale", status_code=202, dependencies=[may_trigger(SCALE_DAG)])

@@ -1,11 +1,11 @@
-"""The route for GPU time."""
+"""The routes for GPU time and tokens."""
 
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
 
-from slipway.accounts.usage import Period, Usage, as_csv
+from slipway.accounts.usage import Period, TokenUsage, Usage, as_csv, tokens_as_csv
 from slipway.ledger.accounts import usage_queries
 from slipway.reports.lists import BlankIsNone
 from slipway.web.access import Platform
@@ -39,8 +39,25 @@ def usage(
 ) -> list[Usage] | Response:
     """GPU time by developer and period, from the start of `since` to the end of `until`, in UTC."""
     rows = usage_queries.usage(platform.ledger, *days_of(since, until), period, developer)
-    if format == "json":
-        return rows
+    return rows if format == "json" else _download(as_csv(rows), "slipway-usage.csv")
+
+
+@router.get("/usage/tokens", response_model=list[TokenUsage], responses={200: {"content": {"text/csv": {}}}})
+@in_own_thread
+def token_usage(
+    platform: Platform,
+    since: Day = None,
+    until: Day = None,
+    period: Period = Period.MONTH,
+    developer: ByText = None,
+    format: Literal["json", "csv"] = "json",
+) -> list[TokenUsage] | Response:
+    """Requests and tokens by key, model and period. `developer` is the keys' owner."""
+    rows = usage_queries.tokens(platform.ledger, *days_of(since, until), period, developer)
+    return rows if format == "json" else _download(tokens_as_csv(rows), "slipway-tokens.csv")
+
+
+def _download(text: str, name: str) -> Response:
     # Without the byte order mark, Excel would misread names that are not ASCII.
-    headers = {"Content-Disposition": 'attachment; filename="slipway-usage.csv"'}
-    return Response(as_csv(rows).encode("utf-8-sig"), media_type="text/csv", headers=headers)
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)

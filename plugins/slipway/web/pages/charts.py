@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slipway.evaluation.stress import Stress
 from slipway.reports.report import Stage
+from slipway.serving.canary import Canary
 
 _THINNEST = 0.6
 
@@ -22,6 +23,13 @@ class LatencyPlot(NamedTuple):
     """x, y from the top, and seconds."""
     limit_y: float
     measured_y: float
+
+
+class SidesPlot(NamedTuple):
+    lines: dict[str, list[tuple[float, float]]]
+    """By side: x, and y from the top."""
+    top: float
+    """The highest value."""
 
 
 def timeline(stages: Sequence[Stage]) -> list[tuple[Stage, Span]]:
@@ -58,3 +66,23 @@ def error_bars(errors: Mapping[str, float]) -> list[tuple[int, float, Span, floa
         (layer, mean, Span(step * place, step * 0.8), 100 * mean / top)
         for place, (layer, mean) in enumerate(means.items())
     ]
+
+
+def canary_plot(canary: Canary, measure: str) -> SidesPlot:
+    """`measure` names what each side has in each stretch of time."""
+    first = canary.points[0].at
+    whole_s = (canary.points[-1].at - first).total_seconds() or 1
+    values = {
+        side: [
+            ((point.at - first).total_seconds(), value)
+            for point in canary.points
+            if (value := getattr(getattr(point, side), measure)) is not None
+        ]
+        for side in ("incumbent", "candidate")
+    }
+    top = max((value for line in values.values() for _, value in line), default=0)
+    lines = {
+        side: [(2 + 96 * seconds / whole_s, 96 - 80 * value / (top or 1)) for seconds, value in line]
+        for side, line in values.items()
+    }
+    return SidesPlot(lines, top)

@@ -1,4 +1,4 @@
-"""The pages for endpoints, GPU time and comparing models."""
+"""The pages for endpoints, keys, usage and comparing models."""
 
 from typing import Annotated
 
@@ -7,10 +7,12 @@ from fastapi import APIRouter, Depends, Request, Response
 from slipway.accounts.usage import Period
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS
 from slipway.ledger import listing
-from slipway.ledger.accounts import usage_queries
+from slipway.ledger.accounts import keys, usage_queries
 from slipway.ledger.submissions import submission_queries
+from slipway.ledger.tables import now
 from slipway.provider.hooks import PlatformHook
 from slipway.reports.lists import Filters, Summary
+from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import Endpoint
 from slipway.submission.status import Status
 from slipway.web import lookups
@@ -48,13 +50,22 @@ def endpoints(
 def endpoint(name: str, platform: Platform, airflow: Airflow) -> Response:
     refresh_health()
     found = lookups.endpoint(platform, name)
+    back_to = found.canary.incumbent if found.canary and found.canary.state is CanaryState.RUNNING else found.previous
     current, previous = (
-        submission_queries.submission_row(platform.ledger, each or "") for each in (found.submission_id, found.previous)
+        submission_queries.submission_row(platform.ledger, each or "") for each in (found.submission_id, back_to)
     )
     viewer = Viewer(platform, airflow)
     return page(
         "endpoint", endpoint=found, current=current, previous=previous, deployed=_deployed(platform), viewer=viewer
     )
+
+
+@router.get("/keys")
+@in_own_thread
+def key_list(request: Request, platform: Platform, airflow: Airflow) -> Response:
+    listed = keys.visible_to(platform.ledger, airflow.user_name, platform.settings)
+    viewer, model = Viewer(platform, airflow), request.query_params.get("model", "")
+    return page("keys", keys=listed, model=model, gateway=platform.settings.gateway_address, now=now(), viewer=viewer)
 
 
 @router.get("/usage")
@@ -69,7 +80,15 @@ def usage(
     since, until = days_of(since, until)
     rows = usage_queries.usage(platform.ledger, since, until, period, developer)
     query = {"since": since, "until": until, "period": period, "developer": developer or ""}
-    return page("usage", rows=rows, query=query, periods=Period, on_cpus=platform.settings.predictor_device == "cpu")
+    tokens = usage_queries.tokens(platform.ledger, since, until, period, developer)
+    return page(
+        "usage",
+        rows=rows,
+        tokens=tokens,
+        query=query,
+        periods=Period,
+        on_cpus=platform.settings.predictor_device == "cpu",
+    )
 
 
 @router.get("/compare")

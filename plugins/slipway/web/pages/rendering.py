@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.text import format_duration, format_size, printable
+from slipway.serving.endpoints import shares
 from slipway.submission.fields import as_typed
 from slipway.web.addresses import PREFIX, address
 from slipway.web.pages import charts
@@ -56,7 +57,7 @@ _templates = jinja2.Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _templates.filters |= {"age": _age, "when": _when, "visible": _visible, "prose": _prose, "typed": as_typed}
-_templates.filters |= {"size": format_size, "duration": format_duration, "as_options": _as_options}
+_templates.filters |= {"size": format_size, "duration": format_duration, "as_options": _as_options, "shares": shares}
 _templates.globals |= {"address": address, "PREFIX": PREFIX, "DEPLOY_DAG": DEPLOY_DAG, "charts": charts}
 _templates.globals["STYLE_SHEET"] = STYLE_SHEET
 

@@ -9,6 +9,7 @@ from slipway.web import lookups
 from slipway.web.airflow_api import AirflowApi
 
 _REQUESTS = {
+    "canary": "The canary",
     "cancel": "The cancellation",
     "deactivate": "The deactivation",
     "delete": "The deletion",
@@ -16,6 +17,7 @@ _REQUESTS = {
     "redeploy": "The redeploy",
     "rollback": "The rollback",
     "scale": "The scaling",
+    "split": "The split",
     "teardown": "The teardown",
 }
 

@@ -143,7 +143,11 @@ def choices_of(instances: Sequence[Instance], call: Call, n: int) -> list[Ask]:
     if len(instances) * n > MAX_CHOICES:
         raise refusal("n", f"A request may ask for {MAX_CHOICES} choices in all. Send fewer prompts, or lower it.")
     seeds = [None if call.seed is None else (call.seed + place) % 2**63 for place in range(n)]
-    return [(instance, call._replace(seed=seed)) for instance in instances for seed in seeds]
+    return [
+        (instance, call._replace(seed=seed, is_repeat=place > 0))
+        for instance in instances
+        for place, seed in enumerate(seeds)
+    ]
 
 
 def read_request(body: object, kind: type[OpenAIRequest]) -> OpenAIRequest:

@@ -5,31 +5,33 @@ import uuid
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 
-from slipway.chat import streams
+from slipway.serving.access import REQUEST
 from slipway_predictor.http.bodies import RefusalError
 from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.openai.completions import CompletionRequest
 from slipway_predictor.http.openai.request import Head, OpenAIRequest, read_request
 from slipway_predictor.http.openai.responses import ResponsesRequest
 from slipway_predictor.http.service import Ask, Service
+from slipway_predictor.http.tallies import streamed, with_tally
 
 
 def openai_routes(service: Service) -> APIRouter:
     router, spec = APIRouter(), service.spec
 
-    def read(body: object, kind: type[OpenAIRequest]) -> tuple[OpenAIRequest, list[Ask]]:
-        service.require((asked := read_request(body, kind)).model)
+    def read(body: object, request: Request, kind: type[OpenAIRequest]) -> tuple[OpenAIRequest, list[Ask]]:
+        service.require(request, (asked := read_request(body, kind)).model)
         return asked, asked.asks(spec)
 
     async def answer(request: Request, kind: type[OpenAIRequest]) -> Response:
-        asked, asks = await service.read(request, partial(read, kind=kind))
-        head = Head(uuid.uuid4().hex, int(time.time()), spec.name, follows_cue=not spec.formatter.native)
+        asked, asks = await service.read(request, partial(read, request=request, kind=kind))
+        identity = request.headers.get(REQUEST) or uuid.uuid4().hex
+        head = Head(identity, int(time.time()), spec.name, follows_cue=not spec.formatter.native)
         if asked.stream:
             parts = await service.stream(request, asks)
-            return StreamingResponse(asked.events(head, parts), media_type=streams.MEDIA_TYPE)
-        return JSONResponse(asked.whole(head, await service.predict(request, asks)))
+            return streamed(request, asked.events(head, parts))
+        return with_tally(request, JSONResponse(asked.whole(head, await service.predict(request, asks))))
 
     @router.post("/chat/completions")
     async def chat(request: Request) -> Response:

@@ -63,19 +63,34 @@ async function send(form) {
     delete fields[name];
     return encodeURIComponent(value);
   });
+  for (const [name, value] of Object.entries(fields)) {
+    const [, group, member] = name.match(/^(\w+)\.(.+)$/) ?? [];
+    if (group && delete fields[name]) fields[group] = { ...fields[group], [member]: value };
+  }
   Object.assign(button, { ariaDisabled: "true", textContent: "Sending…" });
   try {
-    const started = await (await request(path, fields, { method: form.dataset.method, key: form.key })).json();
-    const query = `?${new URLSearchParams({ after: started.run_id })}`;
+    const answer = await (await request(path, fields, { method: form.dataset.method, key: form.key })).json();
+    const query = answer.run_id ? `?${new URLSearchParams({ after: answer.run_id })}` : "";
     if (form.dataset.then) return location.assign(`${root}/${form.dataset.then}${query}`);
-    history.replaceState(null, "", query);
     form.closest("dialog").close();
-    document.getElementById("requested").replaceChildren(element("p", "card note pending", "Your request was sent."));
+    if (answer.run_id) {
+      history.replaceState(null, "", query);
+      document.getElementById("requested").replaceChildren(element("p", "card note pending", "Your request was sent."));
+    }
+    if (answer.key) showKey(answer.key, form);
     refresh();
   } catch (error) {
     say(form.querySelector(".error"), error.message);
   }
   Object.assign(button, { ariaDisabled: null, textContent: "Confirm" });
+}
+
+function showKey(key, form) {
+  const place = document.getElementById("new-key");
+  place.hidden = false;
+  place.querySelector("pre").textContent = key;
+  getSelection().selectAllChildren(place.querySelector("pre"));
+  form.reset();
 }
 
 async function loadLogs() {

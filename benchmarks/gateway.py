@@ -1,0 +1,171 @@
+"""The gateway's own program beside nginx, each on one core, in front of the same stub. And simulated canaries."""
+
+import asyncio
+import json
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import aiohttp
+import httpx
+import psutil
+import uvloop
+
+from benchmarks.measuring import show
+from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE
+from slipway.ledger.database import Ledger
+from slipway.submission.model import Policy
+from slipway_sandbox import servers
+from slipway_sandbox.home import free_port
+from slipway_sandbox.installing import install, install_servers
+from tests.support.canaries import Model, simulate
+from tests.support.gateway import Door, chat, ready_pod
+from tests.support.ledger import admit, deploy
+from tests.support.server_fixtures import new_database, running_alone
+from tests.support.serving import eventually, serving
+
+NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+  access_log off;
+  upstream stub {{ server 127.0.0.1:{}; server 127.0.0.1:{}; keepalive 600; }}
+  server {{
+    listen 127.0.0.1:{} backlog=1024;
+    location / {{ proxy_pass http://stub; proxy_http_version 1.1; proxy_set_header Connection "";
+                  proxy_buffering off; }}
+  }}
+}}"""
+PATH, QUESTION = "/v1/chat/completions", "What is there to see in Paris? " * 30
+
+
+def measure(scratch):
+    install_servers()
+    others, own = sorted(os.sched_getaffinity(0))[:2]
+    *replicas, nginx_port, port = (free_port() for _ in range(4))
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {others})
+        url = new_database(stack.enter_context(running_alone(servers.postgres, scratch / "postgres")))
+        (ledger := Ledger(url)).migrate(Policy())
+        deploy(ledger, admit(ledger, submission_id="chat"))
+        key = Door(ledger).key(requests_per_minute=10**9, tokens_per_minute=10**9)
+        stack.enter_context(process(others, sys.executable, Path(__file__).parent / "peers/stub_model.py", *replicas))
+        (scratch / "nginx.conf").write_text(NGINX.format(*replicas, nginx_port))
+        nginx = (install(["nginx"], "nginx") / "nginx", "-p", scratch, "-c", "nginx.conf", "-e", "stderr")
+        env = {"SLIPWAY_LEDGER_URL": url, "KUBECONFIG": stack.enter_context(cluster_with(replicas, scratch))}
+        proxies = {
+            nginx_port: stack.enter_context(process(own, *nginx)),
+            port: stack.enter_context(process(own, sys.executable, "-m", "slipway_gateway", "--port", port, env=env)),
+        }
+        eventually(lambda: is_up(port))
+        uvloop.run(compare(replicas[0], proxies, key))
+    canaries()
+
+
+@contextmanager
+def process(core, *command, env=None):
+    with subprocess.Popen(["taskset", "-c", str(core), *map(str, command)], env=os.environ | (env or {})) as started:
+        try:
+            yield psutil.Process(started.pid)
+        finally:
+            started.terminate()
+
+
+@contextmanager
+def cluster_with(ports, scratch):
+    """A kubeconfig for an API that lists the stub's ports as pods, and never has news."""
+    labels = {INSTALLATION: "slipway", KSERVE_SERVICE: "chat", ATTEMPT: "1", ROLE: "predictor"}
+    pods, over = [ready_pod(str(port), f"http://127.0.0.1:{port}", labels) for port in ports], threading.Event()
+    for pod in pods:
+        pod["metadata"]["uid"] = pod["metadata"]["name"]
+
+    def answer(exchange):
+        if "watch=" in exchange.path:
+            over.wait()
+        exchange.reply(200, {"items": pods, "metadata": {"resourceVersion": "1"}})
+
+    with serving(answer) as url:
+        named = {"name": "stub"}
+        config = {"current-context": "stub", "clusters": [named | {"cluster": {"server": url}}]}
+        (scratch / "kubeconfig").write_text(
+            json.dumps(config | {"contexts": [named | {"context": {"cluster": "stub"}}]})
+        )
+        try:
+            yield str(scratch / "kubeconfig")
+        finally:
+            over.set()
+
+
+def is_up(port):
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"http://127.0.0.1:{port}/health").is_success
+
+
+async def compare(direct, proxies, key):
+    connector, headers = aiohttp.TCPConnector(limit=0), {"Authorization": f"Bearer {key}"}
+    async with aiohttp.ClientSession(connector=connector, headers=headers, raise_for_status=True) as http:
+
+        async def call(port, *said, **more):
+            """The seconds to its first byte and to its last, and the body."""
+            started = time.perf_counter()
+            async with http.post(f"http://127.0.0.1:{port}{PATH}", json=chat("chat", *said, **more)) as answer:
+                first, first_s = await answer.content.readany(), time.perf_counter() - started
+                return first_s, (body := first + await answer.read()) and time.perf_counter() - started, body
+
+        nginx, gateway = proxies
+        rounds = [[(await call(port, f"{n} {QUESTION}"))[0] for port in (direct, nginx, gateway)] for n in range(3000)]
+        alone, theirs, ours = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
+        detail = f"{(ours - alone) / (theirs - alone):.1f} times nginx's {theirs - alone:.2f}"
+        show("added to the median first byte, ms", ours - alone, detail, at_most=2)
+
+        used, lasted = {}, {}
+        for port, proxy in proxies.items():
+            before = sum(proxy.cpu_times()[:2])
+            streams = await asyncio.gather(*(call(port, str(n), stream=True, max_tokens=200) for n in range(500)))
+            assert {body.count(b"data: ") for _, _, body in streams} == {200}
+            lasted[port] = max(seconds for _, seconds, _ in streams)
+            used[port] = (sum(proxy.cpu_times()[:2]) - before) / lasted[port]
+        detail = f"{used[gateway] / used[nginx]:.1f} times nginx's; {lasted[gateway]:.1f} s against {lasted[nginx]:.1f}"
+        show("500 streams of 20 events a second, share of a core", used[gateway], detail, at_most=1)
+
+        async def crowd(port, count):
+            async def caller(first):
+                for n in range(first, count, 20):
+                    await call(port, f"{n} {QUESTION}", user=str(n))
+
+            before = sum(proxies[port].cpu_times()[:2])
+            await asyncio.gather(*map(caller, range(20)))
+            return 1000 * (sum(proxies[port].cpu_times()[:2]) - before) / count, proxies[port].memory_info().rss / 1e6
+
+        (theirs, _), (_, warm), (ours, after) = (
+            await crowd(nginx, 10_000),
+            await crowd(gateway, 10_000),
+            await crowd(gateway, 100_000),
+        )
+        show("memory after 100,000 more requests, over before", after / warm, f"{after:.0f} MB", at_most=1.05)
+        show("CPU for each request, ms", ours, f"{ours / theirs:.1f} times nginx's {theirs:.3f}")
+
+        async def stays(n):
+            turns = [
+                json.loads((await call(gateway, *[f"Talk {n}"] * length))[2])["replica"] for length in (1, 3, 5, 7)
+            ]
+            return turns[1:].count(turns[0]) / 3
+
+        shares = [
+            share for first in range(0, 1000, 8) for share in await asyncio.gather(*map(stays, range(first, first + 8)))
+        ]
+        show("later turns that reach their first one's replica", statistics.fmean(shares), "8 at once", at_least=0.9)
+
+
+def canaries(count=1000):
+    for name, strains in (("steady", (1,)), ("with incidents", (1, 1, 30, 2))):
+        ends = [simulate(Model(), seed, strains=strains)[0] for seed in range(count)]
+        show(f"equal candidates rolled back, {name}, %", 100 * ends.count("worse") / count, at_most=5)
+    ends = [simulate(Model(failed=0.1), seed) for seed in range(count)]
+    detail = f"{sum(state == 'worse' for state, _ in ends)} of {count} were stopped"
+    show("failures of one that fails a tenth, median", statistics.median(n for _, n in ends), detail, at_most=19)

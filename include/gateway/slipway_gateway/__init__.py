@@ -1,0 +1,1 @@
+"""The gateway: keys, limits, weights, affinity and counting. It keeps and logs no text of a request or a reply."""

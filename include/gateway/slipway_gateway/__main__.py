@@ -1,0 +1,3 @@
+from slipway_gateway.cli import main
+
+main()

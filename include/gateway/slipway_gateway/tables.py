@@ -1,0 +1,51 @@
+"""Keeps a copy of the routing table. While the ledger is down, the last one stands."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from slipway.core.errors import SlipwayError
+from slipway.ledger.database import Ledger
+from slipway.ledger.serving.routing_queries import read_table
+from slipway.serving.routing import RoutingTable
+from slipway_gateway.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_EVERY_S, _AT_MOST_EVERY_S = 1, 0.1
+
+
+class Tables:
+    def __init__(self, ledger: Ledger, metrics: Metrics) -> None:
+        self._ledger, self._metrics = ledger, metrics
+        self._is_wanted, self._next_read, self._is_failing = asyncio.Event(), asyncio.Event(), False
+        self.is_loaded = False
+        self.current = RoutingTable.empty()
+
+    async def follow(self) -> None:
+        while True:
+            done, self._next_read = self._next_read, asyncio.Event()
+            self._is_wanted.clear()
+            await self._read()
+            done.set()
+            await asyncio.sleep(_AT_MOST_EVERY_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_wanted.wait(), _EVERY_S - _AT_MOST_EVERY_S)
+
+    async def refresh(self) -> None:
+        """Call it before refusing, since a key or a model may have been made a moment ago."""
+        if not self._is_failing:
+            self._is_wanted.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._next_read.wait(), _EVERY_S)
+
+    async def _read(self) -> None:
+        try:
+            self.current = await asyncio.to_thread(read_table, self._ledger)
+        except Exception as error:
+            if not self._is_failing:
+                log.warning("Going on with the last routing table: %s", SlipwayError.of(error).message)
+            self._is_failing = True
+        else:
+            self.is_loaded, self._is_failing = True, False
+            self._metrics.last_read.set_to_current_time()

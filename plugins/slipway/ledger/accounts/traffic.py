@@ -1,0 +1,28 @@
+"""What the gateway has counted.
+
+Each of its processes writes its own totals in rows of its own. So a write can be repeated, and needs no lock.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from slipway.ledger.database import Ledger
+from slipway.ledger.tables import Base, CanaryCountRow, TokenRow
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def record(ledger: Ledger, tokens: Rows, canary_counts: Rows) -> None:
+    with ledger.writing_own_rows() as db:
+        _put(db, TokenRow, tokens)
+        _put(db, CanaryCountRow, canary_counts)
+
+
+def _put(db: Session, table: type[Base], rows: Rows) -> None:
+    if rows:
+        new, keys = insert(table), [column.name for column in table.__table__.primary_key]
+        values = {name: new.excluded[name] for name in rows[0] if name not in keys}
+        db.execute(new.on_conflict_do_update(index_elements=keys, set_=values), rows)

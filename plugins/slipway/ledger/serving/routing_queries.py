@@ -1,0 +1,54 @@
+"""Reads the gateway's routing table. It does so every second, so it loads columns and not whole rows."""
+
+from urllib.parse import urlsplit
+
+from sqlalchemy import JSON, select, type_coerce
+from sqlalchemy.orm import Session
+
+from slipway.ledger.database import Ledger
+from slipway.ledger.serving.serving_queries import all_weights, secret
+from slipway.ledger.tables import CanaryRow, EndpointRow, KeyRow, ServiceRow, SubmissionRow
+from slipway.serving.canary import CanaryState
+from slipway.serving.routing import Backend, Grant, Route, RoutingTable
+from slipway.submission.status import Status
+
+
+def read_table(ledger: Ledger) -> RoutingTable:
+    with ledger.reading() as db:
+        backends, submissions = _submissions(db)
+        endpoints, hosts = _endpoints(db)
+        return RoutingTable(secret(db), _grants(db), backends, submissions, endpoints, hosts)
+
+
+def _grants(db: Session) -> dict[str, Grant]:
+    query = select(KeyRow.digest, *(getattr(KeyRow, name) for name in Grant._fields)).filter_by(revoked_at=None)
+    return {digest: Grant(*values) for digest, *values in db.execute(query)}
+
+
+def _submissions(db: Session) -> tuple[dict[str, Backend], dict[str, Route]]:
+    row, stress = SubmissionRow, type_coerce(SubmissionRow.stress, JSON)
+    served = row.id, ServiceRow.name, ServiceRow.attempt, ServiceRow.url, stress["concurrency"], stress["abilities"]
+    query = select(row.submitted_by, row.created_at, *served).join_from(row, ServiceRow)
+    found = db.execute(query.where(row.status == Status.DEPLOYED, row.closing.is_(None))).all()
+    routes = {name: Route(name, owner, since, {name: 1}) for owner, since, name, *_ in found}
+    return {each.id: Backend._make(each[2:]) for each in found}, routes
+
+
+def _endpoints(db: Session) -> tuple[dict[str, Route], dict[str, str]]:
+    row, is_running = EndpointRow, (CanaryRow.name == EndpointRow.name) & (CanaryRow.state == CanaryState.RUNNING)
+    query = (
+        select(
+            row.name,
+            row.url,
+            SubmissionRow.submitted_by,
+            row.created_at,
+            row.is_open,
+            CanaryRow.run,
+            CanaryRow.candidate,
+        )
+        .join_from(row, SubmissionRow, SubmissionRow.id == row.submission_id)
+        .outerjoin(CanaryRow, is_running)
+    )
+    weights, found = all_weights(db), db.execute(query).all()
+    routes = {name: Route._make((name, owner, since, weights[name], *rest)) for name, _, owner, since, *rest in found}
+    return routes, {urlsplit(each.url).netloc.lower(): each.name for each in found if each.url}

@@ -1,0 +1,64 @@
+"""All that the gateway knows: who may call what, and where that leads."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+
+class Route(NamedTuple):
+    """A name that can be called: an endpoint, or one submission."""
+
+    name: str
+    owner: str | None
+    since: datetime
+    weights: Mapping[str, int]
+    """By submission."""
+    is_open: bool = False
+    canary: int | None = None
+    candidate: str | None = None
+
+
+class Grant(NamedTuple):
+    """A key."""
+
+    id: int
+    owner: str
+    models: tuple[str, ...] | None
+    created_at: datetime
+    expires_at: datetime | None
+    requests_per_minute: int | None
+    tokens_per_minute: int | None
+
+    def opens(self, route: Route) -> bool:
+        """What it named when it was made was checked then. A name that someone else took since is not that."""
+        is_own = route.owner == self.owner
+        return (
+            is_own if self.models is None else route.name in self.models and (is_own or route.since <= self.created_at)
+        )
+
+
+class Backend(NamedTuple):
+    """Where a deployed submission is served."""
+
+    submission_id: str
+    service: str
+    attempt: int
+    url: str | None
+    """The service's own address."""
+    concurrency: int | None
+    abilities: Mapping[str, Any] | None
+
+
+class RoutingTable(NamedTuple):
+    secret: str
+    grants: Mapping[str, Grant]
+    """By the key's digest."""
+    backends: Mapping[str, Backend]
+    submissions: Mapping[str, Route]
+    endpoints: Mapping[str, Route]
+    hosts: Mapping[str, str]
+    """Which endpoint's own address each is."""
+
+    @classmethod
+    def empty(cls) -> "RoutingTable":
+        return cls("", {}, {}, {}, {}, {})
