@@ -8,7 +8,7 @@ from benchmarks.measuring import WORK
 
 GROUPS = (
     *("measured", "quantizer", "calibration", "adapters", "checks", "predictor"),
-    *("gateway", "platform", "lists", "burst", "bodies", "gpu"),
+    *("gateway", "sharing", "platform", "lists", "burst", "bodies", "gpu"),
 )
 
 os.environ |= {"TQDM_DELAY": "inf", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}

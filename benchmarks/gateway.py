@@ -87,7 +87,7 @@ def cluster_with(ports, scratch):
     def answer(exchange):
         if "watch=" in exchange.path:
             over.wait()
-        exchange.reply(200, {"items": pods, "metadata": {"resourceVersion": "1"}})
+        exchange.reply(200, {"items": pods if "/pods" in exchange.path else [], "metadata": {"resourceVersion": "1"}})
 
     with serving(answer) as url:
         named = {"name": "stub"}

@@ -119,3 +119,11 @@ def release(tmp_path_factory):
     from tests.support.release import Release
 
     return Release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def world(ledger, monkeypatch):
+    from tests.support.scheduler import World, stand_in
+
+    stand_in(ledger, monkeypatch)
+    return World()

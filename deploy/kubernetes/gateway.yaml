@@ -92,6 +92,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To put services to sleep and wake them, by an annotation.
+  - apiGroups: [serving.kserve.io]
+    resources: [inferenceservices]
+    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

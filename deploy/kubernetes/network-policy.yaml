@@ -30,7 +30,7 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: slipway/role, operator: In, values: [inspector, quantizer]}
+      - {key: slipway/role, operator: In, values: [cache, inspector, quantizer]}
   policyTypes: [Ingress]
 ---
 # They may call only DNS, S3, STS and the Hub.
@@ -42,7 +42,7 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: slipway/role, operator: In, values: [inspector, predictor, quantizer]}
+      - {key: slipway/role, operator: In, values: [cache, inspector, predictor, quantizer]}
   policyTypes: [Egress]
   egress:
     - to:

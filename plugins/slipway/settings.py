@@ -150,7 +150,7 @@ class ServiceSettings(FromEnvironment):
     deployment_mode: Literal["Standard", "Knative", "RawDeployment", "Serverless"] = Field(
         "Standard", description="KServe's mode: `Standard` or `Knative`, or their older names."
     )
-    min_replicas: int = Field(1, ge=1, description="Replicas of a service whose submission does not say.")
+    min_replicas: int = Field(1, ge=0, description="Replicas of a service whose submission does not say.")
     max_replicas: int = Field(1, ge=1, description="The most that KServe may scale such a service to.")
     scale_timeout_s: int = Field(900, gt=0, description="How long a run waits for further replicas.")
     prometheus_url: str | None = Field(None, description="With this, KEDA scales `Standard` services on open requests.")
@@ -175,6 +175,24 @@ class ServiceSettings(FromEnvironment):
             raise ValueError(
                 "SLIPWAY_SERVICE_ADDRESS=ingress cannot reach cluster-local services. Set SLIPWAY_CLUSTER_LOCAL=false"
             )
+        return self
+
+
+class SharingSettings(FromEnvironment):
+    """Sharing, sleep and the nodes' caches"""
+
+    shared_room: int = Field(32, ge=1, description="Submissions on one shared service. The next starts another.")
+    shared_max_rank: int = Field(64, ge=8, le=512, description="A LoRA of a higher rank is merged. A power of two.")
+    idle_s: float = Field(900, gt=0, description="A service with no least replica sleeps after this long unused.")
+    wake_deadline_s: float = Field(240, gt=0, description="How long the gateway holds a request for a wake.")
+    max_held: int = Field(256, ge=1, description="Requests that one of its pods holds for one service.")
+    cache_claim: str | None = Field(None, description="The volume claim on which each node keeps builds and kernels.")
+    cache_gb: float = Field(500, gt=0, description="The most that one node's cache holds.")
+
+    @model_validator(mode="after")
+    def _vllm_takes_the_rank(self) -> Self:
+        if self.shared_max_rank.bit_count() != 1:
+            raise ValueError("SLIPWAY_SHARED_MAX_RANK is not a power of two")
         return self
 
 
@@ -245,6 +263,7 @@ class Settings(
     InspectorSettings,
     QuantizerSettings,
     ServiceSettings,
+    SharingSettings,
     GatewaySettings,
     GateSettings,
     LifecycleSettings,

@@ -107,7 +107,7 @@ def test_commands_find_the_sandbox_and_print_one_json_value(stack, resident):
 def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_remedy(stack, resident, tidy):
     env = {"SLIPWAY_HOME": str(stack.home.path)}
     code, found = slipway_json("doctor", env=env)
-    assert (code, len(found["checks"])) == (0, 9), found
+    assert (code, len(found["checks"])) == (0, 10), found
     assert found["warnings"] == []
     faults = {
         "SLIPWAY_PREDICTOR_IMAGE": "missing:1",

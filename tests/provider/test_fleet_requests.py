@@ -127,8 +127,8 @@ class Fleet(RuleBasedStateMachine):
             for each in self.cluster.find(Resource.INFERENCE_SERVICE, {})
         }
         deployed = [row for row in rows if row.status == "deployed"]
-        assert running == {row.id: (row.attempt, row.service.replicas.max) for row in deployed}
-        assert running == {row.id: (row.attempt, row.service.reserved_gpus) for row in deployed}
+        assert running == {row.id: (row.attempt, row.replicas.max) for row in deployed}
+        assert running == {row.id: (row.attempt, row.reserved_gpus) for row in deployed}
         assert sum(replicas for _, replicas in running.values()) <= SETTINGS.max_gpus
 
     def check_endpoint(self):

@@ -5,9 +5,9 @@ import torch
 import transformers
 
 
-def save_adapter(folder, base, *, auto=transformers.AutoModelForCausalLM, added_tokens=0, **options):
+def save_adapter(folder, base, *, auto=transformers.AutoModelForCausalLM, added_tokens=0, seed=1, **options):
     """Returns the peft model. Everything that would be trained has been changed."""
-    torch.manual_seed(1)
+    torch.manual_seed(seed)
     model = auto.from_pretrained(base, dtype="auto")
     if added_tokens:
         model.resize_token_embeddings(model.config.vocab_size + added_tokens, mean_resizing=False)
@@ -20,3 +20,16 @@ def save_adapter(folder, base, *, auto=transformers.AutoModelForCausalLM, added_
             parameter.data += 0.05 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     return model
+
+
+PROMPT = [0, 40, 41, 42, 43]
+
+
+def greedy(model, count=8):
+    """What peft's own model says after `PROMPT`, in 32 bits: each token, and its log-probability."""
+    ids, logprobs, model = torch.tensor([PROMPT]), [], model.float()
+    with torch.no_grad():
+        for _ in range(count):
+            best = model(input_ids=ids).logits[0, -1].log_softmax(0).max(0)
+            ids, logprobs = torch.cat([ids, best.indices.view(1, 1)], 1), [*logprobs, best.values.item()]
+    return ids[0, len(PROMPT) :].tolist(), logprobs

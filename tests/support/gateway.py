@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
@@ -9,7 +10,8 @@ import httpx
 import uvloop
 
 from slipway.accounts.keys import KeyRequest
-from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE
+from slipway.cluster.api import Resource
+from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE, is_stopped
 from slipway.ledger.accounts import keys
 from slipway.ledger.submissions import submission_queries
 from slipway.serving.access import TALLY, Tally
@@ -28,6 +30,14 @@ def ready_pod(name, url, labels):
     }
 
 
+def _pod_of(service, url, placed_at, start_s):
+    pod = ready_pod(name := service["metadata"]["name"], url, service["metadata"]["labels"] | {KSERVE_SERVICE: name})
+    pod["metadata"]["uid"], pod["spec"]["nodeName"] = f"{name} {placed_at}", placed_at and "node"
+    is_so = {"PodScheduled": bool(placed_at), "Ready": bool(placed_at) and time.monotonic() > placed_at + start_s}
+    pod["status"]["conditions"] = [{"type": kind, "status": str(value)} for kind, value in is_so.items()]
+    return pod
+
+
 def answer_well(exchange):
     exchange.reply(200, {"port": exchange.server.server_port}, {TALLY: Tally(7, 3)})
 
@@ -41,8 +51,9 @@ def chat(model, *said, **more):
 class Door(ExitStack):
     """Leaving it stops all that it started."""
 
-    def __init__(self, ledger, settings=SETTINGS):
+    def __init__(self, ledger, settings=SETTINGS, cluster=None):
         super().__init__()
+        self.cluster, self._changing = cluster, threading.Lock()
         self.ledger, self.settings, self._pods, self._watchers = ledger, settings, {}, []
         self.http = self.enter_context(httpx.Client(timeout=60))
 
@@ -64,6 +75,30 @@ class Door(ExitStack):
     def stub(self, submission_id, answer=answer_well):
         return self.replica(submission_id, self.enter_context(serving(answer)))
 
+    def run_kserve(self, url, room, start_s=0.2):
+        """Has the cluster's services followed on a node with `room` for that many. Every pod answers at `url`."""
+
+        def follow():
+            placed = {}
+            while not stop.wait(0.02):
+                services = self.cluster.find(Resource.INFERENCE_SERVICE, {})
+                awake = {each["metadata"]["name"]: each for each in services if not is_stopped(each)}
+                self._change({name: None for name in placed.keys() | pending if name not in awake})
+                placed = {name: at for name, at in placed.items() if name in awake}
+                for name, service in awake.items():
+                    if name not in placed and len(placed) < room:
+                        placed[name] = time.monotonic()
+                        self.starts.append(name)
+                    pending.add(name)
+                    self._change({name: _pod_of(service, url, placed.get(name), start_s)})
+                for watcher in self._watchers:
+                    watcher.update_services(services)
+
+        stop, pending, self.starts = threading.Event(), set(), []
+        (thread := threading.Thread(target=follow)).start()
+        self.callback(thread.join)
+        self.callback(stop.set)
+
     def remove(self, url):
         self._change({url: None})
 
@@ -72,16 +107,19 @@ class Door(ExitStack):
         return self.http.post((pod or self.first).url + path, json=body, headers=headers)
 
     def _change(self, pods):
-        self._pods = {name: pod for name, pod in (self._pods | pods).items() if pod}
-        for watcher in self._watchers:
-            watcher.update(self._pods.values())
+        with self._changing:
+            self._pods = {name: pod for name, pod in (self._pods | pods).items() if pod}
+            for watcher in self._watchers:
+                watcher.update(self._pods.values())
 
     @contextmanager
     def _gateway(self, url):
         pod, pods, stop = SimpleNamespace(url=url), Pods(self.settings, url), threading.Event()
 
         async def serve():
-            async with running(pods, self.ledger, self.settings, "127.0.0.1", httpx.URL(url).port) as pod.routes:
+            async with running(
+                self.cluster, pods, self.ledger, self.settings, "127.0.0.1", httpx.URL(url).port
+            ) as pod.routes:
                 await asyncio.to_thread(stop.wait)
 
         def end():

@@ -49,6 +49,10 @@ def claim(ledger, ticket):
 
 def deploy(ledger, ticket, settings=SETTINGS):
     claim(ledger, ticket)
+    if (
+        asked := submission_queries.live_submission(ledger, ticket).content
+    ).placement == "shared" or asked.min_replicas == 0:
+        services.reserve(ledger, ticket, settings)
     builds.complete_build(ledger, ticket, "model", MANIFEST, {})
     services.start(ledger, ticket)
     seen = sightings.Sighting(

@@ -5,7 +5,7 @@ import uuid
 from datetime import UTC, datetime
 
 from slipway.cluster.api import ClusterError, Resource
-from slipway.cluster.labels import KSERVE_SERVICE
+from slipway.cluster.labels import KSERVE_SERVICE, is_stopped
 
 _READY = [{"type": "Ready", "status": "True"}]
 
@@ -61,7 +61,7 @@ class MemoryCluster:
         for name, service in self.objects[Resource.INFERENCE_SERVICE].items():
             service["status"] = {"conditions": _READY, "address": {"url": f"http://{name}"}}
             predictor = service["spec"]["predictor"]
-            for number in range(predictor["minReplicas"]):
+            for number in range(0 if is_stopped(service) else predictor["minReplicas"]):
                 pod_name = f"{name}-{service['metadata']['uid'][:8]}-{number}"
                 metadata = {"name": pod_name, "labels": predictor["labels"] | {KSERVE_SERVICE: name}}
                 status = {"phase": "Running", "startTime": datetime.now(UTC).isoformat(), "conditions": _READY}

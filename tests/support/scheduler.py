@@ -18,12 +18,13 @@ from slipway.cluster.api import Resource
 from slipway.cluster.labels import SUBMISSION, attempt_of
 from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.core.errors import SlipwayError
+from slipway.evaluation.gate import sharing
 from slipway.ledger.serving import services
 from slipway.ledger.submissions import build_queries, builds, submission_queries
 from slipway.ledger.tables import Base, SecretRow
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.notifying import events
-from slipway.provider.operators import stress_check
+from slipway.provider.operators import deploy, stress_check
 from slipway.provider.operators.delete_objects import DeleteObjectsOperator
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.run import TaskFailedError
@@ -126,6 +127,7 @@ class World:
     """An empty platform. Making one replaces the one before."""
 
     ledger = current = None
+    latency_s = 1
 
     def __init__(self):
         World.current, self.cluster, self.objects, self.runs, self.busy = self, MemoryCluster(), set(), [], []
@@ -143,7 +145,7 @@ class World:
         return run
 
     def deploy(self, name, **conf):
-        return self.trigger(DEPLOY_DAG, submission_id=name, model_repo=f"acme/{name}", **conf)
+        return self.trigger(DEPLOY_DAG, **{"submission_id": name, "model_repo": f"acme/{name}"} | conf)
 
     def end(self, name, **conf):
         return self.trigger(TEARDOWN_DAG, submission_id=name, **conf)
@@ -185,6 +187,8 @@ def stand_in(ledger, monkeypatch):
     monkeypatch.setattr(PlatformHook, "store", lambda _, uri: MemoryStore(World.current.objects, uri))
     monkeypatch.setattr(Settings, "load", lambda: SETTINGS)
     monkeypatch.setattr(events, "_announce", lambda *_: None)
-    monkeypatch.setattr(stress_check, "check_service", lambda *_: (judged([1]).stress, None))
+    monkeypatch.setattr(stress_check, "check_service", lambda *_: judged([World.current.latency_s]))
+    for module in (sharing, deploy):
+        monkeypatch.setattr(module, "attach", lambda *_: 0)
     supervisor = SimpleNamespace(send=lambda message: World.current.send(message))
     monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", supervisor, raising=False)

@@ -14,7 +14,7 @@ import psycopg
 
 from slipway.client import Action, Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
-from slipway.cluster.labels import INSTALLATION, ROLE, SUBMISSION, is_going, label
+from slipway.cluster.labels import ROLE, SUBMISSION, is_going, label
 from slipway.cluster.workloads import Workloads
 from slipway.core.dags import SWEEP_DAG
 from slipway.ledger.database import Ledger
@@ -190,8 +190,9 @@ class Stack:
 
     def pods(self, submission_id=None, role=None):
         """Those of submissions."""
-        wanted = {INSTALLATION: "slipway", SUBMISSION: submission_id, ROLE: role}
-        return self.cluster.find(Resource.POD, {key: value for key, value in wanted.items() if value})
+        wanted = {SUBMISSION: submission_id, ROLE: role}
+        found = self.cluster.find(Resource.POD, {key: value for key, value in wanted.items() if value})
+        return [pod for pod in found if label(pod, ROLE) not in ("gateway", "cache")]
 
     def buckets(self):
         return [bucket["Name"] for bucket in self.s3.list_buckets()["Buckets"] if bucket["Name"].startswith("slipway")]
@@ -223,7 +224,10 @@ class Stack:
         workloads = [*self.pods(), *self.cluster.find(Resource.INFERENCE_SERVICE, {})]
         workloads += [each for each in services if label(each, ROLE) != "endpoint"]
         endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
-        promoted = self.sql("SELECT submission_id FROM slipway_targets")
+        targets = "slipway_targets JOIN slipway_submissions ON id = submission_id"
+        promoted = self.sql(f"SELECT unnest(ARRAY[id, service_name]) FROM {targets}")
+        shared = "SELECT service_name FROM slipway_submissions WHERE status = 'deployed' AND service_name ^@ 'shared-'"
+        deployed |= {name: () for (name,) in self.sql(shared)}
         return [
             *(each["metadata"]["name"] for each in budgets if (label(each, SUBMISSION),) not in promoted),
             *(
@@ -254,7 +258,7 @@ class Stack:
             ticket = run_log.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
             ticket = cleanup.withdraw(ledger, ticket, submission_id, settings, keep_builds=False, force=True)
             while not Workloads(self.cluster, ledger, ticket, settings).remove():
-                for pod in filter(is_going, self.pods(submission_id)):
+                for pod in filter(is_going, self.pods()):
                     self.cluster.delete(Resource.POD, pod, gracePeriodSeconds=0)
                 time.sleep(0.1)
             uris = cleanup.release(ledger, ticket, settings)
@@ -273,8 +277,10 @@ class Stack:
         assert leaks == []
 
     @contextmanager
-    def node_full(self):
-        self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": "0"}}})
+    def node_full(self, room=0):
+        """It takes no more pods than `room`, beside those that it has."""
+        pods = str(room and room + len(self.cluster.find(Resource.POD, {})))
+        self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": pods}}})
         try:
             yield
         finally:

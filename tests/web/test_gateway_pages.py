@@ -87,3 +87,12 @@ def test_only_the_owner_splits_and_starts_a_canary_and_everyone_sees_it_go(site,
     ada.open("usage")
     ada.sees("1,050")
     ada.look("tokens")
+
+
+def test_the_fleet_is_shown_by_service(site, visitor):
+    for name, user in (("warm", "ada"), ("cold", "eve")):
+        deploy(site.ledger, admit(site.ledger, user=user, submission_id=name, placement="shared", min_replicas=0))
+    (reader := visitor("rita", "VIEWER")).open("services")
+    for said in ("Shared by 2 of 32", "warm (ada), cold (eve)", "It has not been woken yet", "Saved by sleeping"):
+        reader.sees(said)
+    reader.look("services")

@@ -1,8 +1,10 @@
 """Decides whether a key may call a model. It does no I/O."""
 
+import hmac
 from datetime import UTC, datetime
 
 from slipway.accounts.keys import digest_of
+from slipway.serving.access import service_token, token_digest
 from slipway.serving.routing import Grant, Route, RoutingTable
 from slipway_gateway.addresses import Address
 from slipway_gateway.refusals import no_key, no_model
@@ -22,6 +24,15 @@ def admit(table: RoutingTable, grant: Grant | None, address: Address, named: str
     if route and may_call(grant, route):
         return route
     raise no_model(name) if grant else no_key()
+
+
+def own_call(table: RoutingTable, address: Address, token: str | None) -> Route | None:
+    """Airflow's chat with a submission that may be asleep. It shows that service's token in place of a key."""
+    kind, name = address.own or (None, "")
+    if not (token and kind == "submissions" and (backend := table.backends.get(name))):
+        return None
+    is_its_own = hmac.compare_digest(token_digest(token), token_digest(service_token(table.secret, backend.service)))
+    return table.submissions[name] if is_its_own else None
 
 
 def may_call(grant: Grant | None, route: Route) -> bool:

@@ -16,9 +16,9 @@ from aiohttp import web
 from slipway.chat import streams
 from slipway.serving.access import ALIAS, CALLER, REQUEST, SUBMISSION, TALLY, TOKEN, Tally, service_token
 from slipway.serving.routing import Backend, Grant, Route
-from slipway.settings import Settings
 from slipway_gateway.choosing import by_load, by_weight
 from slipway_gateway.counting import Counting
+from slipway_gateway.holding import Holding
 from slipway_gateway.metrics import Metrics
 from slipway_gateway.pods import Pods
 from slipway_gateway.refusals import RefusalError
@@ -39,6 +39,7 @@ class Call(NamedTuple):
     conversation: bytes
     user: bytes | None
     """Whoever it is keeps one submission for all their conversations."""
+    arrived: float
 
 
 @dataclass
@@ -59,10 +60,10 @@ class Forwarding:
         tables: Tables,
         counting: Counting,
         metrics: Metrics,
-        settings: Settings,
+        holding: Holding,
     ) -> None:
         self._http, self._pods, self._tables, self._counting, self._metrics = http, pods, tables, counting, metrics
-        self._settings, self._open_at = settings, Counter[str]()
+        self._holding, self._open_at = holding, Counter[str]()
         self._asking: set[asyncio.Task[None]] = set()
 
     async def forward(self, call: Call) -> web.StreamResponse:
@@ -72,7 +73,8 @@ class Forwarding:
                 call = call._replace(route=route) if route.since == call.route.since else call
             answer = await self._try_submissions(call)
         if answer is None:
-            raise RefusalError(503, f"{call.route.name} has no replica that answers. Try again shortly.", None, 5)
+            message = f"{call.route.name} has no replica that answers, or is still waking. Try again shortly."
+            raise RefusalError(503, message, None, 5)
         return answer
 
     async def settle(self) -> None:
@@ -83,18 +85,18 @@ class Forwarding:
         """The first answer that is no replica's fault, or else the last. None if nothing was reached."""
         last = None
         for submission_id in by_weight(call.route.weights, call.user or call.conversation):
-            for each in self._tries(call, self._tables.current.backends.get(submission_id)):
-                answer = await self._try(each)
-                if answer is not None and answer.status < 500 and answer.status != 429:
-                    return answer
-                last = last if answer is None else answer
-                self._metrics.retries.inc()
+            if backend := self._tables.current.backends.get(submission_id):
+                async with self._holding.awake(backend, call.arrived):
+                    for each in self._tries(call, backend):
+                        answer = await self._try(each)
+                        if answer is not None and answer.status < 500 and answer.status != 429:
+                            return answer
+                        last = last if answer is None else answer
+                        self._metrics.retries.inc()
             self._counting.observe(call.route, submission_id, None)
         return last
 
-    def _tries(self, call: Call, backend: Backend | None) -> Iterator[_Try]:
-        if backend is None:
-            return
+    def _tries(self, call: Call, backend: Backend) -> Iterator[_Try]:
         headers = {
             "Content-Type": "application/json",
             TOKEN: service_token(self._tables.current.secret, backend.service),

@@ -1,4 +1,4 @@
-"""Holds keys to their limits across the gateway's pods. They tell each other directly, so it needs no database."""
+"""Holds keys to their limits across the gateway's pods, and shares which services are in use. It needs no database."""
 
 import asyncio
 import hmac
@@ -12,6 +12,7 @@ from aiohttp import web
 from slipway.core.frozen import Frozen
 from slipway.serving.access import TOKEN, derived
 from slipway.serving.routing import Grant
+from slipway_gateway.demand import Demand
 from slipway_gateway.limits import Limits, Window
 from slipway_gateway.pods import Pods
 from slipway_gateway.refusals import RefusalError, no_key
@@ -24,12 +25,14 @@ _EVERY_S, _PATIENCE_S = 0.01, 0.5
 class _Spent(Frozen):
     process: str
     windows: dict[int, Window]
+    used: frozenset[str] = frozenset()
+    wanted: frozenset[str] = frozenset()
 
 
 class Peers:
-    def __init__(self, http: aiohttp.ClientSession, pods: Pods, tables: Tables, limits: Limits) -> None:
+    def __init__(self, http: aiohttp.ClientSession, pods: Pods, tables: Tables, limits: Limits, demand: Demand) -> None:
         self._http, self._pods, self._tables, self._limits = http, pods, tables, limits
-        self._has_news = asyncio.Event()
+        self._demand, self._has_news = demand, asyncio.Event()
 
     async def admit(self, grant: Grant) -> None:
         """Counts the request, or raises. Near its limit it waits a moment to hear what the other pods have admitted."""
@@ -50,6 +53,7 @@ class Peers:
             raise no_key()
         heard = _Spent.model_validate_json(await request.content.read())
         self._limits.learn(heard.process, heard.windows)
+        self._demand.learn(heard.used, heard.wanted)
         return web.json_response(text=self._spent(heard.windows.keys()))
 
     async def keep_sharing(self) -> None:
@@ -60,8 +64,11 @@ class Peers:
             self._has_news.clear()
             peers, unheard, news = self._pods.peers, self._limits.unshared.copy(), self._limits.changed
             self._limits.changed = set()
-            if news or peers - told:
-                body = self._spent(None if peers - told else news)  # A new pod has heard nothing yet.
+            used, wanted = self._demand.news()
+            if news or used or peers - told:
+                body = self._spent(
+                    None if peers - told else news, used=used, wanted=wanted
+                )  # A new pod has heard nothing yet.
                 if all(await asyncio.gather(*(self._tell(peer, body) for peer in peers))):
                     told = peers
                     self._limits.unshared -= unheard
@@ -83,8 +90,9 @@ class Peers:
         self._limits.learn(heard.process, heard.windows)
         return True
 
-    def _spent(self, keys: Iterable[int] | None) -> str:
-        return _Spent(process=self._limits.process, windows=self._limits.own(keys, time.time())).model_dump_json()
+    def _spent(self, keys: Iterable[int] | None, **demand: set[str]) -> str:
+        windows = self._limits.own(keys, time.time())
+        return _Spent(process=self._limits.process, windows=windows, **demand).model_dump_json()
 
     def _token(self) -> str:
         return derived(self._tables.current.secret, "the gateway's pods")

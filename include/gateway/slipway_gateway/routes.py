@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from slipway.serving.routing import Grant, RoutingTable
 from slipway.settings import Settings
 from slipway_gateway import peers
 from slipway_gateway.addresses import Address, read_address
-from slipway_gateway.admitting import admit, grant_of
+from slipway_gateway.admitting import admit, grant_of, own_call
 from slipway_gateway.choosing import conversation_of, user_of
 from slipway_gateway.forwarding import Call, Forwarding
 from slipway_gateway.listing import describe_models
@@ -111,8 +112,10 @@ class Routes:
             named = address.named or body.get("model")
             if grant and not (address.own or isinstance(named, str)):
                 raise RefusalError(400, fault or "model: Name an endpoint or a submission. GET /v1/models lists them.")
-            route = admit(table, grant, address, str(named))
-            return Call(request, grant, route, address.upstream, raw, conversation_of(body), user_of(body))
+            route = own_call(table, address, request.headers.get(TOKEN)) or admit(table, grant, address, str(named))
+            return Call(
+                request, grant, route, address.upstream, raw, conversation_of(body), user_of(body), time.monotonic()
+            )
 
         call = await self._decide(request, decide)
         if call.grant:

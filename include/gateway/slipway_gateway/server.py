@@ -15,13 +15,16 @@ from slipway.ledger.database import Ledger
 from slipway.pod_main import LEAST_DRAIN_S
 from slipway.settings import Settings
 from slipway_gateway.counting import Counting
+from slipway_gateway.demand import Demand
 from slipway_gateway.forwarding import Forwarding
+from slipway_gateway.holding import Holding
 from slipway_gateway.limits import Limits
 from slipway_gateway.metrics import Metrics
 from slipway_gateway.peers import Peers
 from slipway_gateway.pods import Pods
 from slipway_gateway.routes import Routes
 from slipway_gateway.tables import Tables
+from slipway_gateway.waking import Waking
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ async def serve(cluster: Cluster, ledger: Ledger, settings: Settings, pod_name: 
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with running(Pods.follow(cluster, settings, pod_name), ledger, settings, host, port) as routes:
+    async with running(cluster, Pods.follow(cluster, settings, pod_name), ledger, settings, host, port) as routes:
         gc.freeze()
         log.info("Listening on port %d", port)
         await stopping.wait()
@@ -43,16 +46,17 @@ async def serve(cluster: Cluster, ledger: Ledger, settings: Settings, pod_name: 
 
 
 @asynccontextmanager
-async def running(pods: Pods, ledger: Ledger, settings: Settings, host: str, port: int) -> AsyncIterator[Routes]:
+async def running(
+    cluster: Cluster, pods: Pods, ledger: Ledger, settings: Settings, host: str, port: int
+) -> AsyncIterator[Routes]:
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
     timeout = aiohttp.ClientTimeout(sock_connect=2, sock_read=900)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as http:
-        metrics, limits = Metrics(), Limits()
+        metrics, limits, demand = Metrics(), Limits(), Demand()
         tables, counting = Tables(ledger, metrics), Counting(ledger, limits, metrics)
-        peers, forwarding = (
-            Peers(http, pods, tables, limits),
-            Forwarding(http, pods, tables, counting, metrics, settings),
-        )
+        peers = Peers(http, pods, tables, limits, demand)
+        waking = Waking(cluster, ledger, pods, tables, demand, settings)
+        forwarding = Forwarding(http, pods, tables, counting, metrics, Holding(pods, tables, demand, settings))
         routes = Routes(tables, pods, peers, forwarding, metrics, settings)
         # aiohttp's own log quotes malformed requests, which may hold a key.
         (silent := logging.Logger("silent")).disabled = True
@@ -65,9 +69,8 @@ async def running(pods: Pods, ledger: Ledger, settings: Settings, host: str, por
             keepalive_timeout=_KEEP_ALIVE_S,
         )
         await (runner := web.ServerRunner(server, shutdown_timeout=_DRAIN_S)).setup()
-        chores = [
-            asyncio.create_task(chore) for chore in (tables.follow(), counting.keep_writing(), peers.keep_sharing())
-        ]
+        work = tables.follow(), counting.keep_writing(), peers.keep_sharing(), waking.keep_watch()
+        chores = list(map(asyncio.create_task, work))
         try:
             await web.TCPSite(runner, host, port, backlog=1024).start()
             yield routes

@@ -22,6 +22,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--port", type=int, default=os.environ.get("PORT", "8080"))
     parser.add_argument("--scratch", type=Path, help="keeps downloads across restarts; default: a temporary folder")
     parser.add_argument("--token-digest", help="answer only callers whose Slipway-Token has this SHA-256")
+    parser.add_argument("--shared", help="serve all specs under the prefix SPEC; Airflow sets this")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps builds and kernels for all pods of the node")
+    parser.add_argument("--cache-gb", type=float, default=500, help="the most that it holds")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 

@@ -1,8 +1,10 @@
 """One prediction: format, sample, rank. Or one text's score."""
 
+import copy
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
@@ -39,6 +41,20 @@ class Predictor:
         self._shaping = Shaping(tokens, self._prompting.call_form)
         self._reward = reward and (reward, Prompting(reward.tokens, spec.reward_formatter or spec.formatter, kwargs))
         self.abilities = find_abilities(self._prompting, self._shaping)
+
+    def variant(self, spec: Spec, engine_for: Callable[[Tokens], Engine]) -> Self:
+        """For a spec with the same tokenizer and templates, whose processes and memory it then shares."""
+        other = copy.copy(self)
+        other._spec, other.engine = spec, engine_for(self._tokens)
+        return other
+
+    def try_templates(self) -> None:
+        """Raises what a template does, as the inspector would."""
+        window = self._spec.generation_params.max_input_tokens
+        if self._spec.formatter.native:
+            self._prompting.try_out(window, is_reward=False)
+        if self._reward and (self._spec.reward_formatter or self._spec.formatter).native:
+            self._reward[1].try_out(window, is_reward=True)
 
     def predict(self, instance: Instance, call: Call) -> Answer:
         """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""

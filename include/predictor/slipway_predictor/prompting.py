@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from slipway.chat.example import EXAMPLE_CHAT
 from slipway.chat.formatter import Formatter
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.draft import Format
@@ -12,6 +13,7 @@ from slipway.chat.prompts.native import NativeTemplate
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.prompts.rendering import FiveTemplates
 from slipway.core.errors import Code, SlipwayError
+from slipway.evaluation.conversations import conversations
 from slipway_modeling.chat_template import ChatTemplate
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.asking import Instance
@@ -45,6 +47,17 @@ class Prompting:
     @property
     def can_continue(self) -> bool:
         return not isinstance(self._format, NativeTemplate) or self._format.can_continue
+
+    def try_out(self, window: int, *, is_reward: bool) -> None:
+        """Raises unless the template renders ordinary conversations."""
+        for chat in (EXAMPLE_CHAT, Chat.of(next(conversations(window, seed=0)))):
+            if is_reward:
+                self.with_replies(chat, window, ["Yes."])
+            else:
+                self.prompt(chat, window, may_shorten=True)
+        # With room to spare, so that only the template can have left it out.
+        if EXAMPLE_CHAT.messages[-1].text not in self.prompt(EXAMPLE_CHAT, 1 << 16, may_shorten=True).text.text:
+            raise ValueError("it leaves the user's message out")
 
     def is_native(self, instance: Instance) -> bool:
         """Whether the model's own template makes its prompt."""

@@ -1,9 +1,11 @@
 """Scores candidates with a sequence classifier."""
 
+import copy
 import math
 import threading
 from itertools import count
 from pathlib import Path
+from typing import Self
 
 import torch
 import transformers
@@ -17,7 +19,7 @@ from slipway_modeling.tokens import Tokens
 
 class RewardModel:
     def __init__(self, folder: Path, device: torch.device, formatter: Formatter) -> None:
-        self.tokens = Tokens(folder, formatter)
+        self.tokens, self._folder = Tokens(folder, formatter), folder
         self._model = load_model(transformers.AutoModelForSequenceClassification, folder, device)
         self._device = device
         config = self._model.config
@@ -27,6 +29,11 @@ class RewardModel:
         unusable = (self._pad or 0) + 1 if "roberta" in config.model_type else 0
         self.window: int = config.max_position_embeddings - unusable
         self._one_at_a_time = threading.Lock()
+
+    def reading(self, formatter: Formatter) -> Self:
+        """The same model, for prompts in another format."""
+        (other := copy.copy(self)).tokens = Tokens(self._folder, formatter)
+        return other
 
     def score(self, texts: list[MarkedText]) -> list[float]:
         """The last label's logit. What is too long loses its start."""

@@ -6,34 +6,44 @@ import gc
 import logging
 import signal
 import sys
+import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from starlette.types import ASGIApp
+
+from slipway import __version__
 from slipway.chat.example import EXAMPLE_CHAT
+from slipway.chat.presets import preset
 from slipway.checkpoint.chat_template import no_chat_template
-from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
+from slipway.core.errors import Code, SlipwayError
+from slipway.planning.pool import Pool
 from slipway.pod_main import DOWNLOADED
-from slipway.storage.builds import fetch_build
+from slipway.storage.cache import NodeCache
 from slipway.storage.formats import Spec
-from slipway.storage.store import Store
 from slipway.storage.uris import open_store
+from slipway.submission.generation import GenerationParams
+from slipway.submission.model import Kind
 from slipway_predictor.asking import Call
-from slipway_predictor.blame import platform_fault
-from slipway_predictor.engines.engine import Engine
+from slipway_predictor.blame import blamed_on
+from slipway_predictor.engines.engine import SharedEngine
+from slipway_predictor.files import Fetched, Files
 from slipway_predictor.http.guard import guarded
 from slipway_predictor.http.server import app_for, run_server
+from slipway_predictor.http.workers import Workers
 
 if TYPE_CHECKING:
     from slipway_predictor.predictor import Predictor
+    from slipway_predictor.reward import RewardModel
 
 log = logging.getLogger(__name__)
 
-_WARM_UP_TOKENS = 16
+_WARM_UP_TOKENS = {"cpu": 2, "cuda": 16}  # A CPU has no kernels to tune.
+_LEAST_SHARED_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
@@ -48,22 +58,37 @@ class Options:
     port: int
     scratch: Path
     token_digest: str | None
+    shared: str | None
+    cache: Path | None
+    cache_gb: float
+
+
+class _Loaded(NamedTuple):
+    model: Fetched
+    engine: SharedEngine
+    reward: RewardModel | None
+    predictor: Predictor
 
 
 def serve(options: Options) -> None:
     started = time.monotonic()
     # Until the server takes this signal over. Unwinding from here stops vLLM too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    spec = _read_spec(options.spec)
+    pool = Pool.model_validate_json(options.shared) if options.shared else None
+    spec = _spec_of_base(pool) if pool else _read_spec(options.spec)
+    files = Files(options.scratch, NodeCache(options.cache, options.cache_gb * 1e9) if options.cache else None)
     with ExitStack() as stack:
-        predictor = _load(spec, options, stack)
+        loaded = _load(spec, pool, options, files, stack)
         gc.collect()
         gc.freeze()
         gc.enable()
+        if pool:
+            app = _shared_app(loaded, options, files)
+        else:
+            app = app_for(loaded.predictor, spec, at_once=loaded.engine.at_once, queue=options.queue)
         log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
-        app = app_for(predictor, spec, at_once=predictor.engine.at_once, queue=options.queue)
         served = guarded(app, options.token_digest) if options.token_digest else app
-        run_server(served, options.host, options.port, check=predictor.engine.check)
+        run_server(served, options.host, options.port, check=loaded.engine.check)
 
 
 def _read_spec(uri: str) -> Spec:
@@ -73,13 +98,24 @@ def _read_spec(uri: str) -> Spec:
     return Spec.read(data)
 
 
-def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
-    model, reward = options.scratch / "model", options.scratch / "reward"
-    wanted = [(open_store(uri), folder) for uri, folder in ((spec.model_uri, model), (spec.reward_uri, reward)) if uri]
+def _spec_of_base(pool: Pool) -> Spec:
+    """A shared service starts with no submitter's templates, so that none of them can keep it from starting."""
+    reply = min(_WARM_UP_TOKENS["cuda"], pool.window // 2)
+    candidates = max(pool.candidates, _LEAST_SHARED_CANDIDATES)
+    params = GenerationParams(max_input_tokens=pool.window - reply, max_output_tokens=reply, best_of=candidates)
+    uris = {"model_uri": pool.model_uri, "reward_uri": pool.reward_uri}
+    return Spec(service="shared", formatter=preset(), generation_params=params, **uris)
+
+
+def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: ExitStack) -> _Loaded:
     started = time.monotonic()
-    with ThreadPoolExecutor() as pool:
-        downloads = [pool.submit(_download, store, folder) for store, folder in wanted]
-        # These take seconds to import, which the downloads hide.
+
+    def fetch(uri: str | None, kind: Kind) -> tuple[Fetched | None, float]:
+        return stack.enter_context(files.build(uri, kind, kind)) if uri else None, time.monotonic() - started
+
+    with ThreadPoolExecutor() as threads:
+        downloads = threads.submit(fetch, spec.model_uri, "model"), threads.submit(fetch, spec.reward_uri, "reward")
+        # These take seconds to import, which the downloads and their checksums hide.
         from slipway_modeling.loading import choose_device
         from slipway_modeling.tokens import Tokens
         from slipway_predictor.engines.torch_engine import TorchEngine
@@ -87,47 +123,38 @@ def _load(spec: Spec, options: Options, stack: ExitStack) -> Predictor:
         from slipway_predictor.predictor import Predictor
         from slipway_predictor.reward import RewardModel
 
-        log.info(DOWNLOADED, max(download.result() for download in downloads) - started)
+        (model, model_s), (reward, reward_s) = (download.result() for download in downloads)
+    assert model
+    log.info(DOWNLOADED, max(model_s, reward_s))
     device, params = choose_device(options.device), spec.generation_params
-    with _blamed_on("reward_repo"):
+    with blamed_on("reward_repo"):
         # The reward model takes its memory first, since vLLM claims its share for good.
-        ranker = RewardModel(reward, device, spec.reward_formatter or spec.formatter) if spec.reward_uri else None
+        ranker = RewardModel(reward.folder, device, spec.reward_formatter or spec.formatter) if reward else None
         if ranker:  # On a CPU this only shows that it runs, so that a crash is put down to the right model.
             ranker.warm_up(*((params.window, params.candidates) if device.type == "cuda" else (2, 1)))
-    with _blamed_on("model_repo"):
-        tokens = Tokens(model, spec.formatter)
+    compiled_for = f"{__version__} {options.engine} {options.gpus} {params.window} {params.candidates} {bool(pool)}"
+    with blamed_on("model_repo"), files.kernels(spec.model_uri, compiled_for) as kernels:
+        tokens = Tokens(model.folder, spec.formatter)
         if spec.formatter.native and not tokens.chat_template:
             raise no_chat_template("The model")
-        engine: Engine
+        engine: SharedEngine
         if options.engine == "vllm":
-            engine = VllmEngine(model, tokens, params, device, gpus=options.gpus, at_once=options.concurrency)
+            sizes = {"gpus": options.gpus, "at_once": options.concurrency}
+            engine = VllmEngine(model.folder, tokens, params, device, pool=pool, kernels=kernels, **sizes)
         else:
-            engine = TorchEngine(model, params, device)
+            engine = TorchEngine(model.folder, params, device)
         predictor = Predictor(spec, tokens, stack.enter_context(closing(engine)), ranker)
-        short = params.model_copy(update={"max_output_tokens": min(params.max_output_tokens, _WARM_UP_TOKENS)})
-        predictor.predict(EXAMPLE_CHAT, Call(short))
-    return predictor
+        short = {"max_output_tokens": min(params.max_output_tokens, _WARM_UP_TOKENS[device.type])}
+        predictor.predict("Hello" if pool else EXAMPLE_CHAT, Call(params.model_copy(update=short)))
+    return _Loaded(model, engine, ranker, predictor)
 
 
-def _download(store: Store, folder: Path) -> float:
-    """Returns when it finished, by `time.monotonic`."""
-    try:
-        fetch_build(store, folder)
-    except SlipwayError as error:
-        if error.code is Code.STORAGE_UNAVAILABLE and not error.retryable:
-            error.field = f"{folder.name}_build"  # Tells Airflow which build is damaged.
-        raise
-    return time.monotonic()
+def _shared_app(loaded: _Loaded, options: Options, files: Files) -> ASGIApp:
+    from slipway_predictor.sharing.loading import Loading
+    from slipway_predictor.sharing.members import Members
+    from slipway_predictor.sharing.routes import shared_app
 
-
-@contextmanager
-def _blamed_on(field: str) -> Iterator[None]:
-    try:
-        yield
-    except (SlipwayError, ImportError):  # A library that does not import is the image's fault.
-        raise
-    except Exception as error:
-        log.exception("The model did not start")
-        cause = f"{type(error).__name__}: {error}"
-        crash = SlipwayError(Code.MODEL_CRASHED, f"The model did not start: {cause}", REPRODUCE_REMEDY, field=field)
-        raise platform_fault(cause) or crash from error
+    workers, loading = Workers(loaded.engine.at_once, options.queue), Loading(*loaded[:3], files)
+    members = Members(open_store(options.spec), loading.load, workers)
+    threading.Thread(target=members.follow, daemon=True).start()
+    return shared_app(members, workers)

@@ -15,6 +15,7 @@ from slipway.pod_main import program
 from slipway.storage.uris import open_store
 from slipway.submission.model import Profile
 from slipway_quantizer.build import DEFAULT_SHARD_BYTES, build
+from slipway_quantizer.unmerged import build_adapter
 
 _M_MMAP_THRESHOLD = -3
 
@@ -29,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("destination", metavar="DEST", help="a new or empty folder, or s3://bucket/prefix")
     parser.add_argument("--calibrate", action="store_true", help="quantize with GPTQ; only with w4a16")
     parser.add_argument("--measure", action="store_true", help="record what quantizing lost, in manifest.json")
+    parser.add_argument("--unmerged", action="store_true", help="store only the adapter, for a shared service")
     parser.add_argument("--device", default="auto", help="auto (CUDA if there is one), cpu, cuda or cuda:N")
     parser.add_argument("--shard-mb", type=float, default=DEFAULT_SHARD_BYTES / 1e6, help="the largest shard")
     parser.add_argument("--version", action="version", version=__version__)
@@ -53,5 +55,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     with program("quantize"), open_sources(arguments) as (repo, base):
         store, shard_bytes = open_store(arguments.destination), int(arguments.shard_mb * 1e6)
+        if arguments.unmerged:
+            if not base:
+                parser.error("--unmerged needs an adapter")
+            build_adapter(repo, base, store, device=arguments.device, measure=arguments.measure)
+            return
         options = {name: getattr(arguments, name) for name in ("device", "calibrate", "measure")}
         build(repo, store, Profile(arguments.profile), shard_bytes=shard_bytes, base=base, **options)

@@ -21,6 +21,8 @@ _AIRFLOW = [sys.executable, "-m", "airflow"]
 _SANDBOX_SETTINGS = CPU_SETTINGS | {
     "SLIPWAY_QUANTIZER_S3_SECRET": "slipway-quantizer-s3",
     "SLIPWAY_PREDICTOR_S3_SECRET": "slipway-predictor-s3",
+    "SLIPWAY_CACHE_CLAIM": "slipway-cache",
+    "SLIPWAY_CACHE_GB": "10",
     "SLIPWAY_ENDPOINT_TYPE": "LoadBalancer",  # The node gives each a port on loopback.
     "SLIPWAY_ADMINS": '["admin"]',
     "SLIPWAY_POLL_S": "1",

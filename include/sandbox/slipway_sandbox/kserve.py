@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.checks import pod_of
-from slipway.cluster.labels import KSERVE_SERVICE, created_at, is_going, label
+from slipway.cluster.labels import KSERVE_SERVICE, created_at, is_going, is_stopped, label
 from slipway.cluster.mirror import Mirror
 from slipway.cluster.objects.manifests import PREDICTOR_PORT
 from slipway_sandbox.home import Home
-from slipway_sandbox.kserve_status import service_status
+from slipway_sandbox.kserve_status import service_status, stopped_status
 from slipway_sandbox.stand_ins import LOCAL_PORT, admin_cluster
 
 log = logging.getLogger(__name__)
@@ -83,10 +83,17 @@ class Controller:
                     log.info("%s", error.message)
 
     def _reconcile(self, service: Object, deployment: Object, address: Object, pods: list[Object]) -> None:
-        refusal = self._make_children(service, deployment, address) or _missing_autoscaler(service)
         port, before = address.get("metadata", {}).get("annotations", {}).get(LOCAL_PORT), service.get("status", {})
-        newest = max(pods, key=created_at, default={})
-        if (status := service_status(before, deployment, newest, port, refusal)) != before:
+        if is_stopped(service):
+            status = stopped_status(before)
+            if deployment:
+                self._cluster.call("DELETE", f"{self._deployments_path}/{deployment['metadata']['name']}")
+            if address:
+                self._cluster.delete(Resource.SERVICE, address)
+        else:
+            refusal = self._make_children(service, deployment, address) or _missing_autoscaler(service)
+            status = service_status(before, deployment, max(pods, key=created_at, default={}), port, refusal)
+        if status != before:
             update = {"metadata": {"resourceVersion": service["metadata"]["resourceVersion"]}, "status": status}
             path = self._cluster.path(Resource.INFERENCE_SERVICE, service["metadata"]["name"], "status")
             self._cluster.call("PATCH", path, update)

@@ -20,6 +20,11 @@ def service_status(
     return status | {"modelStatus": model}
 
 
+def stopped_status(before: Object) -> Object:
+    stopped = {kind: {"status": "False", "reason": "Stopped"} for kind in ("PredictorReady", "Ready")}
+    return before | {"conditions": with_conditions(stopped, before)}
+
+
 def _readiness(deployment: Object) -> Object:
     """So one unready pod of two or three makes the whole service unready, while it still answers."""
     conditions = {(each["type"], each["status"]): each for each in deployment.get("status", {}).get("conditions", [])}

@@ -64,8 +64,9 @@ def s3_credentials(home: Home, role: str, settings: Settings) -> dict[str, str]:
 def set_up_cluster(home: Home, settings: Settings) -> None:
     namespace = settings.namespace
     home.write("kubeconfig", kubeconfig(home, home.secret("kubernetes"), namespace))
-    ours = list(yaml.safe_load_all(kubectl(home, "kustomize", str(DEPLOY / "kubernetes"))))
-    for manifest in ours:
+    folders = (kubectl(home, "kustomize", str(DEPLOY / folder)) for folder in ("kubernetes", "cache"))
+    ours = [manifest for folder in folders for manifest in yaml.safe_load_all(folder)]
+    for manifest in (each for each in ours if each["kind"] != "PersistentVolume"):
         manifest["metadata"]["name" if manifest["kind"] == "Namespace" else "namespace"] = namespace
         if (manifest["kind"], manifest["metadata"]["name"]) == ("Service", "slipway-gateway"):
             manifest["metadata"]["annotations"] = {LOCAL_PORT: str(home.port("gateway"))}

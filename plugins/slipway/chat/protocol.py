@@ -15,6 +15,10 @@ DEFAULT_MODEL = "default"
 """Every predictor answers to this name too."""
 OPENAI_PREFIXES = ("/v1", "/openai/v1")
 """The second is where KServe's own runtimes have OpenAI's API."""
+ATTACH_PATH = "/attach"
+"""Where Airflow asks a shared service to take a submission."""
+WAITED = "Slipway-Waited"
+"""In a prediction's headers: the seconds for which it queued behind other submissions' requests."""
 MAX_SCORED_TOKENS = 512
 """Scoring holds every token's logits at once."""
 _MAX_KEYS = 16  # Each unknown key is an error of its own.

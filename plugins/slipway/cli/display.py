@@ -64,10 +64,12 @@ def show_report(report: Report) -> None:
         line("remedy", failure.remedy, "bold")
     _findings("warning", report.warnings, "yellow")
     if report.service:
-        line("service", f"{report.service.name} at {report.service.url}")
+        line("service", f"{report.service.name}{' (shared)' * report.service.shared} at {report.service.url}")
+        if report.service.wake_s:
+            line("waking", f"Its last wake took {format_duration(report.service.wake_s)}.")
         line("key", "Apps need one: slipway keys create NAME")
     if health := report.health:
-        state = "Ready" if health.ready else f"Not ready: {health.reason}"
+        state = "Asleep" if health.asleep else "Ready" if health.ready else f"Not ready: {health.reason}"
         line("health", f"{state} (seen {health.at:%Y-%m-%d %H:%M %Z})", "dim" if health.ready else "bold red")
     if report.service and report.submission and (formatter := report.submission.formatter):
         params, template = (

@@ -45,6 +45,7 @@ _PANELS: dict[str, dict[str, Any]] = {
             "Make, list and revoke the keys with which apps call models.",
             {"create": keys.create, "list": keys.list_, "revoke": keys.revoke},
         ),
+        "services": fleet.services,
         "scale": fleet.scale,
         "usage": fleet.usage,
         "compare": fleet.compare,

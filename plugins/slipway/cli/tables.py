@@ -9,10 +9,11 @@ from rich.text import Text
 from slipway.accounts.keys import Key
 from slipway.accounts.usage import TokenUsage, Usage
 from slipway.cli.display import TONES, err, line, out
-from slipway.core.text import printable
+from slipway.core.text import format_duration, printable
 from slipway.evaluation.comparison import Comparison
 from slipway.reports.lists import Page, RunPage, Summary
 from slipway.serving.endpoints import Endpoint, EndpointDetail, shares
+from slipway.serving.service import RunningService
 from slipway.submission.status import Status
 
 _TIME = "%Y-%m-%d %H:%M %Z"
@@ -91,6 +92,18 @@ def show_endpoint(endpoint: EndpointDetail) -> None:
         line("canary", f"{canary.candidate} is {canary.state}. {canary.reason or f'It gets {canary.weight}%.'}")
     rows = [(each.at.strftime(_TIME), each.action, each.submission_id, each.user) for each in endpoint.history]
     _show(("When", "Change", "Submission", "By"), rows, "")
+
+
+def show_services(services: Iterable[RunningService]) -> None:
+    rows = [
+        (
+            *(each.name, each.state, ", ".join(member.submission_id for member in each.members), each.gpus_held),
+            *map(format_duration, (each.gpu_seconds, each.saved_by_sharing_s, each.saved_by_sleeping_s)),
+        )
+        for each in services
+    ]
+    headings = ("Service", "State", "Submissions", "GPUs", "GPU time", "Saved by sharing", "Saved by sleeping")
+    _show(headings, rows, "No services.")
 
 
 def show_usage(usage: Iterable[Usage]) -> None:

@@ -21,6 +21,7 @@ from slipway.reports.lists import Page, RunPage
 from slipway.reports.logs import Log, Logs
 from slipway.reports.report import Report
 from slipway.serving.endpoints import Endpoint, EndpointDetail
+from slipway.serving.service import RunningService
 from slipway.submission.intake.limits import INTEGERS, check_limits
 from slipway.submission.intake.validate import Validation, unwrap_conf
 from slipway.submission.model import Submission
@@ -193,6 +194,9 @@ class Client:
 
     def delete_endpoint(self, endpoint: str) -> Started:
         return self._start("DELETE", _endpoint_path(endpoint))
+
+    def services(self) -> list[RunningService]:
+        return list(map(RunningService.model_validate, self.session.call("GET", f"{_API}/services")))
 
     def endpoints(self) -> list[Endpoint]:
         return list(map(Endpoint.model_validate, self.session.call("GET", f"{_API}/endpoints")))

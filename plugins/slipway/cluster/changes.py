@@ -12,12 +12,12 @@ from slipway.cluster.objects.manifests import inference_service
 from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
-from slipway.ledger.serving.serving_queries import Wanted
-from slipway.ledger.tables import EndpointRow, SubmissionRow
+from slipway.ledger.serving.serving_queries import Hosting, Wanted
+from slipway.ledger.tables import EndpointRow
 from slipway.serving.access import service_token
 from slipway.settings import Settings
 from slipway.storage.formats import SPEC_NAME
-from slipway.storage.keys import spec_uri
+from slipway.storage.keys import spec_uri, specs_uri
 
 
 @dataclass(frozen=True)
@@ -51,27 +51,28 @@ class Change:
 
 def plan_changes(wanted: Wanted, seen: Seen, settings: Settings) -> list[Change]:
     moves = (endpoint_change(row, seen, settings) for row in wanted.endpoints)
-    asked = {row.service_name: (row, ticket) for row, ticket in wanted.services}
+    asked = {each.name: each for each in wanted.services}
     unwanted = [
         Change(f"delete inferenceservices/{name}", Resource.INFERENCE_SERVICE, name, found)
         for name, found in seen.services.items()
-        if not is_going(found) and (name not in asked or _is_earlier(found, asked[name][1], settings))
+        if not is_going(found) and (name not in asked or _is_earlier(found, asked[name].ticket, settings))
     ]
     # Until an old service's pods have gone, KServe would take their Deployment for the new one's.
     with_pods = {label(pod, KSERVE_SERVICE) for pod in seen.pods}
     needed = [
         change
-        for name, (row, ticket) in asked.items()
+        for name, hosting in asked.items()
         if name in seen.services or name not in with_pods
-        for change in _service_changes(row, ticket, seen.services.get(name), wanted.secret, settings)
+        for change in _service_changes(hosting, seen.services.get(name), wanted.secret, settings)
     ]
     return [*filter(None, moves), *unwanted, *needed, *_budget_changes(wanted, seen, settings)]
 
 
-def service_manifest(row: SubmissionRow, ticket: Ticket, token: str, settings: Settings) -> Object:
-    assert row.plan
-    spec = spec_uri(settings.model_bucket, settings.installation, row.id, ticket.attempt) + SPEC_NAME
-    return inference_service(row.service_name, row.plan, spec, token, ticket, settings)
+def service_manifest(hosting: Hosting, secret: str, settings: Settings) -> Object:
+    name, ticket, place = hosting.name, hosting.ticket, (settings.model_bucket, settings.installation)
+    pool = hosting.service.pool
+    specs = specs_uri(*place, name) if pool else spec_uri(*place, hosting.members[0].id, ticket.attempt) + SPEC_NAME
+    return inference_service(name, hosting.plan, specs, service_token(secret, name), ticket, settings, pool)
 
 
 def endpoint_change(row: EndpointRow, seen: Seen, settings: Settings) -> Change | None:
@@ -92,18 +93,16 @@ def endpoint_change(row: EndpointRow, seen: Seen, settings: Settings) -> Change 
     return Change(*about, patch) if patch else None
 
 
-def _service_changes(
-    row: SubmissionRow, ticket: Ticket, found: Object | None, secret: str, settings: Settings
-) -> Iterator[Change]:
-    kind, name = Resource.INFERENCE_SERVICE, row.service_name
+def _service_changes(hosting: Hosting, found: Object | None, secret: str, settings: Settings) -> Iterator[Change]:
+    kind, name, ticket = Resource.INFERENCE_SERVICE, hosting.name, hosting.ticket
     if found is None:
-        manifest = service_manifest(row, ticket, service_token(secret, name), settings)
+        manifest = service_manifest(hosting, secret, settings)
         yield Change(f"create inferenceservices/{name}", kind, name, None, manifest)
     elif not belongs_to(found, ticket, settings):
         obstacle = _name_is_taken(found, "submit under another id")
         yield Change(f"create inferenceservices/{name}", kind, name, obstacle=obstacle)
-    elif attempt_of(found) == ticket.attempt and not is_going(found) and (replicas := row.service.wanted_replicas):
-        fields = scaling_fields(row.id, replicas, row.stress.concurrency if row.stress else None, settings)
+    elif attempt_of(found) == ticket.attempt and not is_going(found) and (replicas := hosting.replicas):
+        fields = scaling_fields(str(ticket.submission_id), replicas, hosting.concurrency, settings)
         if patch := scaling_patch(found, fields):
             yield Change(f"scale inferenceservices/{name} to {replicas}", kind, name, found, patch)
 

@@ -8,12 +8,15 @@ from slipway.settings import Settings
 
 INSTALLATION = "slipway/installation"
 SUBMISSION = "slipway/submission"
+"""A shared service has its own name here, which no submission may have for its id."""
 ATTEMPT = "slipway/attempt"
 ROLE = "slipway/role"
 RUN_ANNOTATION = "slipway/run"
 PORT_ANNOTATION = "slipway/port"
 """Where a pod listens, if not on its container's port."""
 KSERVE_SERVICE = "serving.kserve.io/inferenceservice"
+STOP_ANNOTATION = "serving.kserve.io/stop"
+"""With it, KServe keeps an InferenceService and deletes all that it made for it."""
 KNATIVE_REVISION = "serving.knative.dev/revision"
 MANAGED = {"app.kubernetes.io/managed-by": "slipway"}
 
@@ -45,6 +48,10 @@ def belongs_to(found: Object, ticket: Ticket, settings: Settings) -> bool:
 
 def created_at(found: Object) -> datetime:
     return datetime.fromisoformat(found["metadata"]["creationTimestamp"])
+
+
+def is_stopped(service: Object) -> bool:
+    return bool(service["metadata"].get("annotations", {}).get(STOP_ANNOTATION) == "true")
 
 
 def is_going(found: Object) -> bool:

@@ -27,7 +27,7 @@ _ROUNDS = 20
 
 class Reconciler:
     def __init__(self, cluster: Cluster, ledger: Ledger, settings: Settings, submission_id: str | None) -> None:
-        """For one submission's service and endpoints. With None it is the sweeper's, for all of them."""
+        """For one submission's service and endpoints, or for a shared service. With None, for all of them."""
         self._cluster, self._ledger, self._settings, self._id = cluster, ledger, settings, submission_id
         self._created: set[str] = set()
 
@@ -58,7 +58,7 @@ class Reconciler:
         while True:
             at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, ours)
             services = self._by_name(Resource.INFERENCE_SERVICE, ours)
-            others = {row.service_name for row, _ in wanted.services} - services.keys()
+            others = {each.name for each in wanted.services} - services.keys()
             services |= {name: each for name in others if (each := self._cluster.get(Resource.INFERENCE_SERVICE, name))}
             endpoints = {
                 row.name: self._cluster.get(Resource.SERVICE, service_name(row.name)) for row in wanted.endpoints
@@ -67,7 +67,7 @@ class Reconciler:
             budgets = self._by_name(Resource.DISRUPTION_BUDGET, selector(self._settings)) if lists_budgets else None
             looked_for, wanted = wanted, read_wanted(self._ledger, self._id)
             # It looks again if the ledger now names what it did not look for, or no longer what it did.
-            still_wanted = others <= {row.service_name for row, _ in wanted.services}
+            still_wanted = others <= {each.name for each in wanted.services}
             if still_wanted and _endpoints(wanted) <= _endpoints(looked_for):
                 return wanted, Seen(at, services, pods, endpoints, budgets)
 
@@ -81,7 +81,7 @@ class Reconciler:
         # The sweeper leaves what is young, and a service that has yet to be created, to their runs.
         cutoff = seen.at - timedelta(seconds=self._settings.sweep_min_age_s)
         young = {name for name, found in seen.services.items() if created_at(found) > cutoff} - self._created
-        pending = {row.service_name for row, _ in wanted.services if not row.should_serve}
+        pending = {each.name for each in wanted.services if not each.is_deployed}
         return [
             change
             for change in changes
@@ -108,14 +108,15 @@ class Reconciler:
 
     def _record(self, wanted: Wanted, seen: Seen) -> None:
         pods, services = by_service(seen.pods), []
-        for row, ticket in wanted.services:
-            found = seen.services.get(row.service_name)
+        for hosting in wanted.services:
+            found, ticket, health = seen.services.get(hosting.name), hosting.ticket, None
             if found and not (belongs_to(found, ticket, self._settings) and attempt_of(found) == ticket.attempt):
                 found = None
-            its_pods = pods[row.service_name, ticket.attempt] if found and not is_going(found) else []
-            health = judge_health(found, its_pods, seen.at, self._settings) if row.should_serve else None
+            its_pods = pods[hosting.name, ticket.attempt] if found and not is_going(found) else []
+            if hosting.is_deployed:
+                health = judge_health(found, its_pods, seen.at, self._settings, may_sleep=hosting.may_sleep)
             url = service_url(found or {}, self._settings)
-            services.append(sightings.Sighting(row.service, sum(map(is_ready, its_pods)), health, url))
+            services.append(sightings.Sighting(hosting.service, sum(map(is_ready, its_pods)), health, url))
         sightings.record_services(self._ledger, services, seen.at)
         for endpoint in wanted.endpoints:
             found = seen.endpoints[endpoint.name]

@@ -2,11 +2,12 @@
 
 import logging
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.changes import Seen
-from slipway.cluster.labels import KSERVE_SERVICE, ROLE, attempt_of, belongs_to, is_going, label, selector
+from slipway.cluster.labels import KSERVE_SERVICE, ROLE, SUBMISSION, attempt_of, belongs_to, is_going, label, selector
 from slipway.cluster.objects.manifests import PREDICTOR_CONTAINER
 from slipway.cluster.reconcile import Reconciler
 from slipway.cluster.state.exits import NotReadyError, explain_late_start
@@ -17,7 +18,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving.serving_queries import read_wanted
+from slipway.ledger.serving.serving_queries import Hosting, read_wanted, shared_service_of
 from slipway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -32,36 +33,45 @@ class Workloads:
         if not ticket.submission_id:
             raise ValueError("A ticket without a submission would select every submission's workloads.")
         self._cluster, self._ledger, self._ticket, self._settings = cluster, ledger, ticket, settings
-        self._selector = selector(settings, ticket.submission_id)
 
     def reconcile(self) -> Seen:
-        return Reconciler(self._cluster, self._ledger, self._settings, self._ticket.submission_id).reconcile()
+        """What it returns includes a shared service and its pods."""
+        own, *shared = (
+            Reconciler(self._cluster, self._ledger, self._settings, each).reconcile() for each in self._ids()
+        )
+        for seen in shared:
+            own = replace(own, services=own.services | seen.services, pods=own.pods + seen.pods)
+        return own
 
     def record_usage(self) -> None:
-        listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, self._selector)
-        record_usage(self._cluster, self._ledger, self._settings, pods, listed_at, self._ticket.submission_id)
+        for each in self._ids():
+            listed_at, pods = datetime.now(UTC), self._cluster.find(Resource.POD, selector(self._settings, each))
+            record_usage(self._cluster, self._ledger, self._settings, pods, listed_at, each)
+
+    def hosting(self) -> Hosting | None:
+        """Its service, if that should exist."""
+        return next(iter(read_wanted(self._ledger, self._service_ticket().submission_id).services), None)
 
     def has_its_replicas(self) -> bool:
         """It reconciles at each look, so reports follow the replicas, and a pod is billed only until it went."""
-        seen = self.reconcile()
-        pods = by_service(seen.pods)
-        return all(
-            is_scaled_to(replicas, seen.services.get(row.service_name, {}), pods[row.service_name, ticket.attempt])
-            for row, ticket in read_wanted(self._ledger, self._ticket.submission_id).services
-            if (replicas := row.service.wanted_replicas)
-        )
+        seen, wanted = self.reconcile(), self.hosting()
+        if not (wanted and wanted.replicas):
+            return True
+        pods = by_service(seen.pods)[wanted.name, wanted.ticket.attempt]
+        return is_scaled_to(wanted.replicas, seen.services.get(wanted.name, {}), pods)
 
     def predictor_log(self, name: str, lines: int) -> str:
         pods = live_pods(self._predictors(name))
         return self._cluster.log(pods[0]["metadata"]["name"], PREDICTOR_CONTAINER, lines=lines) if pods else ""
 
-    def service_state(self, name: str, running_s: int) -> State:
+    def service_state(self, name: str, running_s: int, since: float | None = None) -> State:
+        """`since` is when the wait for a shared service began, as a Unix time."""
         service = self._cluster.get(Resource.INFERENCE_SERVICE, name)
-        if service is None or attempt_of(service) != self._ticket.attempt:
+        if service is None or attempt_of(service) != self._service_ticket().attempt:
             message = f"The service {name} was deleted while it started."
             return State(Phase.FAILED, SlipwayError(Code.INTERNAL_ERROR, message, "Retry."))
-        pods = self._predictors(name)
-        state = judge_service(service, pods, running_s, datetime.now(UTC), self._settings)
+        pods, began = self._predictors(name), datetime.fromtimestamp(since, UTC) if since else None
+        state = judge_service(service, pods, running_s, datetime.now(UTC), self._settings, began)
         if isinstance(state.error, NotReadyError):
             return State(Phase.FAILED, explain_late_start(self.predictor_log(name, _WHOLE_LOG_LINES), running_s))
         return state
@@ -88,9 +98,12 @@ class Workloads:
         """
         seen, newest = self.reconcile(), self._ticket.attempt - earlier_only
 
+        shared = shared_service_of(self._ledger, str(self._ticket.submission_id))
+        ended = shared.name if shared and shared.attempt is None else ""
+
         def is_meant(found: Object) -> bool:
-            is_ours = belongs_to(found, self._ticket, self._settings)
-            return is_ours and attempt_of(found) <= newest and role in (None, label(found, ROLE))
+            is_its_own = belongs_to(found, self._ticket, self._settings) and attempt_of(found) <= newest
+            return (is_its_own or label(found, SUBMISSION) == ended) and role in (None, label(found, ROLE))
 
         for pod in filter(is_meant, seen.pods):
             # A service's pods go with it. If they were deleted first, KServe would replace them.
@@ -111,5 +124,14 @@ class Workloads:
         return ClusterError(None, f"{what} are still there {REMOVAL_TIMEOUT_S} s after they were deleted.")
 
     def _predictors(self, name: str) -> list[Object]:
-        pods = self._cluster.find(Resource.POD, self._selector | {KSERVE_SERVICE: name})
-        return [pod for pod in pods if attempt_of(pod) == self._ticket.attempt]
+        ticket = self._service_ticket()
+        pods = self._cluster.find(Resource.POD, selector(self._settings, ticket.submission_id) | {KSERVE_SERVICE: name})
+        return [pod for pod in pods if attempt_of(pod) == ticket.attempt]
+
+    def _service_ticket(self) -> Ticket:
+        """What the labels of its service say."""
+        shared = shared_service_of(self._ledger, str(self._ticket.submission_id))
+        return self._ticket.model_copy(update={"submission_id": shared.name, "attempt": 1}) if shared else self._ticket
+
+    def _ids(self) -> list[str | None]:
+        return list(dict.fromkeys([self._ticket.submission_id, self._service_ticket().submission_id]))

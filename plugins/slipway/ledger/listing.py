@@ -18,10 +18,11 @@ from slipway.submission.status import Status
 def list_submissions(ledger: Ledger, filters: Filters) -> Page:
     table = SubmissionRow
     names = select(TargetRow.name).where(TargetRow.submission_id == table.id).order_by(TargetRow.name)
+    health = select(ServiceRow.health).where(ServiceRow.name == table.service_name)
     computed: dict[str, Any] = {
         "submission_id": table.id,
         "endpoints": func.array(names.scalar_subquery()),
-        "health": select(ServiceRow.health).where(ServiceRow.name == table.service_name).scalar_subquery(),
+        "health": health.where(table.status == Status.DEPLOYED).scalar_subquery(),
     }
     columns = [
         (computed[name] if name in computed else getattr(table, name)).label(name) for name in Summary.model_fields

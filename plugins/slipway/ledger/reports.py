@@ -68,17 +68,18 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         )
         for claim, build in claimed_builds(db, row.id)
     ]
+    service = row.present_service
     return Report(
         submission_id=row.id,
         run_id=db.get_one(RunRow, row.deploy_run).run_id,
         status=row.status,
         submission=row.served,
-        service=_service(row) if row.service.url else None,
+        service=_service(row) if service and service.url else None,
         builds=tuple(builds),
         stages=_stages(db, row.deploy_run, in_progress=row.status is Status.PENDING or row.closing is not None),
         stress=row.stress,
         abilities=row.stress.abilities if row.stress else None,
-        health=row.service.health,
+        health=service.health if service and row.status is Status.DEPLOYED else None,
         failure=row.failure,
         warnings=row.warnings + accuracy_warnings(builds),
         history=tuple(Change(status=change.status, at=change.at, by=change.by) for change in history),
@@ -115,11 +116,12 @@ def report_of_run(db: Session, run: RunRow) -> Report:
 
 
 def _service(row: SubmissionRow) -> Service:
-    return Service(name=row.service_name, url=f"{Settings.load().gateway_address}/submissions/{row.id}")
+    url = f"{Settings.load().gateway_address}/submissions/{row.id}"
+    return Service(name=row.service_name, url=url, shared=bool(row.service.pool), wake_s=row.service.wake_s)
 
 
 def _replicas(row: SubmissionRow) -> ReportedReplicas | None:
-    asked, ready = row.service.replicas, row.service.ready_replicas if row.should_serve else None
+    asked, ready = row.replicas, row.service.ready_replicas if row.should_serve else None
     return ReportedReplicas(min=asked.min, max=asked.max, ready=ready) if asked else None
 
 

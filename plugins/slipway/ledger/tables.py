@@ -5,13 +5,28 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BigInteger, DateTime, Enum, ForeignKey, Index, Text, TypeDecorator, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    DateTime,
+    Enum,
+    ForeignKey,
+    Index,
+    Text,
+    TypeDecorator,
+    and_,
+    text,
+    type_coerce,
+)
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
 from slipway.evaluation.stress import Stress
 from slipway.planning.plan import Plan
+from slipway.planning.pool import Pool
 from slipway.reports.report import Report
 from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import EndpointAction
@@ -82,7 +97,10 @@ class Base(DeclarativeBase):
             members: _by_value(members)
             for members in (BuildState, CanaryState, Closing, Code, EndpointAction, Profile, Status)
         },
-        **{model: Document(model) for model in (Failure, Health, Manifest, Plan, Replicas, Report, Stress, Submission)},
+        **{
+            model: Document(model)
+            for model in (Failure, Health, Manifest, Plan, Pool, Replicas, Report, Stress, Submission)
+        },
         tuple[Finding, ...]: Document(tuple[Finding, ...]),
         dict[str, str]: Document(dict[str, str]),
         dict[int, int]: Document(dict[int, int]),
@@ -174,17 +192,11 @@ class ServiceRow(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
 
-    # What is asked for.
+    # What is asked for. Its submissions say how many replicas.
+    pool: Mapped[Pool | None]
+    """None unless it is shared."""
     attempt: Mapped[int | None]
-    """The attempt whose spec it serves. None while it should not exist."""
-    on_trial: Mapped[bool] = mapped_column(default=True)
-    """It has yet to pass the gate, and until then gets one replica."""
-    replicas: Mapped[Replicas | None]
-    """None before preflight, and for a service whose replicas an old ledger did not store."""
-    scale_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
-    """The run that last scaled it."""
-    reserved_gpus: Mapped[int] = mapped_column(default=0)
-    """What it counts for in the quotas while its submission is live: the GPUs of its most replicas."""
+    """That of its one submission, or 1 if it is shared. None while it should not exist."""
 
     # What was seen.
     seen_at: Mapped[datetime | None]
@@ -193,10 +205,7 @@ class ServiceRow(Base):
     ready_replicas: Mapped[int | None]
     health_alerted: Mapped[bool] = mapped_column(default=False)
     """True once on-call has been told of the present outage."""
-
-    @property
-    def wanted_replicas(self) -> Replicas | None:
-        return Replicas() if self.on_trial else self.replicas
+    wake_s: Mapped[float | None]
 
 
 class SubmissionRow(Base):
@@ -238,6 +247,17 @@ class SubmissionRow(Base):
     submitted_by: Mapped[str | None]
     """The Airflow user who triggered its first run. None for a row from before ledger 0004."""
 
+    attached: Mapped[bool] = mapped_column(default=False)
+    """It wants its service to run. The last to leave ends it."""
+    on_trial: Mapped[bool] = mapped_column(default=True)
+    """It has yet to pass the gate, and until then asks for one replica."""
+    replicas: Mapped[Replicas | None]
+    """None before preflight, and where an old ledger did not store them."""
+    scale_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
+    """The run that last scaled it."""
+    reserved_gpus: Mapped[int] = mapped_column(default=0)
+    """What it counts for in the quotas while it is live: the GPUs of its most replicas."""
+
     current_run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
     """The only run that may change it, and only in this attempt."""
     attempt: Mapped[int] = mapped_column(default=0)
@@ -261,6 +281,25 @@ class SubmissionRow(Base):
     def should_serve(self) -> bool:
         """It is deployed, and has not been asked to end."""
         return self.status is Status.DEPLOYED and self.closing is None
+
+    @property
+    def shared_service(self) -> str | None:
+        return self.service_name if self.service.pool else None
+
+    @property
+    def present_service(self) -> ServiceRow | None:
+        """None if its service is running only for others."""
+        return self.service if self.attached or not self.service.pool else None
+
+    @hybrid_property
+    def may_sleep(self) -> bool:
+        return self.status is Status.DEPLOYED and self.replicas is not None and self.replicas.min == 0
+
+    @may_sleep.inplace.expression
+    @classmethod
+    def _may_sleep(cls) -> ColumnElement[bool]:
+        least = type_coerce(cls.replicas, JSON)["min"].as_integer()
+        return and_(cls.status == Status.DEPLOYED, least.is_not_distinct_from(0))
 
     @property
     def is_serving(self) -> bool:
@@ -412,13 +451,29 @@ class PodRow(Base):
     __tablename__ = "slipway_pods"
 
     uid: Mapped[str] = mapped_column(primary_key=True)
-    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    submission_id: Mapped[str] = mapped_column(index=True)
+    """As in its label: a shared service's name, if `is_shared`."""
+    is_shared: Mapped[bool] = mapped_column(default=False)
     developer_uid: Mapped[str | None]
     role: Mapped[str]
     gpus: Mapped[int]
     started_at: Mapped[datetime]
     seen_at: Mapped[datetime]
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class ShareRow(Base):
+    """A submission's part of a shared service's GPU time, for as long as its members stayed the same."""
+
+    __tablename__ = "slipway_shares"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    service_name: Mapped[str] = mapped_column(ForeignKey(ServiceRow.name), index=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    developer_uid: Mapped[str | None]
+    share: Mapped[float]
+    began_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
 
 
 class SecretRow(Base):

@@ -6,7 +6,7 @@ from slipway.submission.model import Kind, Submission
 
 def blame_build(error: SlipwayError, kind: Kind, asked: Submission) -> SlipwayError:
     """For an error from the inspector or the quantizer."""
-    error.field = error.field or f"{kind}_repo"
+    error.field = error.field or ("reward_repo" if kind == "reward" else "model_repo")
     return blame_default_reward(error, asked)
 
 

@@ -7,6 +7,8 @@ from slipway.submission.model import Kind, Profile, Submission
 
 REWARD_BATCH_TOKENS = 16_384
 """The most that a reward model reads at once, unless one text is longer."""
+ADAPTERS_AT_ONCE = 4
+"""How many different ones vLLM runs in a batch. Each has its place on the GPU."""
 ENGINE_SHARE = 0.94
 """How much vLLM may take of the memory that is free on a GPU."""
 
@@ -57,6 +59,11 @@ class BuildPlan(Frozen):
     disk_bytes: int = 0
     host_bytes: int = 0
     device_bytes: int = 0
+    adapter_format: int = 0
+    """Not 0 for an adapter that is stored by itself."""
+    adapter_rank: int = 0
+    """Of a shared service's model: the highest that it takes, and the size of such an adapter."""
+    adapter_bytes: int = 0
 
 
 class Plan(Frozen):
@@ -65,6 +72,10 @@ class Plan(Frozen):
     builds: tuple[BuildPlan, ...]
     service_size: Size | None = None
     """A plan from ledger 0001 has no sizes until its next preflight."""
+
+    @property
+    def has_adapter(self) -> bool:
+        return any(build.kind == "adapter" for build in self.builds)
 
     def build(self, kind: Kind) -> BuildPlan:
         return next(build for build in self.builds if build.kind == kind)

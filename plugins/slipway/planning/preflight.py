@@ -27,6 +27,7 @@ from slipway.planning.own_defaults import default_window, widen_limits, with_own
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.planning.profile_choice import choose_profile, plan_chat_model, wants_calibration
 from slipway.planning.sizing import pin_sizes
+from slipway.planning.unmerged import as_adapter, why_merged
 from slipway.settings import Settings
 from slipway.submission.generation import GenerationParams
 from slipway.submission.intake.warnings import UNUSED_KWARGS, unknown_special_tokens
@@ -57,13 +58,14 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
         ("model", submission.model_repo, submission.model_revision),
         ("reward", submission.reward_repo, submission.reward_revision),
     ]
-    builds, errors = [], []
+    builds: list[BuildPlan] = []
+    errors = []
     for kind, name, revision in repos:
         if name is None:
             continue
         try:
             with closing(open_repo(name, revision or "main")) as repo:
-                builds.append(planner.plan(repo, kind, open_repo))
+                builds += planner.plan(repo, kind, open_repo)
         except SlipwayError as error:
             if error.code.owner is Owner.PLATFORM:
                 raise
@@ -89,9 +91,9 @@ class _Planner:
         self._chat_model: Checkpoint | None = None
         self._open_params: GenerationParams | None = None
 
-    def plan(self, repo: Repo, kind: Kind, open_repo: OpenRepo) -> BuildPlan:
+    def plan(self, repo: Repo, kind: Kind, open_repo: OpenRepo) -> list[BuildPlan]:
         if kind == "reward":
-            return self._plan(read_checkpoint(repo, kind), kind)
+            return [self._plan(read_checkpoint(repo, kind), kind)]
         name, revision = self.submission.base_repo, self.submission.base_revision
         with open_base(repo, open_repo, name, revision) as base:
             if not base and (name or revision):
@@ -99,7 +101,25 @@ class _Planner:
                 message = f"{repo.name} is not an adapter, so this is not used. Remove it."
                 field = "base_repo" if name else "base_revision"
                 self.warnings.append(Finding(code="unused_field", field=field, message=message))
-            return self._plan(read_checkpoint(repo, kind, base), kind)
+            checkpoint = read_checkpoint(repo, kind, base)
+            if base and self._stays_unmerged(checkpoint):
+                return self._plan_beside_base(checkpoint)
+            return [self._plan(checkpoint, kind)]
+
+    def _stays_unmerged(self, checkpoint: Checkpoint) -> bool:
+        if self.submission.placement == "shared" and (why := why_merged(checkpoint, self._settings)):
+            message = f"{checkpoint.submitted.name} is merged into its base and gets a service of its own, since {why}."
+            self.warnings.append(Finding(code="adapter_merged", field="placement", message=message))
+            self.submission = self.submission.model_copy(update={"placement": "dedicated"})
+        return self.submission.placement == "shared"
+
+    def _plan_beside_base(self, checkpoint: Checkpoint) -> list[BuildPlan]:
+        """It is checked as if it were merged. The base's build is the one that the base would get by itself."""
+        profile = self._plan(checkpoint, "model").profile
+        self._chat_model = read_checkpoint(checkpoint.repo, "model")
+        base = plan_chat_model(self._chat_model, profile, self.submission, self._settings)
+        merged = plan_chat_model(checkpoint, Profile.NONE, self.submission, self._settings)
+        return [base, as_adapter(merged, checkpoint)]
 
     def finish(self, plan: Plan) -> Plan:
         """Settles what the submission left to the platform. `auto` must wait until the reward model's size is known."""

@@ -10,6 +10,7 @@ from slipway.planning.builds.layout import lay_out
 from slipway.planning.engine_support import check_profile
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.planning.sizing import can_run_by_layer, fewest_gpus
+from slipway.planning.unmerged import with_room_for_adapters
 from slipway.settings import Settings
 from slipway.submission.model import Profile, Submission
 
@@ -29,7 +30,8 @@ def plan_chat_model(checkpoint: Checkpoint, profile: Profile, submission: Submis
     build = plan_build(layout, "model", measure=True)
     if layout.calibrated and not can_run_by_layer(build, settings):
         build = plan_build(replace(layout, calibrated=False), "model", measure=True)
-    return build if can_run_by_layer(build, settings) else build.model_copy(update=_UNMEASURED)
+    build = build if can_run_by_layer(build, settings) else build.model_copy(update=_UNMEASURED)
+    return with_room_for_adapters(build, checkpoint, settings) if submission.placement == "shared" else build
 
 
 def choose_profile(plan: Plan, checkpoint: Checkpoint, settings: Settings) -> Plan:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import format_size
-from slipway.planning.plan import ENGINE_SHARE, REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
+from slipway.planning.plan import ADAPTERS_AT_ONCE, ENGINE_SHARE, REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
 from slipway.settings import Settings
 from slipway.submission.model import Profile
 
@@ -67,14 +67,15 @@ def size_inspector(settings: Settings) -> Size:
 
 
 def size_service(plan: Plan, settings: Settings) -> Size:
-    stored = sum(build.stored_bytes for build in plan.builds)
+    models = [build for build in plan.builds if build.kind != "adapter"]  # A shared service has room for those.
+    stored = sum(build.stored_bytes for build in models)
     running_s = _time_for(stored, settings) + int(_LOAD_S_PER_GB * stored / 1e9)
     if plan.service_size:
         return replace(plan.service_size, running_s=running_s)
     gpus = fewest_gpus(plan, settings)
     if settings.predictor_device == "cpu":
         # The torch engine computes in 32 bits, and holds the stored weights too while it loads.
-        gpus, memory = 0, 3 * GIB // 2 + stored + sum(6 * build.parameters for build in plan.builds)
+        gpus, memory = 0, 3 * GIB // 2 + stored + sum(6 * build.parameters for build in models)
         memory += 2 * _cache_bytes(plan)
     else:
         # Weights pass through host memory a shard at a time; each rank has a process of its own.
@@ -129,6 +130,7 @@ def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings) -> float:
     model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
     # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
     held = model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + _reward_bytes(plan)
+    held += ADAPTERS_AT_ONCE * model.adapter_bytes
     # On a small GPU, a tenth is less than the engine itself needs.
     with_engine = (held + _ENGINE_BYTES) / ENGINE_SHARE + _CUDA_CONTEXT_BYTES
     return max(_SPARE * held, with_engine if settings.predictor_device == "cuda" else 0)

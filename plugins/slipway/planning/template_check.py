@@ -14,7 +14,7 @@ class TemplateCheck(Frozen):
 
     @classmethod
     def of(cls, submission: Submission, kind: Kind) -> Self | None:
-        formatter = submission.formatter if kind == "model" else submission.reward_formatter
+        formatter = submission.reward_formatter if kind == "reward" else submission.formatter
         if not (formatter and formatter.native):
             return None
         return cls(

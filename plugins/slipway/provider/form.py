@@ -23,6 +23,7 @@ _SUGGESTIONS = {
     "model_repo": ["HuggingFaceTB/SmolLM2-135M-Instruct"],
     "profile": list(PROFILE_CHOICES),
     "rollout": ["immediate", "canary"],
+    "placement": ["dedicated", "shared"],
     "calibrate": ["true", "false"],
     "truncate_by_message": ["true", "false"],
 }
@@ -54,7 +55,7 @@ def _section(name: str) -> str | None:
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
-    if name in ("endpoint", "rollout", "min_replicas", "max_replicas"):
+    if name in ("endpoint", "rollout", "placement", "min_replicas", "max_replicas"):
         return "Serving"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 

@@ -63,7 +63,7 @@ class PollingTrigger(BaseTrigger):
 
 
 class ServiceTrigger(PollingTrigger):
-    """Until the service is ready, or cannot be. Arguments: `name`, `running_s`."""
+    """Until the service is ready, or cannot be. Arguments: `name`, `running_s`, `since`."""
 
     def is_due(self) -> bool:
         return self.hook.workloads_of(self.ticket).service_state(**self.arguments).known

@@ -26,7 +26,7 @@ class Replicas(Frozen):
 
     def overridden(self, least: int | None, most: int | None) -> Self:
         """A bound that is given wins over one that is not."""
-        least = least or min(self.min, most or self.min)
+        least = min(self.min, most or self.min) if least is None else least
         return type(self)(min=least, max=max(least, most or self.max))
 
 
@@ -49,7 +49,7 @@ class ReportedReplicas(Replicas):
 
 def scaling_warnings(replicas: Replicas, settings: Settings) -> tuple[Finding, ...]:
     on_requests = settings.on_knative or settings.prometheus_url
-    return (SCALES_ON_CPU,) if replicas.max > replicas.min and not on_requests else ()
+    return (SCALES_ON_CPU,) if replicas.max > max(1, replicas.min) and not on_requests else ()
 
 
 def default_replicas(settings: Settings) -> Replicas:
@@ -67,5 +67,5 @@ class ScaleRequest(Conf):
     @property
     def replicas(self) -> Replicas:
         return Replicas(
-            min=self.min_replicas, max=self.min_replicas if self.max_replicas is None else self.max_replicas
+            min=self.min_replicas, max=max(1, self.min_replicas) if self.max_replicas is None else self.max_replicas
         )

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from slipway.serving.sleep import Tenancy
+
 
 class Route(NamedTuple):
     """A name that can be called: an endpoint, or one submission."""
@@ -58,7 +60,12 @@ class RoutingTable(NamedTuple):
     endpoints: Mapping[str, Route]
     hosts: Mapping[str, str]
     """Which endpoint's own address each is."""
+    tenancies: Mapping[str, Tenancy]
+    """By service."""
+
+    def may_sleep(self, service: str) -> bool:
+        return service in self.tenancies and bool(self.tenancies[service].may_sleep)
 
     @classmethod
     def empty(cls) -> "RoutingTable":
-        return cls("", {}, {}, {}, {}, {})
+        return cls("", {}, {}, {}, {}, {}, {})

@@ -24,13 +24,19 @@ def read_manifest(store: Store) -> Manifest | None:
     return Manifest.read(data) if data else None
 
 
-def fetch_build(store: Store, folder: Path) -> Manifest:
-    """Files that `folder` has already, as after a container's restart, are kept if they are sound."""
-    manifest = None
+def require_manifest(store: Store) -> Manifest:
     with suppress(ValidationError):
-        manifest = read_manifest(store)
-    if manifest is None:
-        raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"{store.uri} holds no finished build.", _REBUILD, permanent=True)
+        if manifest := read_manifest(store):
+            return manifest
+    raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"{store.uri} holds no finished build.", _REBUILD, permanent=True)
+
+
+def fetch_build(store: Store, folder: Path, manifest: Manifest | None = None) -> Manifest:
+    """Files that `folder` has already are kept if they are sound. Any other goes, since a loader might read it."""
+    manifest = manifest or require_manifest(store)
+    for path in folder.glob("*"):
+        if path.name not in manifest.object_names and path.is_file():
+            path.unlink()
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda file: _fetch(store, file, folder / file.name), manifest.files))
@@ -52,6 +58,7 @@ def _download(store: Store, file: StoredFile, target: Path) -> bool:
     """Returns whether the download matches the manifest."""
     if target.exists():
         log.warning("%s does not match the manifest; fetching it again", file.name)
+        target.unlink()
     store.download(file.name, target)
     return _is_sound(target, file)
 

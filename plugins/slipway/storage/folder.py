@@ -46,6 +46,9 @@ class FolderStore:
         paths = self._path.iterdir() if self._path.is_dir() else ()
         return {path.name: path.lstat().st_size for path in paths if not path.name.endswith(_UNFINISHED)}
 
+    def walk(self) -> list[str]:
+        return [path.relative_to(self._path).as_posix() for path in self._path.rglob("*") if path.is_file()]
+
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
             (self._path / name).unlink(missing_ok=True)

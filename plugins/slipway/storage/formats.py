@@ -13,7 +13,9 @@ from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Profile, Submission
 
 BUILD_FORMAT = 1
+ADAPTER_FORMAT = 1
 SPEC_FORMAT = 3
+ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 MANIFEST_NAME = "manifest.json"
 SPEC_NAME = "spec.json"
 
@@ -68,6 +70,8 @@ class Manifest(_Versioned):
     repairs: tuple[str, ...] = Field((), exclude_if=operator.not_)
     calibration: str | None = Field(None, exclude_if=operator.not_)
     measurements: Measurements | None = Field(None, exclude_if=operator.not_)
+    adapter_format: int = Field(0, le=ADAPTER_FORMAT, exclude_if=operator.not_)
+    """Not 0 for an adapter that is stored by itself. Its measurements are over the unquantized base."""
 
     @property
     def object_names(self) -> set[str]:
@@ -88,6 +92,7 @@ class Spec(_Versioned):
     submission_id: str | None = Field(None, exclude_if=operator.not_)
     aliases: tuple[str, ...] = ()
     model_uri: str
+    adapter_uri: str | None = Field(None, exclude_if=operator.not_)
     reward_uri: str | None = None
     formatter: Formatter
     reward_formatter: Formatter | None = None
@@ -118,6 +123,7 @@ class Spec(_Versioned):
             submission_id=submission_id,
             aliases=aliases,
             model_uri=uris["model"],
+            adapter_uri=uris.get("adapter"),
             reward_uri=uris.get("reward"),
             formatter=submission.formatter,
             reward_formatter=submission.reward_formatter,

@@ -5,9 +5,16 @@ def builds_uri(bucket: str, installation: str) -> str:
     return f"s3://{bucket}/{installation}/builds/"
 
 
-def spec_uri(bucket: str, installation: str, submission_id: str, attempt: int) -> str:
+def specs_uri(bucket: str, installation: str, shared_service: str | None = None) -> str:
+    """A shared service's predictor finds its submissions by listing its own."""
+    return f"s3://{bucket}/{installation}/specs/" + (f"{shared_service}/" if shared_service else "")
+
+
+def spec_uri(
+    bucket: str, installation: str, submission_id: str, attempt: int, shared_service: str | None = None
+) -> str:
     """Each attempt has its own prefix, so that a late teardown cannot delete the next attempt's spec."""
-    return f"s3://{bucket}/{installation}/specs/{submission_id}/{attempt}/"
+    return f"{specs_uri(bucket, installation, shared_service)}{submission_id}/{attempt}/"
 
 
 def split_uri(uri: str) -> tuple[str, str]:

@@ -119,6 +119,9 @@ class S3Store:
     def sizes(self) -> dict[str, int]:
         return {name: item["Size"] for name, item in self._objects().items()}
 
+    def walk(self) -> list[str]:
+        return list(self._objects())
+
     def etags(self) -> dict[str, str]:
         """An object's ETag changes when it is overwritten with other bytes."""
         return {name: item["ETag"] for name, item in self._objects().items()}

@@ -24,6 +24,9 @@ class Store(Protocol):
     def sizes(self) -> dict[str, int]:
         """Every finished file."""
 
+    def walk(self) -> list[str]:
+        """The paths of all files, at any depth."""
+
     def delete(self, names: Iterable[str]) -> None: ...
 
     def abort_unfinished(self) -> list[str]:

@@ -23,8 +23,8 @@ class Profile(StrEnum):
     NONE = "none"
 
 
-Kind = Literal["model", "reward"]
-"""Which of a submission's two models."""
+Kind = Literal["model", "adapter", "reward"]
+"""Which of a submission's builds. One that has an adapter's has its base's as the model's."""
 AUTO = "auto"
 PROFILE_CHOICES = (*map(str, Profile), AUTO)
 
@@ -123,7 +123,12 @@ class Submission(Frozen):
     rollout: Literal["immediate", "canary"] = Field(
         "immediate", description="How it takes that endpoint's traffic: immediate, or canary."
     )
-    min_replicas: Integer | None = Field(None, ge=1, description="Replicas that always run. Default: the platform's.")
+    placement: Literal["dedicated", "shared"] = Field(
+        "dedicated", description="dedicated, or shared: on one service with other variants and LoRAs of its model."
+    )
+    min_replicas: Integer | None = Field(
+        None, ge=0, description="Replicas that always run. With 0 it sleeps when idle. Default: the platform's."
+    )
     max_replicas: Integer | None = Field(None, ge=1, description="The most that it scales to. Default: the platform's.")
     submission_id: SubmissionId | None = Field(None, description="Left out, it is assigned from the repo's name.")
     model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")

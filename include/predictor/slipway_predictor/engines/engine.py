@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from slipway.chat.protocol import FinishReason
@@ -10,6 +11,7 @@ from slipway.submission.generation import GenerationParams
 from slipway_predictor.asking import Steering
 
 if TYPE_CHECKING:  # They load transformers, which the routes do without.
+    from slipway_modeling.tokens import Tokens
     from slipway_predictor.grammars.compiler import Grammar
     from slipway_predictor.replies.reply import Reply
 
@@ -56,3 +58,8 @@ class Engine(Protocol):
         """Raise if the engine has died."""
 
     def close(self) -> None: ...
+
+
+class SharedEngine(Engine, Protocol):
+    def for_member(self, name: str, tokens: Tokens, adapter: Path | None) -> Engine:
+        """For one submission of a shared service. Closing it frees only its adapter."""

@@ -1,9 +1,12 @@
 """Any architecture, through transformers' own forward pass: the prompt is run once, and its cache repeated."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from torch import Tensor
+
+from slipway_predictor.engines.lora import Lora, hooked
 
 # transformers has renamed it, and recurrent models had a name of their own.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -13,6 +16,9 @@ class PlainDecoder:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._cache: dict[str, Any] = {}
+
+    def adapted(self, lora: Lora) -> AbstractContextManager[None]:
+        return hooked(self._model, lora)
 
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
         output = self._model(input_ids=prompt[None], use_cache=True, logits_to_keep=1)

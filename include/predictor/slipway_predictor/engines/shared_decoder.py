@@ -4,29 +4,49 @@ Shapes: N rows (the prompt's P tokens, or B candidates), H key heads, G query he
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from slipway_predictor.engines.linear import Linear, linear
+from slipway_predictor.engines.linear import linear
+from slipway_predictor.engines.lora import Lora
 
 
-def _fused(*modules: Any, norm: Any = None) -> Linear:
-    """One product for several. A norm's gain is folded into the weights that follow it."""
-    weight = torch.cat([module.weight for module in modules])
-    bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
-    return linear(weight if norm is None else weight.mul_(norm.weight), bias)
+class _Fused:
+    """One product for several modules. A norm's gain is folded into the weights that follow it."""
+
+    def __init__(self, parent: Any, *names: str, norm: Any = None) -> None:
+        modules = [parent.get_submodule(name) for name in names]
+        weight = torch.cat([module.weight for module in modules])
+        bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
+        self._gain = weight.new_ones(()) if norm is None else norm.weight
+        self._product = linear(weight if norm is None else weight.mul_(norm.weight), bias)
+        ends = list(accumulate(len(module.weight) for module in modules))
+        self._outputs = dict(zip(names, map(slice, [0, *ends], ends), strict=True))
+        self._updates: list[tuple[slice, Tensor, Tensor]] = []
+
+    def adapt(self, lora: Lora, prefix: str) -> None:
+        found = ((outputs, pair) for name, outputs in self._outputs.items() if (pair := lora.get(prefix + name)))
+        self._updates = [(outputs, (a.to(self._gain) * self._gain).T, b.to(self._gain).T) for outputs, (a, b) in found]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = self._product(x)
+        for outputs, a, b in self._updates:
+            y[:, outputs].addmm_(x @ a, b)
+        return y
 
 
 class _Layer:
     def __init__(self, layer: Any) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        self.qkv = _fused(attention.q_proj, attention.k_proj, attention.v_proj, norm=layer.input_layernorm)
-        self.out = _fused(attention.o_proj)
-        self.gate_up = _fused(mlp.gate_proj, mlp.up_proj, norm=layer.post_attention_layernorm)
-        self.down = _fused(mlp.down_proj)
+        attention = layer.self_attn
+        self.qkv = _Fused(layer, *(f"self_attn.{each}_proj" for each in "qkv"), norm=layer.input_layernorm)
+        self.out = _Fused(layer, "self_attn.o_proj")
+        self.gate_up = _Fused(layer, "mlp.gate_proj", "mlp.up_proj", norm=layer.post_attention_layernorm)
+        self.down = _Fused(layer, "mlp.down_proj")
         self.head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None
         self.prompt_keys = self.prompt_values = torch.empty(0)  # [H, D, P] and [H, P, D]
 
@@ -46,9 +66,20 @@ class SharedDecoder:
         self._width, self._epsilon = body.layers[0].self_attn.head_dim, config.rms_norm_eps
         self._embed, self._rotary, self._last_norm = body.embed_tokens, body.rotary_emb, body.norm
         self._layers = [_Layer(body.layers.pop(0)) for _ in range(len(body.layers))]
-        self._head = _fused(model.lm_head)
+        self._head = _Fused(model, "lm_head")
         self._own = self._cos = self._sin = torch.empty(0)
         self._prompt_length = self._steps = 0
+        self._lora: Lora | None = None
+
+    @contextmanager
+    def adapted(self, lora: Lora) -> Iterator[None]:
+        if lora is not self._lora:
+            self._lora = None
+            for number, layer in enumerate(self._layers):
+                for product in (layer.qkv, layer.out, layer.gate_up, layer.down):
+                    product.adapt(lora, f"model.layers.{number}.")
+            self._lora = lora
+        yield
 
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
         return self._head(self._run_prompt(prompt, candidates, most_steps, only_last=True))

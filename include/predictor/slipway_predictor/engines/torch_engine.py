@@ -1,8 +1,11 @@
 """Generates in this process, on a CPU or one GPU."""
 
+import copy
+import threading
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
@@ -10,8 +13,10 @@ from torch import Tensor
 from slipway.chat.protocol import MAX_SCORED_TOKENS
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.loading import chat_model_class, load_model
+from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.constraint import Constraint
 from slipway_predictor.engines.engine import Job, Sample, Scored
+from slipway_predictor.engines.lora import Lora, read_lora
 from slipway_predictor.engines.plain_decoder import PlainDecoder
 from slipway_predictor.engines.sampling import sample, steer
 from slipway_predictor.engines.shared_decoder import SharedDecoder
@@ -19,6 +24,9 @@ from slipway_predictor.engines.shared_decoder import SharedDecoder
 
 class Decoder(Protocol):
     """Holds one request's keys and values at a time."""
+
+    def adapted(self, lora: Lora) -> AbstractContextManager[None]:
+        """Within it, the adapter is applied."""
 
     def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
         """prompt: [P]. Returns the logits that follow it: [1, V]."""
@@ -40,10 +48,20 @@ class TorchEngine:
         model = load_model(chat_model_class(folder), folder, device)
         fast = SharedDecoder.applies(model.config, params.window)
         self.decoder: Decoder = SharedDecoder(model) if fast else PlainDecoder(model)
-        self._device = device
+        self._device, self._one_at_a_time = device, threading.Lock()
+        self._lora: Lora = {}
+
+    def for_member(self, name: str, tokens: Tokens, adapter: Path | None) -> Self:
+        """It keeps no prefix between requests, so members need nothing else kept apart."""
+        (own := copy.copy(self))._lora = read_lora(adapter) if adapter else self._lora
+        return own
 
     @torch.inference_mode()
     def run(self, job: Job) -> list[Sample]:
+        with self._one_at_a_time, self.decoder.adapted(self._lora):
+            return self._generate(job)
+
+    def _generate(self, job: Job) -> list[Sample]:
         prompt, params, count = job.prompt, job.params, job.params.candidates
         generator = None if job.seed is None else torch.Generator(self._device).manual_seed(job.seed)
         prompt_ids = torch.tensor(prompt, device=self._device)
@@ -82,8 +100,9 @@ class TorchEngine:
     @torch.inference_mode()
     def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         ids = torch.tensor(tokens, device=self._device)
-        parts = zip(self.decoder.read(ids[:-1], MAX_SCORED_TOKENS), ids[1:].split(MAX_SCORED_TOKENS), strict=True)
-        return [each for logits, given in parts for each in _scored(logits.float().log_softmax(1), given, top)]
+        with self._one_at_a_time, self.decoder.adapted(self._lora):
+            parts = zip(self.decoder.read(ids[:-1], MAX_SCORED_TOKENS), ids[1:].split(MAX_SCORED_TOKENS), strict=True)
+            return [each for logits, given in parts for each in _scored(logits.float().log_softmax(1), given, top)]
 
     def check(self) -> None:
         """Nothing to check: it runs in this process."""

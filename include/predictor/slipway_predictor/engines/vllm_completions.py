@@ -32,8 +32,12 @@ class _Candidate:
 
 
 class Completions:
-    def __init__(self, http: httpx.Client, tokens: Tokens) -> None:
-        self._http, self._tokens = http, tokens
+    def __init__(self, http: httpx.Client, tokens: Tokens, model: str = MODEL, salt: str | None = None) -> None:
+        """`model` may name an adapter. Only requests with the same `salt` share cached prefixes."""
+        self._http, self._tokens, self._own = http, tokens, {"model": model, "cache_salt": salt}
+
+    def call(self, path: str, body: dict[str, Any]) -> httpx.Response:
+        return _checked(self._http.post(path, json=body))
 
     def run(self, job: Job) -> list[Sample]:
         """vLLM would stop inside reasoning too, so it is given stop words only to end one candidate among several.
@@ -45,7 +49,7 @@ class Completions:
 
     def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         request = _request(tokens, GenerationParams(temperature=0, max_output_tokens=1)) | {"prompt_logprobs": top}
-        [choice] = _checked(self._http.post("/v1/completions", json=request)).json()["choices"]
+        [choice] = self.call("/v1/completions", request | self._own).json()["choices"]
         places = ({token: each["logprob"] for token, each in found.items()} for found in choice["prompt_logprobs"][1:])
         return [
             Scored(found[str(token)], _likeliest(found, top)) for token, found in zip(tokens[1:], places, strict=True)
@@ -78,7 +82,7 @@ class Completions:
         raise RuntimeError("vLLM ended its answer before every candidate had finished")
 
     def _choices(self, request: dict[str, Any]) -> Generator[dict[str, Any]]:
-        with self._http.stream("POST", "/v1/completions", json=request) as answer:
+        with self._http.stream("POST", "/v1/completions", json=request | self._own) as answer:
             for data in (each.data for each in EventSource(_checked(answer)).iter_sse()):
                 if data == "[DONE]":
                     return
@@ -104,7 +108,6 @@ class Completions:
 def _request(prompt: list[int], params: GenerationParams) -> dict[str, Any]:
     # All are sent, since one that is left out takes the model's own default.
     return params.model_dump(include=_SAMPLING) | {
-        "model": MODEL,
         "prompt": prompt,
         "n": params.candidates,
         "max_tokens": params.max_output_tokens,

@@ -16,7 +16,8 @@ import httpx
 import torch
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.planning.plan import ENGINE_SHARE
+from slipway.planning.plan import ADAPTERS_AT_ONCE, ENGINE_SHARE
+from slipway.planning.pool import Pool
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.engine import Job, Sample, Scored
@@ -26,6 +27,7 @@ from slipway_predictor.replies.reply_marks import MAX_CLOSINGS
 
 log = logging.getLogger(__name__)
 
+_CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR")
 _MIN_AT_ONCE = 8
 _MAX_SEQUENCES = 256
 # vLLM would give up on its own engine after ten minutes. The deploy task holds a deadline that fits the build.
@@ -34,13 +36,24 @@ _ENGINE_START_S = 24 * 3600
 
 class VllmEngine:
     def __init__(
-        self, folder: Path, tokens: Tokens, params: GenerationParams, device: torch.device, *, gpus: int, at_once: int
+        self,
+        folder: Path,
+        tokens: Tokens,
+        params: GenerationParams,
+        device: torch.device,
+        *,
+        gpus: int,
+        at_once: int,
+        pool: Pool | None = None,
+        kernels: Path | None = None,
     ) -> None:
+        """It keeps what it compiles in `kernels`."""
         self.at_once = max(at_once, _MIN_AT_ONCE)
         port, key = _free_port(), secrets.token_urlsafe()
         self._sockets = tempfile.TemporaryDirectory(prefix="slipway-")
         command = _command(folder, params, device, gpus, self.at_once, port)
-        self._process = _launch(command, key, self._sockets.name)
+        caches = {name: str(kernels.absolute() / name.lower()) for name in _CACHES if kernels}
+        self._process = _launch(command + _adapter_options(pool), {"VLLM_API_KEY": key} | caches, self._sockets.name)
         self._log = VllmLog()
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
@@ -64,6 +77,9 @@ class VllmEngine:
 
     def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         return self._completions.logprobs(tokens, top)
+
+    def for_member(self, name: str, tokens: Tokens, adapter: Path | None) -> "_Member":
+        return _Member(self, self._http, name, tokens, adapter)
 
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -97,6 +113,35 @@ class VllmEngine:
                 self._log.add(line)
 
 
+class _Member:
+    def __init__(self, engine: VllmEngine, http: httpx.Client, name: str, tokens: Tokens, adapter: Path | None) -> None:
+        self.at_once, self._engine = engine.at_once, engine
+        self._adapter = {"lora_name": secrets.token_hex(8)} if adapter else {}
+        self._completions = Completions(http, tokens, self._adapter.get("lora_name", MODEL), salt=name)
+        if adapter:
+            self._completions.call("/v1/load_lora_adapter", self._adapter | {"lora_path": str(adapter.absolute())})
+
+    def run(self, job: Job) -> list[Sample]:
+        return self._completions.run(job)
+
+    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+        return self._completions.logprobs(tokens, top)
+
+    def check(self) -> None:
+        self._engine.check()
+
+    def close(self) -> None:
+        if self._adapter:
+            self._completions.call("/v1/unload_lora_adapter", self._adapter)
+
+
+def _adapter_options(pool: Pool | None) -> list[str]:
+    if not (pool and pool.adapter_rank):
+        return []
+    most = {"loras": ADAPTERS_AT_ONCE, "cpu-loras": max(pool.room, ADAPTERS_AT_ONCE), "lora-rank": pool.adapter_rank}
+    return ["--enable-lora", *(f"--max-{name}={value}" for name, value in most.items())]
+
+
 def _command(
     folder: Path, params: GenerationParams, device: torch.device, gpus: int, at_once: int, port: int
 ) -> list[str]:
@@ -119,9 +164,10 @@ def _command(
     return ["vllm", "serve", str(folder.absolute()), *(f"--{name}={value}" for name, value in options.items()), *flags]
 
 
-def _launch(command: list[str], key: str, folder: str) -> subprocess.Popen[str]:
+def _launch(command: list[str], variables: dict[str, str], folder: str) -> subprocess.Popen[str]:
     environment = os.environ | {
-        "VLLM_API_KEY": key,
+        **variables,
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",  # That is safe only on loopback, and behind a key.
         "VLLM_ENGINE_READY_TIMEOUT_S": str(_ENGINE_START_S),
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + MAX_CLOSINGS),  # The submission's, request's and template's.

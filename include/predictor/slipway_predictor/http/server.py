@@ -19,21 +19,31 @@ from slipway_predictor.http.models import model_routes
 from slipway_predictor.http.openai.routes import openai_routes
 from slipway_predictor.http.service import Model, Service
 from slipway_predictor.http.v1 import v1_routes
+from slipway_predictor.http.workers import Workers
 
 _DRAIN_S = 45  # For requests that are still running by then. Both fit in the pod's grace period.
 
 
 def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
-    app, service = FastAPI(openapi_url=None), Service(model, spec, at_once=at_once, queue=queue)
-    app.include_router(v1_routes(service))
+    return service_app(Service(model, spec, workers := Workers(at_once, queue)), workers)
+
+
+def service_app(service: Service, workers: Workers) -> FastAPI:
+    (app := pod_app(workers)).include_router(v1_routes(service))
     for prefix in OPENAI_PREFIXES:
         app.include_router(model_routes(service), prefix=prefix)
         app.include_router(openai_routes(service), prefix=prefix)
+    return app
+
+
+def pod_app(workers: Workers) -> FastAPI:
+    """The routes that are about no one submission."""
+    app = FastAPI(openapi_url=None)
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:
         if request.method == "POST" and not (isinstance(error, RefusalError) and error.is_counted):
-            service.metrics.requests.labels(error.status_code).inc()
+            workers.metrics.requests.labels(error.status_code).inc()
         param, code = (error.param, error.code) if isinstance(error, RefusalError) else (None, None)
         body = error_body(request.url.path, error.status_code, error.detail, param, code)
         return JSONResponse(body, error.status_code, error.headers)
@@ -45,11 +55,11 @@ def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
 
     @app.get("/tallies/{name}")
     async def tally(name: str) -> Response:
-        return Response(str(service.tallies.find(name)))
+        return Response(str(workers.tallies.find(name)))
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(prometheus.generate_latest(service.metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+        return Response(prometheus.generate_latest(workers.metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 
     return app
 

@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -21,10 +20,8 @@ from slipway.core.text import shorten
 from slipway.serving.access import ALIAS, CALLER
 from slipway.storage.formats import Spec
 from slipway_predictor.asking import Answer, Call, Delta, Instance, RequestRefusedError
-from slipway_predictor.http.admission import Admission, Turns
 from slipway_predictor.http.bodies import RefusalError, parsed, read_body
-from slipway_predictor.http.metrics import Metrics
-from slipway_predictor.http.tallies import Tallies
+from slipway_predictor.http.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +47,17 @@ class _AbandonedError(Exception):
 
 
 class Service:
-    def __init__(self, model: Model, spec: Spec, *, at_once: int, queue: int) -> None:
-        self.spec, self.metrics, self.started = spec, Metrics(), int(time.time())
+    """One submission's requests."""
+
+    def __init__(self, model: Model, spec: Spec, workers: Workers) -> None:
+        self.model, self.spec, self.started = model, spec, int(time.time())
         self.names = list(dict.fromkeys([spec.service, spec.name, *spec.aliases]))
-        self.model, self._threads = model, Turns(at_once)
-        self.tallies = Tallies()
-        self._admission, self._parser = Admission(at_once + queue), ThreadPoolExecutor(1, "parse")
-        self.metrics.open.set_function(lambda: self._admission.taken)
-        self.metrics.queued.set_function(lambda: max(0, self._admission.taken - at_once))
+        self.metrics, self.tallies = workers.metrics, workers.tallies
+        self._workers, self._admission = workers, workers.new_queue()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._admission.taken
 
     def require(self, request: Request, name: str) -> None:
         if name not in (*self.names, DEFAULT_MODEL, request.headers.get(ALIAS)):
@@ -71,7 +71,7 @@ class Service:
         """
         body = await read_body(request)
         with self._admission.taking(1, _caller(request)):
-            return await asyncio.wrap_future(self._parser.submit(lambda: check(parsed(body, remedy))))
+            return await asyncio.wrap_future(self._workers.parser.submit(lambda: check(parsed(body, remedy))))
 
     async def score(self, request: Request, text: str) -> Score:
         return (await self._in_turn(request, [lambda _: self.model.score(text)]))[0]
@@ -144,7 +144,13 @@ class Service:
             if is_over.is_set():
                 raise _AbandonedError
 
-        submitted = [self._threads.submit(_caller(request), partial(job, on_step)) for job in jobs]
+        name, before_s = self.spec.name, self._workers.worked_for_others_s(self.spec.name)
+
+        def begin(job: Callable[[_OnStep], _Result]) -> _Result:
+            request.state.waited_s = min(time.monotonic() - started, self._workers.worked_for_others_s(name) - before_s)
+            return job(on_step)
+
+        submitted = [self._workers.submit(name, _caller(request), partial(begin, job)) for job in jobs]
         result = asyncio.gather(*map(asyncio.wrap_future, submitted))
         # The body has been read, so the next message can only say that the client has left.
         left = asyncio.ensure_future(request.receive())

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from slipway.chat.messages import Chat
 from slipway.chat.protocol import (
+    WAITED,
     Conversation,
     PredictRequest,
     PredictResponse,
@@ -40,7 +41,9 @@ def v1_routes(service: Service) -> APIRouter:
         predictions = await service.predict(request, [(instance, call) for instance in instances])
         for place, prediction in enumerate(predictions):
             warnings += [f"instances.{place}: {warning}" for warning in prediction.warnings]
-        return with_tally(request, _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings))))
+        answer = _json(PredictResponse(predictions=tuple(predictions), warnings=tuple(warnings)))
+        answer.headers[WAITED] = f"{request.state.waited_s:.3f}"
+        return with_tally(request, answer)
 
     @router.post("/{name}:stream")
     async def stream(name: str, request: Request) -> Response:

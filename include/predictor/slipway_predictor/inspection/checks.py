@@ -2,8 +2,6 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +9,6 @@ import torch
 import transformers
 from compressed_tensors.utils.match import is_match
 
-from slipway.chat.example import EXAMPLE_CHAT
-from slipway.chat.messages import Chat
 from slipway.chat.presets import NATIVE, preset
 from slipway.checkpoint.chat_template import no_chat_template
 from slipway.checkpoint.family.names import Names
@@ -20,14 +16,14 @@ from slipway.checkpoint.repairs import GENERATION_CONFIG
 from slipway.checkpoint.weights.quantized import method_of, quantization_of
 from slipway.checkpoint.weights.slots import SAME_SAVE
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.text import list_first, shorten
-from slipway.evaluation.conversations import conversations
+from slipway.core.text import list_first
 from slipway.planning.builds.layout import Layout
 from slipway.planning.builds.small_files import as_json, copied_files
 from slipway.planning.template_check import TemplateCheck
 from slipway_modeling.loading import chat_model_class, outside_towers
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.abilities import find_abilities
+from slipway_predictor.blame import TEMPLATE_REMEDY, refusing
 from slipway_predictor.grammars.shaping import Shaping
 from slipway_predictor.inspection.asking_vllm import VllmCheck, ask_vllm
 from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
@@ -45,45 +41,34 @@ def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: V
         folder = Path(temporary)
         for name, data in files.items():
             (folder / name).write_bytes(data)
-        with _refusing(f"read config.json in {repo}", "Correct it, or upload the one that was saved with the weights."):
+        with refusing(f"read config.json in {repo}", "Correct it, or upload the one that was saved with the weights."):
             config = _read_config(folder, layout)
         if GENERATION_CONFIG in files and checkpoint.architecture:
-            with _refusing(f"read {GENERATION_CONFIG} in {repo}", "Correct it, or remove it."):
+            with refusing(f"read {GENERATION_CONFIG} in {repo}", "Correct it, or remove it."):
                 transformers.GenerationConfig.from_pretrained(folder)
-        with _refusing(f"use the tokenizer of {repo}", "Upload what `tokenizer.save_pretrained` writes."):
+        with refusing(f"use the tokenizer of {repo}", "Upload what `tokenizer.save_pretrained` writes."):
             _try_tokenizer(tokens := Tokens(folder), checkpoint.embeddings)
         if template and checkpoint.architecture and not tokens.chat_template:
             raise no_chat_template(repo)
-        with _refusing(f"use the chat template of {repo}", "Correct it or chat_template_kwargs, or choose a preset."):
+        with refusing(f"use the chat template of {repo}", TEMPLATE_REMEDY):
             prompting = (
                 Prompting(tokens, preset(NATIVE), template.variables) if template else Prompting(tokens, preset(), {})
             )
             if template:
-                _try_template(prompting, template.max_input_tokens, is_reward=not checkpoint.architecture)
+                prompting.try_out(template.max_input_tokens, is_reward=not checkpoint.architecture)
         if checkpoint.architecture:
             abilities = find_abilities(prompting, Shaping(tokens, prompting.call_form))
             log.info("Besides plain chat, %s can do: %s", repo, ", ".join(abilities.claimed))
-        with _refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
+        with refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
             model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)
             model, loading = load_on_meta(model_class, config, layout)
         _check_loading(repo, loading, config.model_type, layout)
         if layout.scheme:
             _check_ignored(repo, model, layout)
-        with _refusing(f"run the model that config.json in {repo} describes", SAME_SAVE):
+        with refusing(f"run the model that config.json in {repo} describes", SAME_SAVE):
             dry_run(model)
         if vllm:  # Last, since importing it replaces some of transformers' classes.
             ask_vllm(folder, repo, vllm)
-
-
-@contextmanager
-def _refusing(attempt: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except (SlipwayError, ImportError, MemoryError):  # The last two are the image's and the pod's fault.
-        raise
-    except Exception as error:
-        said = shorten(" ".join(f"{type(error).__name__}: {error}".split()), 600)
-        raise SlipwayError(Code.INCONSISTENT_REPO, f"transformers cannot {attempt}. {said}", remedy) from error
 
 
 def _read_config(folder: Path, layout: Layout) -> Any:
@@ -104,17 +89,6 @@ def _try_tokenizer(tokens: Tokens, embeddings: int) -> None:
         raise ValueError("it turns a text into nothing")
     if max(ids) >= embeddings:
         raise ValueError(f"it begins a text with the token {max(ids)}, which the model has no embedding for")
-
-
-def _try_template(prompting: Prompting, window: int, *, is_reward: bool) -> None:
-    for chat in (EXAMPLE_CHAT, Chat.of(next(conversations(window, seed=0)))):
-        if is_reward:
-            prompting.with_replies(chat, window, ["Yes."])
-        else:
-            prompting.prompt(chat, window, may_shorten=True)
-    # With room to spare, so that only the template can have left it out.
-    if EXAMPLE_CHAT.messages[-1].text not in prompting.prompt(EXAMPLE_CHAT, 1 << 16, may_shorten=True).text.text:
-        raise ValueError("it leaves the user's message out")
 
 
 def _check_loading(repo: str, loading: dict[str, Any], model_type: str, layout: Layout) -> None:

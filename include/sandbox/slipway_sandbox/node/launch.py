@@ -16,7 +16,10 @@ from slipway_sandbox.processes import MARK
 IMAGES = {
     f"slipway-{role}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor", "gateway")
 }
-_PROGRAMS = {"slipway-inspect": [sys.executable, "-m", "slipway_predictor.inspection"]}
+_PROGRAMS = {
+    "slipway-inspect": [sys.executable, "-m", "slipway_predictor.inspection"],
+    "slipway-tidy-cache": [sys.executable, "-m", "slipway_predictor.cache_tidier"],
+}
 # What an image would bring with it, and what this machine needs to reach the Hub.
 _INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|(?i:\w+_proxy)")
 
@@ -30,7 +33,7 @@ def expand(text: str, variables: dict[str, str]) -> str:
     return re.sub(r"\$\$|\$\((\w+)\)", lambda found: variables.get(found[1], found[0]) if found[1] else "$", text)
 
 
-def prepare(cluster: Cluster, container: Object, scratch: Path) -> tuple[list[str], dict[str, str]]:
+def prepare(cluster: Cluster, container: Object, scratch: Path, cache: Path) -> tuple[list[str], dict[str, str]]:
     if (image := container["image"].partition(":")[0].removeprefix("registry.example.com/")) not in IMAGES:
         raise WaitingError("ErrImagePull", f'failed to pull and unpack image "{container["image"]}": not found')
     variables: dict[str, str] = {}
@@ -46,8 +49,9 @@ def prepare(cluster: Cluster, container: Object, scratch: Path) -> tuple[list[st
             variables[variable["name"]] = expand(variable.get("value", ""), variables)
 
     def mounted(text: str) -> str:
-        """Nothing can be mounted, so where the spec names /tmp, the pod's own folder takes its place."""
-        return re.sub(r"(^|=)/tmp(?=/|$)", lambda found: f"{found[1]}{scratch}", text)
+        """Nothing can be mounted, so where the spec names /tmp or /cache, a folder of the sandbox takes its place."""
+        folders = {"tmp": scratch, "cache": cache}
+        return re.sub(r"(^|=)/(tmp|cache)(?=/|$)", lambda found: f"{found[1]}{folders[found[2]]}", text)
 
     given = [mounted(expand(word, variables)) for word in (*container.get("command", []), *container.get("args", []))]
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}

@@ -38,6 +38,7 @@ class Node:
         self._runners: dict[str, PodRunner] = {}
         self._reported: dict[str, Object] = {}
         shutil.rmtree(self._folder, ignore_errors=True)
+        (home.path / "cache").mkdir(exist_ok=True)
         self._register(home)
         self._pods = Mirror(self._cluster, self._cluster.path(Resource.POD), lambda _: self._changed.set())
         self._router = Router(self._cluster, self._pods, self._runners)
@@ -77,7 +78,8 @@ class Node:
         }
         self._cluster.call("PATCH", f"/api/v1/nodes/{NODE}/status", {"status": status})
         # A new node is tainted as not ready, and the controller that would lift that does not run here.
-        self._cluster.call("PATCH", f"/api/v1/nodes/{NODE}", {"spec": {"taints": None}})
+        changes = {"metadata": {"labels": {"slipway/cache": "true"}}, "spec": {"taints": None}}
+        self._cluster.call("PATCH", f"/api/v1/nodes/{NODE}", changes)
 
     def _sync(self, uid: str, pod: Object) -> None:
         if uid not in self._runners and not is_finished(pod):

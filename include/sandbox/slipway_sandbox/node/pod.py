@@ -79,7 +79,7 @@ class PodRunner:
     def _start(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
-            command, environment = prepare(self._cluster, self._container, self._folder)
+            command, environment = prepare(self._cluster, self._container, self._folder, self._home.path / "cache")
             environment |= service_account(self._home, self._cluster, self._spec, self._folder)
             environment |= {"HOSTNAME": self.name} | ({"PORT": str(self.port)} if self.port else {})
             self.current = Container(command, environment, self._folder)

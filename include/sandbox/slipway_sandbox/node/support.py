@@ -7,7 +7,7 @@ _POD_FIELDS = {
     *("activeDeadlineSeconds", "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks"),
     *("imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName"),
     *("restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName"),
-    *("terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes"),
+    *("terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes", "affinity"),
 }
 _CONTAINER_FIELDS = {
     *("args", "command", "env", "envFrom", "image", "imagePullPolicy", "name", "ports", "readinessProbe"),
@@ -24,12 +24,12 @@ def unsupported_fields(pod: Object) -> list[str]:
         *(
             f"the volume {volume['name']}"
             for volume in spec.get("volumes", [])
-            if "emptyDir" not in volume and not volume["name"].startswith("kube-api-access")
+            if "emptyDir" not in volume and not volume["name"].startswith(("kube-api-access", "cache"))
         ),
         *(
             f"a mount at {mount['mountPath']}"
             for mount in container.get("volumeMounts", [])
-            if mount["mountPath"] not in ("/tmp", "/dev/shm", "/var/run/secrets/kubernetes.io/serviceaccount")
+            if mount["mountPath"] not in ("/tmp", "/cache", "/dev/shm", "/var/run/secrets/kubernetes.io/serviceaccount")
         ),
         *(
             f"the source of {variable['name']}"

@@ -12,7 +12,14 @@ from slipway.accounts.usage import Period, as_csv, tokens_as_csv
 from slipway.cli.connection import Id, Wait, connect, follow
 from slipway.cli.conventions import AsJson, emit, read_file
 from slipway.cli.display import err
-from slipway.cli.tables import show_comparison, show_endpoint, show_endpoints, show_token_usage, show_usage
+from slipway.cli.tables import (
+    show_comparison,
+    show_endpoint,
+    show_endpoints,
+    show_services,
+    show_token_usage,
+    show_usage,
+)
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS, Round
 from slipway.evaluation.conversation_file import read_conversations
 
@@ -83,6 +90,15 @@ def endpoints(
         emit(client.endpoint(name) if name else client.endpoints(), as_json, show_endpoint if name else show_endpoints)
 
 
+def services(as_json: AsJson = False) -> None:
+    """List the services: who shares each, what sleeps, and the GPU time that this has saved.
+
+    Example: `slipway services`
+    """
+    with connect() as client:
+        emit(client.services(), as_json, show_services)
+
+
 def delete_endpoint(name: _Name, wait: Wait = False, as_json: AsJson = False) -> None:
     """Remove an endpoint and its address. Its submission stays deployed.
 
@@ -94,7 +110,7 @@ def delete_endpoint(name: _Name, wait: Wait = False, as_json: AsJson = False) ->
 
 def scale(
     submission_id: Id,
-    replicas: Annotated[int, typer.Argument(min=1, help="Replicas that always run.")],
+    replicas: Annotated[int, typer.Argument(min=0, help="Replicas that always run. With 0 it sleeps when idle.")],
     most: Annotated[int | None, typer.Option("--max", min=1, help="Let it scale up to this many under load.")] = None,
     wait: Wait = False,
     as_json: AsJson = False,

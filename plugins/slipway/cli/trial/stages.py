@@ -60,7 +60,7 @@ class _Trial:
         validation = validate_file(self._data, self._settings, is_folder=is_folder)
         self.report["warnings"] = validation.warnings
         self._asked = validation.accepted()
-        found = checks.preflight(self._asked, self._settings)
+        found = checks.preflight(self._asked.model_copy(update={"placement": "dedicated"}), self._settings)
         self.report["warnings"] += found.warnings
         self._plan = found.accepted()
         self._served = _named(self._plan.submission)

@@ -15,7 +15,7 @@ def source_options(build: BuildPlan) -> list[str]:
 
 def submission_checks(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
     """The inspector's options for what depends on the submission, and so must be tried on a shared build too."""
-    template = TemplateCheck.of(plan.submission, kind)
+    template = None if kind == "model" and plan.has_adapter else TemplateCheck.of(plan.submission, kind)
     options = [f"--native={template.as_argument()}"] if template else []
     if kind == "model" and settings.predictor_engine == "vllm":
         window, gpus = plan.submission.generation_params.window, max(size_service(plan, settings).gpus, 1)
@@ -28,7 +28,8 @@ def inspector_options(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
 
 
 def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:
-    flags = [flag for flag, is_on in (("--calibrate", build.calibration), ("--measure", build.measured)) if is_on]
+    options = {"--calibrate": build.calibration, "--measure": build.measured, "--unmerged": build.adapter_format}
+    flags = [flag for flag, is_on in options.items() if is_on]
     return [build.repo, destination, *source_options(build), f"--device={device}", *flags]
 
 

@@ -9,6 +9,7 @@ from slipway.cluster.objects.arguments import inspector_options, predictor_argum
 from slipway.cluster.objects.scaling import autoscaler_annotations, scaling_fields
 from slipway.core.ticket import Ticket
 from slipway.planning.plan import BuildPlan, Plan, Size
+from slipway.planning.pool import Pool
 from slipway.planning.sizing import size_inspector, size_quantizer, size_service
 from slipway.serving.access import token_digest
 from slipway.serving.replicas import Replicas
@@ -19,7 +20,7 @@ QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
 PREDICTOR_CONTAINER = "kserve-container"  # What KServe looks for.
 PREDICTOR_PORT = 8080
 _USER = 2000  # The user of all three images, and of vLLM's.
-_SCRATCH = "/tmp"
+_SCRATCH, CACHE = "/tmp", "/cache"
 # An autoscaler that evicts a quantizer to pack its nodes throws GPU time away.
 _DO_NOT_EVICT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
@@ -63,11 +64,15 @@ def _pod_that_reads_the_hub(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(name, role, ticket, settings), "spec": spec}
 
 
-def inference_service(name: str, plan: Plan, spec_uri: str, token: str, ticket: Ticket, settings: Settings) -> Object:
+def inference_service(
+    name: str, plan: Plan, spec_uri: str, token: str, ticket: Ticket, settings: Settings, pool: Pool | None = None
+) -> Object:
     """With one replica, so that a submission that fails the gate wastes no further GPUs."""
-    size = size_service(plan, settings)
+    size = size_service(plan.model_copy(update={"service_size": pool.size}) if pool else plan, settings)
     args = predictor_arguments(spec_uri, size, _device(size), _SCRATCH, settings)
     args.append(f"--token-digest={token_digest(token)}")
+    args += [f"--shared={pool.model_dump_json()}"] if pool else []
+    args += [f"--cache={CACHE}", f"--cache-gb={settings.cache_gb:g}"] if settings.cache_claim else []
     container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
         "ports": [{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
         "readinessProbe": {
@@ -85,6 +90,10 @@ def inference_service(name: str, plan: Plan, spec_uri: str, token: str, ticket: 
     }
     # vLLM's ranks talk through shared memory.
     predictor["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}})
+    if settings.cache_claim:
+        container["volumeMounts"].append({"name": "cache", "mountPath": CACHE})
+        predictor["volumes"].append({"name": "cache", "persistentVolumeClaim": {"claimName": settings.cache_claim}})
+        predictor["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"  # Or each start would touch every file.
     metadata["annotations"]["serving.kserve.io/deploymentMode"] = settings.deployment_mode
     metadata["annotations"] |= autoscaler_annotations(settings)
     on_knative = settings.on_knative
@@ -94,6 +103,7 @@ def inference_service(name: str, plan: Plan, spec_uri: str, token: str, ticket: 
         # Knative would give up on the revision after ten minutes.
         deadline = settings.schedule_timeout_s + settings.pull_timeout_s + size.running_s
         metadata["annotations"]["serving.knative.dev/progress-deadline"] = f"{deadline}s"
+        predictor["annotations"]["autoscaling.knative.dev/scale-to-zero-pod-retention-period"] = f"{settings.idle_s:g}s"
     else:
         predictor["terminationGracePeriodSeconds"] = 60  # To drain. Knative refuses this field, and allows longer.
     kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}

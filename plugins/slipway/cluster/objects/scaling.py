@@ -21,7 +21,8 @@ def autoscaler_annotations(settings: Settings) -> dict[str, str]:
 def scaling_fields(submission_id: str, replicas: Replicas, concurrency: int | None, settings: Settings) -> Object:
     """For `spec.predictor`. `concurrency` is what one replica was found to carry, if that is known."""
     carried = concurrency or settings.concurrency
-    fields = {"minReplicas": replicas.min, "maxReplicas": replicas.max}
+    # Knative sleeps and wakes by itself. Otherwise the gateway does that, by stopping the service.
+    fields = {"minReplicas": replicas.min if settings.on_knative else max(1, replicas.min), "maxReplicas": replicas.max}
     if settings.on_knative:  # It leaves the same headroom by itself.
         return fields | {"scaleMetric": "concurrency", "scaleTarget": carried}
     if not settings.prometheus_url:

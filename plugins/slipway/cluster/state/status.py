@@ -69,8 +69,18 @@ def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
     return _judge_start(pod, QUANTIZER_CONTAINER, now, settings)
 
 
-def judge_service(service: Object, pods: list[Object], running_s: int, now: datetime, settings: Settings) -> State:
-    """Of one that is starting. It reads the pods too, since KServe's status can be stale, and omits failed pulls."""
+def judge_service(
+    service: Object,
+    pods: list[Object],
+    running_s: int,
+    now: datetime,
+    settings: Settings,
+    since: datetime | None = None,
+) -> State:
+    """Of one that is starting. It reads the pods too, since KServe's status can be stale, and omits failed pulls.
+
+    `since` is when the wait for a shared service began, which may have slept until then.
+    """
     live, said = live_pods(pods), _condition(service, "Ready")
     if any(map(is_ready, live)) and said.get("status") == "True" and service_url(service, settings):
         return State(Phase.DONE)
@@ -83,21 +93,41 @@ def judge_service(service: Object, pods: list[Object], running_s: int, now: date
         why = max(evicted, key=created_at)["status"].get("message", "")
         message = f"The predictor was evicted {len(evicted)} times. {why}".strip()
         return _failed(Code.CLUSTER_NOT_READY, message, "Check the nodes' disk and memory, then retry.")
-    return _judge_pods(live, running_s, now, settings) if live else _judge_podless(service, pods, now, settings)
+    if live:
+        return _judge_pods(live, running_s, now, settings)
+    if since and (now - since).total_seconds() < settings.pull_timeout_s:
+        return State(Phase.STARTING)
+    return _judge_podless(service, pods, now, settings)
 
 
-def judge_health(service: Object | None, pods: list[Object], now: datetime, settings: Settings) -> Health:
+def judge_health(
+    service: Object | None, pods: list[Object], now: datetime, settings: Settings, *, may_sleep: bool = False
+) -> Health:
     """Of a service that has been deployed."""
     if service is None or is_going(service):
         return Health(ready=False, reason="The service was deleted.", at=now)
-    return health_of_pods(pods, now, settings) or _unhealthy(_judge_podless(service, pods, now, settings), now)
+    found = health_of_pods(pods, now, settings, may_sleep=may_sleep)
+    if found is None and may_sleep:
+        return asleep(now)
+    return found or _unhealthy(_judge_podless(service, pods, now, settings), now)
 
 
-def health_of_pods(pods: list[Object], now: datetime, settings: Settings) -> Health | None:
+def health_of_pods(pods: list[Object], now: datetime, settings: Settings, *, may_sleep: bool = False) -> Health | None:
     """None if there are none. One that is ready is enough, though KServe says `Ready=False` until most are."""
     if any(map(is_ready, live := live_pods(pods))):
         return Health(ready=True, reason=None, at=now)
-    return _unhealthy(_judge_pods(live, _NO_DEADLINE_S, now, settings), now) if live else None
+    if not live:
+        return None
+    state = _judge_pods(live, _NO_DEADLINE_S, now, settings)
+    return asleep(now) if may_sleep and not state.error else _unhealthy(state, now)  # It is still waking.
+
+
+def asleep(now: datetime) -> Health:
+    return Health(ready=True, reason=None, at=now, asleep=True)
+
+
+def lacks_a_node(pod: Object) -> bool:
+    return _condition(pod, "PodScheduled").get("status") == "False"
 
 
 def _unhealthy(state: State, now: datetime) -> Health:

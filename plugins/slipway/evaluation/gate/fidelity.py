@@ -38,6 +38,16 @@ def check_fidelity(http: httpx.Client, predict_url: str, build: Manifest, settin
     return Fidelity(unanswered=SlipwayError(Code.INTERNAL_ERROR, message, remedy))
 
 
+def over_base(adapter: Manifest | None, base: Manifest | None) -> Manifest | None:
+    """An adapter was measured over the unquantized base. So it is allowed what quantizing that has lost."""
+    if not (adapter and base):
+        return base
+    measured = None
+    if adapter.measurements and base.measurements:
+        measured = adapter.measurements.model_copy(update={"kl": base.measurements.kl})
+    return adapter.model_copy(update={"profile": base.profile, "measurements": measured})
+
+
 def judge_score(score: Score, build: Manifest, settings: GateSettings) -> Fidelity:
     if not (score.logprobs and score.scored_bytes):  # The submission's window holds only one token.
         return Fidelity()
@@ -47,6 +57,8 @@ def judge_score(score: Score, build: Manifest, settings: GateSettings) -> Fideli
     drift = statistics.fmean(abs(a - b) for a, b in zip(own, score.logprobs, strict=False)) if own else None
     rounds_activations = build.profile in (Profile.W8A8, Profile.FP8)
     most_drift = settings.max_drift_8_bit_activations if rounds_activations else settings.max_drift
+    if build.adapter_format and measured:
+        most_drift += math.sqrt(2 * measured.kl)  # The standard deviation of that loss in a log-probability.
     # A service that drifts says nothing about the weights, unless the build's own figures are bad too.
     if drift is not None and drift > most_drift and _bits_per_byte(own, score) <= settings.max_bits_per_byte:
         fault = SlipwayError(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import httpx
 import tenacity
 
-from slipway.chat.protocol import Conversation, predict_url
+from slipway.chat.protocol import WAITED, Conversation, predict_url
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import quote, shorten
 
@@ -96,7 +96,7 @@ def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple
         return time.perf_counter() - started, None
     except httpx.TransportError as error:
         raise _TransientError(f"{type(error).__name__}: {error}") from error
-    seconds = time.perf_counter() - started
+    seconds = max(0, time.perf_counter() - started - float(answer.headers.get(WAITED, 0)))
     if answer.status_code == _GATEWAY_TIMEOUT:
         return max(seconds, timeout_s), None
     if answer.status_code in (401, 403) or answer.is_redirect:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from slipway.accounts.usage import PodLifetime
 from slipway.ledger.database import BATCH, Ledger
-from slipway.ledger.tables import PodRow, SubmissionRow
+from slipway.ledger.tables import PodRow, ServiceRow, SubmissionRow
 
 # A pod that was seen this recently is billed well enough by a guess.
 _WATCHED = timedelta(seconds=5)
@@ -43,9 +43,17 @@ def record_ends(ledger: Ledger, ends: Mapping[str, datetime]) -> None:
             db.execute(update(PodRow).filter_by(uid=uid).values(ended_at=func.greatest(PodRow.seen_at, end)))
 
 
+def record_pod(ledger: Ledger, pod: PodLifetime, seen_at: datetime) -> None:
+    """For the gateway, whose wakes and sleeps a sweep could miss."""
+    with ledger.writing_own_rows() as db:
+        _record(db, pod, seen_at)
+
+
 def _record(db: Session, pod: PodLifetime, seen_at: datetime) -> None:
-    if charged := db.execute(select(SubmissionRow.developer_uid).filter_by(id=pod.submission_id)).first():
-        new = insert(PodRow).values(**pod._asdict(), developer_uid=charged.developer_uid, seen_at=seen_at)
+    charged = db.execute(select(SubmissionRow.developer_uid).filter_by(id=pod.submission_id)).first()
+    if charged or db.scalar(select(ServiceRow.pool.is_not(None)).filter_by(name=pod.submission_id)):
+        payer = {"developer_uid": charged and charged.developer_uid, "is_shared": not charged}
+        new = insert(PodRow).values(**pod._asdict(), **payer, seen_at=seen_at)
         changes = {"seen_at": seen_at, "ended_at": pod.ended_at}
         # An older listing that arrives late must not bring a pod back to life.
         is_newer = func.greatest(PodRow.seen_at, PodRow.ended_at) < seen_at

@@ -70,7 +70,7 @@ def _not_admitted(message: str) -> SlipwayError:
 
 
 def hand_to(row: SubmissionRow, run: RunRow) -> None:
-    """Begins a new attempt. The last one's service is no longer wanted."""
-    row.current_run, row.attempt, row.service.attempt = run.id, row.attempt + 1, None
+    """Begins a new attempt."""
+    row.current_run, row.attempt = run.id, row.attempt + 1
     run.submission_id, run.attempt, run.failure = row.id, row.attempt, None
     run.cleaned_up, run.failure_field = False, None

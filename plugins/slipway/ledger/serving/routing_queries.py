@@ -10,14 +10,15 @@ from slipway.ledger.serving.serving_queries import all_weights, secret
 from slipway.ledger.tables import CanaryRow, EndpointRow, KeyRow, ServiceRow, SubmissionRow
 from slipway.serving.canary import CanaryState
 from slipway.serving.routing import Backend, Grant, Route, RoutingTable
-from slipway.submission.status import Status
+from slipway.serving.sleep import Tenancy
+from slipway.submission.status import LIVE, Status
 
 
 def read_table(ledger: Ledger) -> RoutingTable:
     with ledger.reading() as db:
         backends, submissions = _submissions(db)
         endpoints, hosts = _endpoints(db)
-        return RoutingTable(secret(db), _grants(db), backends, submissions, endpoints, hosts)
+        return RoutingTable(secret(db), _grants(db), backends, submissions, endpoints, hosts, _tenancies(db))
 
 
 def _grants(db: Session) -> dict[str, Grant]:
@@ -32,6 +33,16 @@ def _submissions(db: Session) -> tuple[dict[str, Backend], dict[str, Route]]:
     found = db.execute(query.where(row.status == Status.DEPLOYED, row.closing.is_(None))).all()
     routes = {name: Route(name, owner, since, {name: 1}) for owner, since, name, *_ in found}
     return {each.id: Backend._make(each[2:]) for each in found}, routes
+
+
+def _tenancies(db: Session) -> dict[str, Tenancy]:
+    row, found = SubmissionRow, dict[str, Tenancy]()
+    query = select(row.service_name, row.developer_uid, row.reserved_gpus, row.attached, row.may_sleep)
+    for name, developer, gpus, attached, may_sleep in db.execute(query.where(row.status.in_(LIVE))):
+        before = found.get(name, Tenancy(None, {}))
+        sleeps = (may_sleep and before.may_sleep is not False) if attached else before.may_sleep
+        found[name] = Tenancy(sleeps, {**before.gpus, developer: max(gpus, before.gpus.get(developer, 0))})
+    return found
 
 
 def _endpoints(db: Session) -> tuple[dict[str, Route], dict[str, str]]:

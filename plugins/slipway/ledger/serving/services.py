@@ -9,49 +9,54 @@ from slipway.ledger.accounts.quotas import check_gpu_quota, reserve_gpus
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.requests import overtaken_by
 from slipway.ledger.runs.tickets import require_deployed, require_found, require_live, ticket_of
+from slipway.ledger.serving import members
 from slipway.ledger.tables import RunRow, SubmissionRow
 from slipway.serving.replicas import SCALES_ON_CPU, Replicas, default_replicas, scaling_warnings
 from slipway.settings import Settings
 
 
 def reserve(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
-    """Checks the GPU quotas. A redeploy comes back with the replicas that it last had."""
+    """Checks the GPU quotas. A redeploy comes back with the replicas that it last had.
+
+    A submission that shares must have claimed its builds, which decide its service.
+    """
     with ledger.writing() as db:
         row = require_live(db, ticket)
+        if row.served.placement == "shared" and not row.attached:
+            members.choose_shared_service(db, row, settings)
         asked = row.content.min_replicas, row.content.max_replicas
-        _ask_for(db, row, row.service.replicas or default_replicas(settings).overridden(*asked), settings)
+        _ask_for(db, row, row.replicas or default_replicas(settings).overridden(*asked), settings)
 
 
 def start(ledger: Ledger, ticket: Ticket) -> None:
     with ledger.writing() as db:
-        if (service := require_live(db, ticket).service).attempt is None:
-            service.attempt, service.on_trial = ticket.attempt, True
+        members.attach(db, require_live(db, ticket))
 
 
 def stop(ledger: Ledger, ticket: Ticket) -> None:
-    """For a service that did not start, so that the task's next try gets a new one."""
+    """For a service that did not start, so that the task's next try gets a new one, unless others need this."""
     with ledger.writing() as db:
-        service = require_live(db, ticket).service
-        service.attempt = service.url = None
+        members.leave(db, row := require_live(db, ticket))
+        members.forget_if_ended(row.service)
 
 
 def scale(ledger: Ledger, ticket: Ticket, submission_id: str, replicas: Replicas, settings: Settings) -> Ticket:
     with ledger.writing() as db:
         run = db.get_one(RunRow, ticket.run)
         row = check_request(db, submission_id, replicas, run.user_name, settings)
-        if row.service.scale_run and run.is_before(later := db.get_one(RunRow, row.service.scale_run)):
+        if row.scale_run and run.is_before(later := db.get_one(RunRow, row.scale_run)):
             raise overtaken_by(later, submission_id)
         _ask_for(db, row, replicas, settings)
-        row.service.scale_run, run.submission_id, run.failure = run.id, row.id, None
+        row.scale_run, run.submission_id, run.failure = run.id, row.id, None
         return ticket_of(run)
 
 
 def check_request(
     db: Session, submission_id: str, replicas: Replicas, user: str | None, settings: Settings
 ) -> SubmissionRow:
-    if not 1 <= replicas.min <= replicas.max <= settings.replica_limit:
-        message = f"A service may have 1 to {settings.replica_limit} replicas, the least number first."
-        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Stay within that. For none, deactivate it.")
+    if replicas.min < 0 or not max(1, replicas.min) <= replicas.max <= settings.replica_limit:
+        message = f"A service may have 0 to {settings.replica_limit} replicas, the least number first."
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Stay within that. For none at all, deactivate it.")
     require_may_manage(user, row := require_deployed(require_found(db, submission_id)), settings)
     check_gpu_quota(db, row, replicas, settings)
     return row

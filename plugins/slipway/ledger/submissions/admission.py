@@ -118,6 +118,9 @@ def _create(
         newest = db.scalar(select(func.max(SubmissionRow.version)).filter_by(repo_slug=slug)) or 0
         ids = (naming.submission_id(submission.model_repo, version) for version in count(newest + 1))
         submission_id = next(each for each in ids if not find(db, each))
+    if (namesake := db.get(ServiceRow, submission_id)) and namesake.pool:  # Its pods have that in place of an id.
+        message = f"{submission_id} is the name of a shared service."
+        raise SlipwayError(Code.DUPLICATE_SUBMISSION, message, "Choose another id.", field="submission_id")
     require_last(db, run, submission_id, settings)
     names = naming.service_names(submission_id, settings.namespace)
     content = submission.with_defaults(settings).named(submission_id).model_copy(update={"developer_uid": developer})

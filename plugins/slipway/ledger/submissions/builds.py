@@ -87,7 +87,7 @@ def _find_or_start(db: Session, wanted: BuildPlan, settings: Settings) -> BuildR
         return build
     # A prefix is never reused, so a slow delete of an old build cannot hit a new one.
     build_id = uuid.uuid4().hex[:20]
-    bucket = settings.model_bucket if wanted.kind == "model" else settings.reward_bucket
+    bucket = settings.reward_bucket if wanted.kind == "reward" else settings.model_bucket
     uri = f"{builds_uri(bucket, settings.installation)}{build_id}/"
     shown = recipe.model_dump(include={"commit", "profile", "format_version"})
     db.add(build := BuildRow(id=build_id, uri=uri, state=BuildState.BUILDING, **key, **shown))

@@ -7,6 +7,7 @@ from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.ledger.reports import build_report
 from slipway.ledger.runs import webhooks
 from slipway.ledger.runs.tickets import hand_to
+from slipway.ledger.serving import members
 from slipway.ledger.submissions.transitions import Actor, Event, events_for, find_transition
 from slipway.ledger.tables import Closing, HistoryRow, RunRow, StageRow, SubmissionRow, now
 from slipway.serving.service import Health
@@ -34,16 +35,17 @@ def reopen(db: Session, row: SubmissionRow, run: RunRow) -> None:
     """Makes an ended submission pending again: a retry if `run` is its deploy run, and otherwise a redeploy."""
     event = Event.RETRY if run.id == row.deploy_run else Event.REDEPLOY
     row.was_inactive = row.status is Status.INACTIVE or keeps_builds(row)
-    row.deploy_run, row.withdrawn, row.service.reserved_gpus = run.id, False, 0
-    row.failure = row.failure_code = row.closing = row.builds_expire_at = row.service.url = row.service.health = None
+    row.deploy_run, row.withdrawn, row.reserved_gpus = run.id, False, 0
+    row.failure = row.failure_code = row.closing = row.builds_expire_at = None
+    members.leave(db, row)
+    members.forget_if_ended(row.service)
     hand_to(row, run)
     apply(db, row, event)
 
 
 def publish(db: Session, row: SubmissionRow) -> None:
-    row.deployed_at, row.was_inactive = now(), False
-    service = row.service
-    service.on_trial, service.seen_at = False, now()
+    row.deployed_at, row.was_inactive, row.on_trial = now(), False, False
+    (service := row.service).seen_at = now()
     service.health, service.health_alerted = Health(ready=True, reason=None, at=now()), False  # The gate saw that.
     apply(db, row, Event.PUBLISH)
     webhooks.enqueue(db, build_report(db, row))
@@ -51,7 +53,7 @@ def publish(db: Session, row: SubmissionRow) -> None:
 
 def fail(db: Session, row: SubmissionRow, failure: Failure) -> None:
     row.failure, row.failure_code, row.closing = failure, failure.code, Closing.FAILURE
-    row.service.attempt = None
+    members.leave(db, row)
     apply(db, row, Event.FAIL)
 
 
@@ -61,6 +63,7 @@ def begin_cleanup(db: Session, row: SubmissionRow, run: RunRow, event: Event, ca
         row.failure, row.failure_code = cause.at(_latest_stage(db, row)), cause.code
     row.withdrawn |= event in (Event.DEACTIVATE, Event.TEARDOWN) or row.status is Status.DEPLOYED
     row.closing = cleanup_after(row, event)
+    members.leave(db, row)
     hand_to(row, run)
     apply(db, row, event)
 
@@ -69,7 +72,8 @@ def end_cleanup(db: Session, row: SubmissionRow, *, has_builds: bool) -> None:
     with_builds = Event.BUILDS_KEPT if keeps_builds(row) else Event.BUILDS_IN_GRACE
     event = with_builds if has_builds else Event.NOTHING_KEPT
     apply(db, row, event)
-    row.closing = row.service.url = row.service.health = None
+    row.closing = None
+    members.forget_if_ended(row.service)
     row.warnings = tuple(warning for warning in row.warnings if warning.code not in _ABOUT_THE_SERVICE)
     if event is not Event.BUILDS_IN_GRACE:
         row.builds_expire_at = None

@@ -41,7 +41,7 @@ def record_spec(ledger: Ledger, ticket: Ticket, uri: str) -> None:
 def record_stress(ledger: Ledger, ticket: Ticket, stress: Stress) -> None:
     with ledger.writing() as db:
         row = require_held(db, ticket)
-        row.stress, row.service.on_trial = stress, not stress.passed
+        row.stress, row.on_trial = stress, not stress.passed
 
 
 def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
@@ -53,7 +53,7 @@ def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
 def publish(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
     with ledger.writing() as db:
         row = require_live(db, ticket)
-        if not (row.service.url and row.stress and row.stress.passed):
+        if not (row.attached and row.service.url and row.stress and row.stress.passed):
             message = f"{row.id} has not passed the gate in this run."
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Clear stress_check.", permanent=True)
         if row.status is Status.PENDING:

@@ -19,13 +19,15 @@ class Recipe(Frozen):
     repairs: tuple[str, ...] = ()
     calibration: str | None = None
     """The hash of the calibration text."""
+    adapter_format: int = 0
 
     def __str__(self) -> str:
         # Ledgers and journals store hashes of this text. A new field must add to it only where that field is set.
         base = f" base={self.base_commit}" if self.base_commit else ""
         repairs = f" repairs={','.join(self.repairs)}" if self.repairs else ""
         calibration = f" calibration={self.calibration}" if self.calibration else ""
-        return f"{self.format_version} {self.commit} {self.profile}{base}{repairs}{calibration}"
+        adapter = f" adapter={self.adapter_format}" if self.adapter_format else ""
+        return f"{self.format_version} {self.commit} {self.profile}{base}{repairs}{calibration}{adapter}"
 
     @property
     def digest(self) -> str:

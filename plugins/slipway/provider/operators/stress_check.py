@@ -4,16 +4,18 @@ from airflow.sdk import BaseOperator, Context
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
-from slipway.evaluation.gate.check import check_service
-from slipway.ledger.serving.serving_queries import token_of
+from slipway.evaluation.gate.check import Verdict, check_service
+from slipway.evaluation.gate.fidelity import over_base
+from slipway.evaluation.gate.sharing import check_amid_neighbours
+from slipway.ledger.serving.serving_queries import has_deployed_neighbours, headers_for
 from slipway.ledger.submissions import build_queries, progress
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
-from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
+from slipway.provider.operators.pod_log import copy_predictor_log
 from slipway.provider.operators.scale import await_replicas
 from slipway.provider.run import Run, stage
-from slipway.provider.waiting.service import await_service
-from slipway.serving.access import TOKEN
+from slipway.provider.waiting.service import await_service, explain_failure
+from slipway.settings import Settings
 
 
 class StressCheckOperator(BaseOperator):
@@ -29,25 +31,36 @@ class StressCheckOperator(BaseOperator):
             if run.is_deployed():
                 return
             row = run.submission()
-            if not row.service.url:
+            if not (row.attached and row.service.url):
                 raise SlipwayError(Code.INTERNAL_ERROR, "There is no service yet.", "Clear deploy.", permanent=True)
             self._await_pod(run, row)
-            build = build_queries.builds_of(run.ledger, run.ticket)["model"].manifest
-            headers = {TOKEN: token_of(run.ledger, row.service_name)}
             try:
-                stress, fault = check_service(
-                    row.service.url, row.service_name, row.asked, row.served, run.settings, build, headers
-                )
+                stress, fault = self._check(run, row, row.service.url)
                 progress.record_stress(run.ledger, run.ticket, stress)
             except SlipwayError as error:
                 fault = error
-            # A service that stopped answering may have crashed, which is the better explanation.
-            if fault := run.workloads.crash(row.service_name) or fault:
+            if fault := explain_failure(run, row, fault) if fault else self._crash(run, row):
                 run.check_not_cancelled()
-                copy_pod_log(run.workloads.predictor_log(row.service_name, POD_LOG_LINES))
+                copy_predictor_log(run, row)
                 raise fault
-            if row.service.replicas and row.service.replicas.max > 1:
+            if row.replicas and row.replicas.max > 1:
                 self._await_replicas(run, None)
+
+    def _check(self, run: Run, row: SubmissionRow, url: str) -> Verdict:
+        manifests = {kind: each.manifest for kind, each in build_queries.builds_of(run.ledger, run.ticket).items()}
+        build, headers = over_base(manifests.get("adapter"), manifests["model"]), headers_for(run.ledger, row)
+
+        def check(settings: Settings) -> Verdict:
+            return check_service(url, row.service_name, row.asked, row.served, settings, build, headers)
+
+        if not row.shared_service:
+            return check(run.settings)
+        has_neighbours = has_deployed_neighbours(run.ledger, row)
+        return check_amid_neighbours(check, url, headers, run.settings, spare_them=has_neighbours)
+
+    def _crash(self, run: Run, row: SubmissionRow) -> SlipwayError | None:
+        """Of a service that has passed all the same. One that is shared may have crashed long ago."""
+        return None if has_deployed_neighbours(run.ledger, row) else run.workloads.crash(row.service_name)
 
     def execute_complete(self, context: Context, event: object, until: float) -> None:
         with stage(context) as run:
@@ -58,7 +71,7 @@ class StressCheckOperator(BaseOperator):
         """The pod that `deploy` saw may have been evicted since, and its replacement takes as long to start."""
         if error := await_service(run, row, resume="execute").error:
             run.check_not_cancelled()
-            raise run.workloads.crash(row.service_name) or error
+            raise explain_failure(run, row, error)
 
     def _await_replicas(self, run: Run, until: float | None) -> None:
         """Before it is published, so that an endpoint's callers do not all land on the first."""

@@ -51,9 +51,12 @@ def preflight(run: Run) -> list[Kind]:
         plan = row.plan or _plan(run, row)
         if plan.service_size is None:
             progress.pin_sizes(run.ledger, run.ticket, plan := pin_sizes(plan, run.settings))
-        services.reserve(run.ledger, run.ticket, run.settings)
+        if plan.submission.placement == "dedicated":  # First, so that a refusal leaves no claim to release.
+            services.reserve(run.ledger, run.ticket, run.settings)
         check_platform(run, plan, row.service_name, run.ticket)
         claim_sound_builds(run)
+        if plan.submission.placement == "shared":
+            services.reserve(run.ledger, run.ticket, run.settings)
     return list(build_queries.builds_of(run.ledger, run.ticket))
 
 

@@ -21,7 +21,7 @@ def upload_spec(run: Run) -> None:
     row, settings = run.submission(), run.settings
     uris: dict[str, str] = {kind: build.uri for kind, build in build_queries.builds_of(run.ledger, run.ticket).items()}
     spec = Spec.of(row.served, row.service_name, uris, settings.model_aliases, row.id)
-    store = run.store(spec_uri(settings.model_bucket, settings.installation, row.id, row.attempt))
+    store = run.store(spec_uri(settings.model_bucket, settings.installation, row.id, row.attempt, row.shared_service))
     progress.record_spec(run.ledger, run.ticket, store.uri)
     with run.undo_if_taken_over(store.empty):
         store.write(SPEC_NAME, spec.model_dump_json().encode())

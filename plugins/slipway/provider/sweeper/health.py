@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def report_health(run: Run) -> None:
     """As the reconciler last recorded it."""
-    deployed = [row for row, _ in read_wanted(run.ledger, None).services if row.should_serve]
+    deployed = [row for each in read_wanted(run.ledger, None).services for row in each.members if row.should_serve]
     down = {
         row: f"{row.id} is deployed, but not ready: {row.service.health.reason}"
         for row in deployed
@@ -26,11 +26,11 @@ def report_health(run: Run) -> None:
     Stats.gauge("slipway.endpoints.not_serving", sum(not endpoint.serving for endpoint in endpoints))
     for line in down.values():
         log.warning("%s", line)
-    if not (new := {row.service_name: line for row, line in down.items() if not row.service.health_alerted}):
+    if not (new := {row: line for row, line in down.items() if not row.service.health_alerted}):
         return
     try:
         alert(run.context, "\n".join(new.values()))  # One for all, since a lost node takes many services with it.
     except Exception:
         log.exception("Could not alert on-call. The next sweep will try again.")
     else:
-        sightings.record_alerted(run.ledger, new)
+        sightings.record_alerted(run.ledger, {row.service_name for row in new})

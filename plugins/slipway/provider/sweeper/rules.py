@@ -55,6 +55,7 @@ def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settin
     cutoff = seen.at - timedelta(seconds=settings.sweep_min_age_s)
     rows = {row.id: row for row, _ in ledger.open}
     settled = [row for row in rows.values() if row.updated_at < cutoff]
+    shared = {row.shared_service for row in rows.values()}
     building = {build.uri for build in ledger.builds if build.state is BuildState.BUILDING}
     may_end = [
         row
@@ -66,7 +67,9 @@ def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settin
         orphans=[
             pod
             for pod in seen.pods
-            if created_at(pod) < cutoff and _is_orphan(pod, rows.get(label(pod, SUBMISSION) or ""))
+            if created_at(pod) < cutoff
+            and (holder := label(pod, SUBMISSION) or "") not in shared
+            and _is_orphan(pod, rows.get(holder))
         ],
         to_empty=[
             build.uri

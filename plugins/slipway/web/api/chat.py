@@ -29,10 +29,10 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.hub.hub_repo import tls_context
 from slipway.ledger.runs.tickets import require_deployed
-from slipway.ledger.serving.serving_queries import token_of
+from slipway.ledger.serving.serving_queries import headers_for
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
-from slipway.serving.access import CALLER, TOKEN
+from slipway.serving.access import CALLER
 from slipway.web import lookups
 from slipway.web.access import Platform
 from slipway.web.airflow_api import Airflow
@@ -57,8 +57,10 @@ class Callee(NamedTuple):
 
 def callee(platform: PlatformHook, submission_id: str, user: str) -> Callee:
     row = require_deployed(lookups.submission(platform, submission_id)[0])
-    headers = {TOKEN: token_of(platform.ledger, row.service_name), CALLER: hashlib.sha256(user.encode()).hexdigest()}
-    return Callee(row, predict_url(str(row.service.url), row.service_name), headers, platform.settings.max_chats)
+    headers = headers_for(platform.ledger, row) | {CALLER: hashlib.sha256(user.encode()).hexdigest()}
+    # Only the gateway can wake it, and knows whether it is idle.
+    url = f"{platform.settings.gateway_address}/submissions/{row.id}" if row.may_sleep else str(row.service.url)
+    return Callee(row, predict_url(url, row.service_name), headers, platform.settings.max_chats)
 
 
 @router.post("/submissions/{submission_id}/chat")

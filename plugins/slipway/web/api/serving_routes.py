@@ -1,4 +1,4 @@
-"""The routes for endpoints and replicas.
+"""The routes for services, endpoints and replicas.
 
 Each makes its run's checks first, so that a refusal comes at once. The run makes them again.
 """
@@ -9,10 +9,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends
 
 from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG, Started
-from slipway.ledger.serving import endpoints, services, serving_queries
+from slipway.ledger.serving import endpoints, fleet_queries, services, serving_queries
 from slipway.ledger.tables import now
 from slipway.serving.endpoints import Endpoint, EndpointAction, EndpointDetail, EndpointRequest, Weights
 from slipway.serving.replicas import ScaleRequest
+from slipway.serving.service import RunningService
 from slipway.submission.generation import Integer
 from slipway.submission.model import EndpointName, SubmissionId
 from slipway.web import lookups
@@ -44,6 +45,14 @@ async def _changer(
 
 
 _Change = Annotated[Callable[..., Started], Depends(_changer)]
+
+
+@router.get("/services")
+@in_own_thread
+def list_services(platform: Platform) -> list[RunningService]:
+    """Who shares each, what sleeps, and the GPU time that this has saved."""
+    refresh_health()
+    return fleet_queries.running_services(platform.ledger)
 
 
 @router.get("/endpoints")

@@ -1,4 +1,4 @@
-"""The pages for endpoints, keys, usage and comparing models."""
+"""The pages for endpoints, services, keys, usage and comparing models."""
 
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from slipway.provider.hooks import PlatformHook
 from slipway.reports.lists import Filters, Summary
 from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import Endpoint
+from slipway.serving.service import RunningService
 from slipway.submission.status import Status
 from slipway.web import lookups
 from slipway.web.access import Platform
@@ -58,6 +59,12 @@ def endpoint(name: str, platform: Platform, airflow: Airflow) -> Response:
     return page(
         "endpoint", endpoint=found, current=current, previous=previous, deployed=_deployed(platform), viewer=viewer
     )
+
+
+@router.get("/services")
+@in_own_thread
+def services(listed: Annotated[list[RunningService], Depends(serving_routes.list_services)]) -> Response:
+    return page("services", services=listed)
 
 
 @router.get("/keys")
