@@ -29,7 +29,8 @@ from tests.support.ledger import admit, deploy
 from tests.support.server_fixtures import new_database, running_alone
 from tests.support.serving import eventually, serving
 
-NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr;
+# Without workers it stays the user that it is, but as root it would look the user `nobody` up.
+NGINX = """user root root; daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{ worker_connections 4096; }}
 http {{
   access_log off;
