@@ -1,4 +1,4 @@
-# All that Airflow may do in the cluster. It cannot read a Secret through the API or enter a pod.
+# All that Airflow may do in the cluster. It cannot enter a pod, or read any other Secret through the API.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -26,6 +26,11 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [create, list, delete]
+  # Users' own Hub tokens.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [slipway-hub-users]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -46,7 +51,7 @@ subjects:
     name: airflow-triggerer
     namespace: airflow
 ---
-# The API server only shows pods' progress, health and logs.
+# The API server shows pods' progress, health and logs, and sets users' tokens.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -59,6 +64,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [slipway-hub-users]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -73,3 +82,11 @@ subjects:
   - kind: ServiceAccount
     name: airflow-api-server
     namespace: airflow
+---
+# Users' own Hub tokens. It is made here so that Airflow needs no right to create Secrets.
+# Applying this again leaves the tokens as they are.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: slipway-hub-users
+  namespace: slipway

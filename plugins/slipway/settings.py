@@ -68,6 +68,10 @@ class HubSettings(FromEnvironment):
     )
     hub_conn_id: str = Field("slipway_hub", description="Optional connection whose password is a Hub token.")
     hub_secret: str = Field("slipway-hub", description="Optional Secret with the same token, under `HF_TOKEN`.")
+    shared_owners: tuple[str, ...] = Field(
+        (),
+        description="Hub owners whose private and gated repos everyone may read with that token, as JSON; `*` is all.",
+    )
 
 
 class StorageSettings(FromEnvironment):
@@ -76,6 +80,9 @@ class StorageSettings(FromEnvironment):
     aws_conn_id: str = Field("aws_default", description="Airflow's connection to S3.")
     model_bucket: str = Field("slipway-models", description="Holds chat models and specs.")
     reward_bucket: str = Field("slipway-rewards", description="Holds reward models.")
+    sources: tuple[Annotated[str, Field(pattern=r"^s3://[^/]+")], ...] = Field(
+        (), description="Prefixes that submissions may read weights from, as JSON. `{user}` is the submitter."
+    )
     s3_region: str | None = Field(None, description="Overrides the connection's, and goes to the pods.")
     s3_endpoint_url: str | None = Field(None, description="For an S3 that is not Amazon's.")
     s3_encryption: Literal["AES256", "aws:kms"] | None = Field(None, description="`AES256` or `aws:kms`.")
@@ -107,7 +114,8 @@ class ClusterSettings(FromEnvironment):
 class InspectorSettings(FromEnvironment):
     """Inspector pods"""
 
-    inspector_service_account: str = Field("default", description="It needs no rights, in Kubernetes or in S3.")
+    inspector_service_account: str = Field("default", description="It needs rights only to read `SLIPWAY_SOURCES`.")
+    inspector_s3_secret: str | None = Field(None, description="Or a Secret of `AWS_*` variables, for the same.")
     inspector_labels: dict[str, str] = Field({}, description="Labels for these pods only, as JSON.")
     inspector_annotations: dict[str, str] = Field({}, description="Annotations for these pods only, as JSON.")
     inspector_node_selector: dict[str, str] = Field(

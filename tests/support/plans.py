@@ -13,4 +13,4 @@ def small_plan(submission=None, profile="w8a16"):
     submission = submission.with_formatter(submission.formatter or preset(), Policy())
     sizes = dict.fromkeys(("source_bytes", "stored_bytes", "parameters", "gpu_bytes"), 10**6)
     build = BuildPlan(kind="model", repo=submission.model_repo, commit="c" * 40, profile=profile, **sizes)
-    return Plan(submission=submission, builds=(build,))
+    return Plan(submission=submission, builds=(build,), restricted_repos=())

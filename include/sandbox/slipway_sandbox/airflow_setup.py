@@ -19,6 +19,7 @@ from slipway_sandbox.servers import run
 
 _AIRFLOW = [sys.executable, "-m", "airflow"]
 _SANDBOX_SETTINGS = CPU_SETTINGS | {
+    "SLIPWAY_INSPECTOR_S3_SECRET": "slipway-inspector-s3",
     "SLIPWAY_QUANTIZER_S3_SECRET": "slipway-quantizer-s3",
     "SLIPWAY_PREDICTOR_S3_SECRET": "slipway-predictor-s3",
     "SLIPWAY_CACHE_CLAIM": "slipway-cache",

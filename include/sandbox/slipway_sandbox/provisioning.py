@@ -12,6 +12,7 @@ import yaml
 from psycopg import sql
 
 from slipway.bundled import DEPLOY
+from slipway.cluster.hub_tokens import write_token
 from slipway.ledger.database import Ledger
 from slipway.settings import ClientSettings, Settings
 from slipway.submission.model import Policy
@@ -20,8 +21,9 @@ from slipway_sandbox.certificates import kubeconfig
 from slipway_sandbox.home import Home
 from slipway_sandbox.installing import program
 from slipway_sandbox.servers import run
-from slipway_sandbox.stand_ins import LOCAL_PORT
+from slipway_sandbox.stand_ins import LOCAL_PORT, admin_cluster
 
+_POD_ROLES = ("inspector", "quantizer", "predictor")
 _YEAR_S = 365 * 24 * 3600
 
 
@@ -70,7 +72,7 @@ def set_up_cluster(home: Home, settings: Settings) -> None:
         manifest["metadata"]["name" if manifest["kind"] == "Namespace" else "namespace"] = namespace
         if (manifest["kind"], manifest["metadata"]["name"]) == ("Service", "slipway-gateway"):
             manifest["metadata"]["annotations"] = {LOCAL_PORT: str(home.port("gateway"))}
-    secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in ("quantizer", "predictor")}
+    secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in _POD_ROLES}
     secrets[settings.hub_secret] = {"HF_TOKEN": os.environ.get("HF_TOKEN", "")}
     shared = {name: value for name, value in slipway_environment().items() if "WEBHOOK" not in name}
     secrets["slipway-gateway"] = shared | {"SLIPWAY_LEDGER_URL": home.database_url("slipway")}
@@ -87,6 +89,17 @@ def set_up_cluster(home: Home, settings: Settings) -> None:
     apply = ("apply", "--server-side", "--force-conflicts", "--filename")
     kubectl(home, *apply, "-", stdin=yaml.safe_dump_all(ours + others))
     kubectl(home, *apply, ClientSettings.load().kserve_crd or str(Path(__file__).with_name("crd.yaml")))
+    if hub_token := os.environ.get("HF_TOKEN"):
+        write_token(admin_cluster(home), "admin", hub_token)
+    # One account stands for both of the chart's, since Airflow's components share a connection here.
+    binding = (
+        "create",
+        "rolebinding",
+        "sandbox-pages",
+        "--role=slipway-pages",
+        "--serviceaccount=airflow:airflow-worker",
+    )
+    kubectl(home, *apply, "-", stdin=kubectl(home, *binding, "--dry-run=client", "--output=yaml"))
     token = kubectl(home, "create", "token", "airflow-worker", "--namespace=airflow", f"--duration={_YEAR_S}s")
     home.write("airflow/kubeconfig", kubeconfig(home, token.strip(), namespace))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +16,7 @@ from slipway.settings import ClientSettings
 
 if TYPE_CHECKING:
     from slipway.client import Client
+    from slipway.reports.report import Report
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 IdOrRun = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or a run's.")]
@@ -33,14 +35,17 @@ def connect() -> Client:
     return Client(settings.airflow_url, settings.airflow_username, password or None, token=token or None)
 
 
-def follow(client: Client, run: Started, wait: bool, as_json: bool) -> None:
+def follow(
+    client: Client, run: Started, wait: bool, as_json: bool, show: Callable[[Report], None] | None = None
+) -> None:
+    """`show` says what a run that succeeded has done, in place of its report."""
     if not wait:
         emit(run, as_json, lambda _: out.print(f"Started. Follow it with: slipway status {run.run_id}"))
         return
     err.print(f"Following the run {run.run_id}")
     with progress() as on_progress:
         succeeded, report = client.wait(run, on_progress=on_progress if run.dag_id == DEPLOY_DAG else None)
-    emit(report, as_json, show_report)
+    emit(report, as_json, (show if succeeded else None) or show_report)
     if not succeeded and not report.failure:
         raise typer.Exit(Owner.PLATFORM.exit_code)
     exit_for(None if succeeded else report.failure)

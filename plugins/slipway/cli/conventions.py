@@ -70,3 +70,11 @@ def read_file(path: Path) -> bytes:
         return sys.stdin.buffer.read(MAX_BYTES + 1)
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
+
+
+def confirm(question: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        raise typer.BadParameter("Nobody answered, so nothing was ended. Give this to go ahead.", param_hint="--yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise typer.Abort

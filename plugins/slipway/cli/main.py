@@ -8,7 +8,18 @@ from typing import Annotated, Any
 import typer
 
 from slipway import __version__
-from slipway.cli.commands import chat, fleet, installation, keys, local, sandbox, submissions, teardown
+from slipway.cli.commands import (
+    apply,
+    chat,
+    fleet,
+    hub_token,
+    installation,
+    keys,
+    local,
+    sandbox,
+    submissions,
+    teardown,
+)
 from slipway.cli.conventions import guarded
 from slipway.submission.status import Action
 
@@ -28,6 +39,10 @@ _PANELS: dict[str, dict[str, Any]] = {
         ),
         "logs": submissions.logs,
         "chat": chat.chat,
+        "hub-token": (
+            "Set, check and remove your own Hugging Face token.",
+            {"set": hub_token.set_, "check": hub_token.check, "remove": hub_token.remove},
+        ),
     },
     "Change a submission": {
         "resubmit": submissions.resubmit,
@@ -36,6 +51,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         **{action: teardown.ending_command(action) for action in (Action.DEACTIVATE, Action.TEARDOWN)},
     },
     "Run a fleet": {
+        "apply": apply.apply,
         "promote": fleet.promote,
         "split": fleet.split,
         "rollback": fleet.rollback,
@@ -56,7 +72,7 @@ _PANELS: dict[str, dict[str, Any]] = {
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
     epilog="Exit codes: 0 done, 1 the submitter's fault, 2 wrong usage, 3 the platform's fault.",

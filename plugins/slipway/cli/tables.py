@@ -1,6 +1,7 @@
 """The tables that commands print."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
@@ -10,11 +11,14 @@ from slipway.accounts.keys import Key
 from slipway.accounts.usage import TokenUsage, Usage
 from slipway.cli.display import TONES, err, line, out
 from slipway.core.text import format_duration, printable
-from slipway.evaluation.comparison import Comparison
+from slipway.evaluation.comparison import Comparison, Reply
 from slipway.reports.lists import Page, RunPage, Summary
 from slipway.serving.endpoints import Endpoint, EndpointDetail, shares
 from slipway.serving.service import RunningService
 from slipway.submission.status import Status
+
+if TYPE_CHECKING:
+    from slipway.client.declared import Change
 
 _TIME = "%Y-%m-%d %H:%M %Z"
 
@@ -94,6 +98,11 @@ def show_endpoint(endpoint: EndpointDetail) -> None:
     _show(("When", "Change", "Submission", "By"), rows, "")
 
 
+def show_changes(changes: Iterable["Change"], console: Console = out) -> None:
+    rows = [(each.name, each.action, each.submission_id) for each in changes]
+    _show(("Name", "Action", "Submission"), rows, "Nothing is declared.", console)
+
+
 def show_services(services: Iterable[RunningService]) -> None:
     rows = [
         (
@@ -142,17 +151,22 @@ def show_keys(keys: Iterable[Key]) -> None:
     _show(headings, rows, "No keys. Make one with: slipway keys create NAME")
 
 
+def _scored(reply: Reply) -> str:
+    return ("" if reply.score is None else f"[{reply.score:.2f}] ") + reply.text.strip()
+
+
 def show_comparison(comparison: Comparison) -> None:
     a, b, (low, high) = comparison.a, comparison.b, comparison.interval
-    rows = [
-        (each.message, *(f"[{reply.score:.2f}] {reply.text.strip()}" for reply in (each.a, each.b)))
-        for each in comparison.rounds
-    ]
+    rows = [(each.message, *(_scored(reply) for reply in (each.a, each.b))) for each in comparison.rounds]
     _show(("Message", a.submission_id, b.submission_id), rows, "", spaced=True)
     out.print()
     for each in (a, b):
         cost = f", {each.gpu_seconds_per_reply:.3g} GPU s a reply at capacity" if each.gpu_seconds_per_reply else ""
-        line("model", f"{each.submission_id}: {each.wins} wins, median latency {each.median_latency_s:.2f} s{cost}")
+        wins = f"{each.wins} wins, " if comparison.judge else ""
+        line("model", f"{each.submission_id}: {wins}median latency {each.median_latency_s:.2f} s{cost}")
+    if not comparison.judge:
+        line("judge", "None, since neither has a reward model. For a winner, name one that has with --judge.")
+        return
     line("judge", f"{comparison.reward_repo}, in {comparison.judge}; {comparison.ties} ties")
     line("win rate", f"{comparison.win_rate:.0%} for {a.submission_id} (95% interval: {low:.0%} to {high:.0%})")
     line("winner", comparison.winner or "None: the interval includes 50%.", "bold")

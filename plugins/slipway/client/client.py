@@ -1,14 +1,16 @@
 """What a portal or a script can ask of Slipway."""
 
+import copy
 import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from slipway.accounts.keys import Key, NewKey
+from slipway.accounts.sources import HubToken
 from slipway.accounts.usage import Period, TokenUsage, Usage
 from slipway.chat.protocol import Conversation, Prediction, StreamEvent
 from slipway.client.session import ApiError, Session
@@ -17,8 +19,10 @@ from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, Comparison, ComparisonEvent, Round
+from slipway.reports.applied import Applied
 from slipway.reports.lists import Page, RunPage
 from slipway.reports.logs import Log, Logs
+from slipway.reports.previews import Previewed
 from slipway.reports.report import Report
 from slipway.serving.endpoints import Endpoint, EndpointDetail
 from slipway.serving.service import RunningService
@@ -73,7 +77,18 @@ class Client:
     def __init__(
         self, url: str, username: str | None = None, password: str | None = None, *, token: str | None = None
     ) -> None:
-        self.session = Session(url, username, password, token)
+        self.session, self._tag = Session(url, username, password, token), ""
+
+    def tagging(self, tag: str) -> Self:
+        """The same client, with `tag` in the id of each run that it starts."""
+        (tagged := copy.copy(self))._tag = tag
+        return tagged
+
+    def unfinished_runs(self, user: str, tag: str) -> list[Started]:
+        query = {"run_id_pattern": tag, "state": ["queued", "running"], "limit": 100}
+        found = self.session.call("GET", "/api/v2/dags/~/dagRuns", params=query)["dag_runs"]
+        theirs = (run for run in found if run["triggering_user_name"] == user)
+        return [Started(dag_id=run["dag_id"], run_id=run["dag_run_id"]) for run in theirs]
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +101,7 @@ class Client:
 
     def submit(self, submission: Submission | Mapping[str, Any], *, run_id: str | None = None) -> Started:
         """The run's id is chosen before the first try, so no retry can submit twice."""
-        run = Started(dag_id=DEPLOY_DAG, run_id=run_id or _new_run_id())
+        run = Started(dag_id=DEPLOY_DAG, run_id=run_id or _new_run_id() + self._tag)
         conf = _as_json(submission)
         body = {"dag_run_id": run.run_id, "logical_date": None, "conf": conf}
         try:
@@ -139,20 +154,40 @@ class Client:
         """Against the platform's own limits."""
         return Validation.model_validate(self.session.call("POST", f"{_API}/validate", json=_as_json(submission)))
 
-    def preflight(self, submission: Submission | Mapping[str, Any]) -> Validation:
-        """Also checks the repos, with the platform's Hub account."""
-        return Validation.model_validate(self.session.call("POST", f"{_API}/preflight", json=_as_json(submission)))
+    def preflight(self, submission: Submission | Mapping[str, Any]) -> Previewed:
+        """Also checks the repos, with your own rights."""
+        return Previewed.model_validate(self.session.call("POST", f"{_API}/preflight", json=_as_json(submission)))
 
-    def chat(self, submission_id: str, conversation: Conversation) -> Prediction:
-        path = f"{_submission_path(submission_id)}/chat"
+    def applied(self) -> Applied:
+        return Applied.model_validate(self.session.call("GET", f"{_API}/applied"))
+
+    def hub_token(self) -> HubToken:
+        return HubToken.model_validate(self.session.call("GET", f"{_API}/hub-token"))
+
+    def set_hub_token(self, token: str) -> HubToken:
+        return HubToken.model_validate(self.session.call("POST", f"{_API}/hub-token", json={"token": token}))
+
+    def remove_hub_token(self) -> HubToken:
+        return HubToken.model_validate(self.session.call("DELETE", f"{_API}/hub-token"))
+
+    def chat(self, submission_id: str, conversation: Conversation, *, temperature: float | None = None) -> Prediction:
+        path = f"{_submission_path(submission_id)}/chat?{urlencode(_query(temperature=temperature))}"
         return Prediction.model_validate(
             self.session.call("POST", path, json=conversation.model_dump(), repeatable=False)
         )
 
-    def stream_chat(self, submission_id: str, conversation: Conversation, on_text: Callable[[str], None]) -> Prediction:
+    def stream_chat(
+        self,
+        submission_id: str,
+        conversation: Conversation,
+        on_text: Callable[[str], None],
+        *,
+        temperature: float | None = None,
+    ) -> Prediction:
         """Samples one candidate, and gives each part of it to `on_text` as it is written."""
         remedy = "Try again, or look at its pod."
-        for data in self.session.events(f"{_submission_path(submission_id)}/chat/stream", conversation.model_dump()):
+        path = f"{_submission_path(submission_id)}/chat/stream?{urlencode(_query(temperature=temperature))}"
+        for data in self.session.events(path, conversation.model_dump()):
             if (event := StreamEvent.model_validate_json(data)).prediction:
                 return event.prediction
             if event.error:
@@ -283,5 +318,5 @@ class Client:
         return Logs.model_validate(self.session.call("GET", f"{_API}/runs/{quote(run_id, safe='')}/logs")).logs
 
     def _start(self, method: str, path: str, **options: Any) -> Started:
-        headers = {"Idempotency-Key": uuid.uuid4().hex[:12]}
+        headers = {"Idempotency-Key": uuid.uuid4().hex[:12] + self._tag}
         return Started.model_validate(self.session.call(method, path, headers=headers, **options))

@@ -19,6 +19,7 @@ class Resource(Enum):
     POD = ("/api/v1", "pods")
     INFERENCE_SERVICE = ("/apis/serving.kserve.io/v1beta1", "inferenceservices")
     SERVICE = ("/api/v1", "services")
+    SECRET = ("/api/v1", "secrets")
     EVENT = ("/api/v1", "events")
     DISRUPTION_BUDGET = ("/apis/policy/v1", "poddisruptionbudgets")
 

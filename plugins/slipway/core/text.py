@@ -28,7 +28,7 @@ def list_first(names: list[str], most: int = 3) -> str:
 
 def did_you_mean(typed: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the nearest choice, or nothing if none is near."""
-    nearest = difflib.get_close_matches(shorten(typed).lower(), choices, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(shorten(typed).lower(), choices, n=1, cutoff=0.75)
     return f"Did you mean {nearest[0]}?" if nearest else ""
 
 

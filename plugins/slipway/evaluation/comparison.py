@@ -29,7 +29,8 @@ class ComparisonRequest(Frozen):
 
 class Reply(Frozen):
     text: str
-    score: float
+    score: float | None
+    """None without a judge."""
     seconds: float
 
 
@@ -43,8 +44,8 @@ class Round(Frozen):
     @property
     def lead(self) -> int:
         """1 if a won, -1 if b did, and 0 for a tie. An empty reply loses, as it does among candidates."""
-        a, b = ((bool(reply.text.strip()), reply.score) for reply in (self.a, self.b))
-        return 0 if self.a.text == self.b.text else (a > b) - (a < b)
+        a, b = ((bool(reply.text.strip()), reply.score or 0) for reply in (self.a, self.b))
+        return 0 if self.a.text == self.b.text or self.a.score is None else (a > b) - (a < b)
 
 
 class Contestant(Frozen):
@@ -58,8 +59,9 @@ class Contestant(Frozen):
 class Comparison(Frozen):
     a: Contestant
     b: Contestant
-    judge: str
-    reward_repo: str
+    judge: str | None = None
+    """None if neither has a reward model. Every round is then a tie."""
+    reward_repo: str | None = None
     ties: int = 0
     win_rate: float = 0.5
     """a's, with a tie as half a win."""

@@ -21,7 +21,7 @@ from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-d
 
 from slipway import __version__
 from slipway.core.errors import Code, SlipwayError
-from slipway.hub.repo import Repo, RepoFile
+from slipway.hub.repo import REVISION, Repo, RepoFile
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -52,12 +52,15 @@ def _stated_wait_s(headers: httpx.Headers) -> int:
 
 
 class HubRepo(Repo):
-    def __init__(self, name: str, revision: str, *, endpoint: str, token: str | None = None, tries: int = 3) -> None:
-        """`tries` counts failures in a row that brought no bytes."""
+    def __init__(
+        self, name: str, revision: str, *, endpoint: str, token: str | None = None, is_own: bool = False, tries: int = 3
+    ) -> None:
+        """`is_own` if the token is the submitter's. `tries` counts failures in a row that brought no bytes."""
+        self._is_own = is_own
         self.name = name
         self._endpoint = endpoint.rstrip("/")
         self._tries = tries
-        self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
+        self.use_token(token)
         self._addresses: dict[str, httpx.URL] = {}
         self._locating = threading.Lock()
         self._blocked_until = 0.0
@@ -75,6 +78,9 @@ class HubRepo(Repo):
         except SlipwayError:
             self.close()
             raise
+
+    def use_token(self, token: str | None) -> None:
+        self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
 
     def close(self) -> None:
         self._http.close()
@@ -158,6 +164,9 @@ class HubRepo(Repo):
         with self._http.stream("GET", answer.url, follow_redirects=False) as anonymous:
             if not _BAD_TOKEN.search(said) and anonymous.is_error:
                 return
+        if self._is_own:
+            message = f"The Hub refuses your token, so {self.name} cannot be read."
+            raise SlipwayError(Code.REPO_NOT_FOUND, message, "Replace it with `slipway hub-token set`.")
         message = f"The Hub refuses the platform's token, so {self.name} cannot be read."
         remedy = "Replace the token, in Airflow's connection and in the pods' Secret. The submission is not at fault."
         raise SlipwayError(Code.HUB_UNAVAILABLE, message, remedy, permanent=True)
@@ -181,7 +190,7 @@ class HubRepo(Repo):
         if commit is None and revision != branch and self._resolve(branch) == revision:
             commit = revision
         if commit is None:
-            raise self._not_found(revision)
+            raise self._not_found(revision, repo_exists=revision != "main" and self._resolve("main") is not None)
         if (files := self._list(commit)) is None:
             files = self._list(branch)
             if files is None or self._resolve(branch) != commit:
@@ -261,19 +270,22 @@ class HubRepo(Repo):
     def _wait_out_rate_limit(self) -> None:
         time.sleep(max(0, self._blocked_until - time.monotonic()))
 
-    def _not_found(self, revision: str) -> SlipwayError:
+    def _not_found(self, revision: str, *, repo_exists: bool) -> SlipwayError:
+        if repo_exists:
+            remedy = "Give one of its branches, tags or commits."
+            return SlipwayError(Code.REPO_NOT_FOUND, f"{self.name} has no revision {revision}.", remedy, field=REVISION)
         what = self.name if revision == "main" else f"{self.name} at revision {revision}"
         return SlipwayError(
             Code.REPO_NOT_FOUND,
             f"The Hub has no {what}, or it is private.",
-            "Check the spelling. If it is private, give the platform's Hub account the right to read it.",
+            "Check the spelling. If it is private, set a token that can read it, with `slipway hub-token set`.",
         )
 
     def _gated(self) -> SlipwayError:
         return SlipwayError(
             Code.REPO_GATED,
             f"{self.name} is gated: the Hub lists it, but refuses its files.",
-            "Have the platform's Hub account granted access, or submit a copy that is not gated.",
+            "Ask for access on the Hub, and set your token with `slipway hub-token set`.",
         )
 
     def _unavailable(self, reason: str) -> SlipwayError:

@@ -9,7 +9,15 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import format_size
 
 MAX_SMALL_FILE_BYTES = 64_000_000
+REVISION = "revision"
+"""As an error's field, until it is known which of a submission's repos this is."""
 LFS_POINTER = b"version https://git-lfs"
+
+
+def name_field(error: SlipwayError, kind: str) -> SlipwayError:
+    """Points an error from the model's, the base's or the reward's repo at that field."""
+    error.field = f"{kind}_revision" if error.field == REVISION else error.field or f"{kind}_repo"
+    return error
 
 
 @dataclass(frozen=True)

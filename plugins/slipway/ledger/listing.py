@@ -41,6 +41,8 @@ def list_runs(ledger: Ledger, filters: Filters) -> RunPage:
 def _filtered(
     query: Select[Any], table: type[SubmissionRow | RunRow], searched: Sequence[str], by: Filters
 ) -> Select[Any]:
+    if table is RunRow and by.status is Status.FAILED:  # Most have been torn down since.
+        by = by.model_copy(update={"status": None, "outcome": Outcome.FAILED})
     for column, wanted in (
         (table.status, by.status),
         (table.developer_uid, by.developer),

@@ -72,6 +72,13 @@ class Plan(Frozen):
     builds: tuple[BuildPlan, ...]
     service_size: Size | None = None
     """A plan from ledger 0001 has no sizes until its next preflight."""
+    restricted_repos: tuple[str, ...] | None = None
+    """Those that were read with the submitter's own rights. None in a plan from before that was known."""
+
+    @property
+    def commits(self) -> dict[str, str]:
+        bases = {each.base_repo: each.base_commit for each in self.builds if each.base_repo and each.base_commit}
+        return bases | {each.repo: each.commit for each in self.builds}
 
     @property
     def has_adapter(self) -> bool:

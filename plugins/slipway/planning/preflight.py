@@ -18,7 +18,7 @@ from slipway.checkpoint.weights.quantized import METHODS, method_of
 from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.core.findings import Finding, refusal
 from slipway.core.text import list_first
-from slipway.hub.repo import Repo
+from slipway.hub.repo import Repo, name_field
 from slipway.planning.blame import blame_default_reward
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
@@ -69,8 +69,7 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
         except SlipwayError as error:
             if error.code.owner is Owner.PLATFORM:
                 raise
-            error.field = error.field or f"{kind}_repo"
-            if (blamed := blame_default_reward(error, asked)) is error:
+            if (blamed := blame_default_reward(name_field(error, kind), asked)) is error:
                 errors.append(error)
             elif not errors:
                 raise blamed from error

@@ -26,6 +26,7 @@ def form_fields() -> dict[str, FieldInfo]:
         fields |= (
             GenerationParams.model_fields | Formatter.model_fields if name == "generation_params" else {name: field}
         )
+    del fields["applied_from"]
     del fields["auto_profile"], fields["native"]  # A form has them as values of profile and formatter.
     return fields
 

@@ -92,7 +92,9 @@ class Policy(Frozen):
 
 
 class Submission(Frozen):
-    model_repo: str = Field(description="The Hugging Face repo of a model or a LoRA adapter, as owner/name or its URL.")
+    model_repo: str = Field(
+        description="A model or a LoRA adapter: its Hugging Face repo, as owner/name or its URL; or s3://bucket/prefix."
+    )
     model_revision: Revision = Field("main", description="A branch, tag or commit.")
     base_repo: str | None = Field(None, description="For a LoRA adapter: its base, if not the one that it names.")
     base_revision: Revision | None = Field(None, description="A branch, tag or commit of that base.")
@@ -131,6 +133,12 @@ class Submission(Frozen):
     )
     max_replicas: Integer | None = Field(None, ge=1, description="The most that it scales to. Default: the platform's.")
     submission_id: SubmissionId | None = Field(None, description="Left out, it is assigned from the repo's name.")
+    series: Annotated[SubmissionId, Field(max_length=52)] | None = Field(
+        None, exclude_if=operator.not_, description="Without an id, it becomes the next version of this: team_v3."
+    )
+    applied_from: str | None = Field(
+        None, max_length=64, pattern="^[0-9a-f]+$", exclude_if=operator.not_, description="Set by `slipway apply`."
+    )
     model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
     developer_uid: Name | None = Field(
         None, description="Whose quota and bill it goes to. Default: yours. Only admins and portals may name another."

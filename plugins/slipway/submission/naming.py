@@ -24,6 +24,10 @@ def version_of(submission_id: str) -> int:
     return int(found[1]) if found else 0
 
 
+def series_of(submission_id: str) -> str:
+    return re.sub(r"_v\d{1,8}$", "", submission_id)[:52].rstrip("_.-")
+
+
 def service_names(submission_id: str, namespace: str) -> Iterator[str]:
     """Candidate names for the service, the simplest first. The caller takes the first that is free."""
     # KServe checks no length, but past these KEDA refuses its autoscaler's name, or the host name is too long.

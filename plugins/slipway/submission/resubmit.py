@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from slipway.submission.model import Policy, Submission
+from slipway.submission.naming import series_of
 
 _GROUPS = ("generation_params", "formatter", "reward_formatter")
 
@@ -15,7 +16,9 @@ def resubmission_conf(
 
     It loses its endpoint too, so that an experiment takes no traffic unless `changes` say so.
     """
-    conf = submission.model_dump(mode="json", exclude={"submission_id", "endpoint"})
+    conf = submission.model_dump(mode="json", exclude={"submission_id", "endpoint", "applied_from"})
+    if submission.submission_id:
+        conf["series"] = series_of(submission.submission_id)
     if not keep_developer:
         del conf["developer_uid"]
     if submission.model_name == submission.submission_id:

@@ -16,7 +16,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.frozen import Frozen
 from slipway.core.text import quote
 from slipway.hub.folder_repo import FolderRepo, is_folder
-from slipway.hub.repo import Repo
+from slipway.hub.repo import Repo, name_field
 from slipway.submission.intake.repo_names import read_repo_name
 
 OpenRepo = Callable[[str, str], Repo]
@@ -93,10 +93,10 @@ def open_base(repo: Repo, open_repo: OpenRepo, name: str | None, revision: str |
     try:
         base = open_repo(name, revision or (repo.commit if name == repo.name else "main"))
     except SlipwayError as error:
-        if error.code is not Code.REPO_NOT_FOUND:
+        if name_field(error, "base").code is not Code.REPO_NOT_FOUND:
             raise
         message = f"{repo.name} is a LoRA adapter for {name}. {error.message}"
-        raise SlipwayError(error.code, message, f"{_name_a_base(repo)} {error.remedy}", field="base_repo") from None
+        raise SlipwayError(error.code, message, f"{_name_a_base(repo)} {error.remedy}", field=error.field) from None
     with closing(base):
         yield base
 

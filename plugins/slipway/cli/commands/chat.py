@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slipway.chat.protocol import Conversation, Prediction, Turn
-from slipway.cli.connection import Id, connect
+from slipway.cli.connection import connect
 from slipway.cli.conventions import AsJson, emit
 from slipway.cli.display import err, line, out
 from slipway.core.errors import SlipwayError
@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 
 
 def chat(
-    submission_id: Id,
+    name: Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an endpoint's name.")],
     text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name, in role-play.")] = "Bot",
     user_name: Annotated[str, typer.Option(help="Your name, in role-play.")] = "User",
     memory: Annotated[str | None, typer.Option(help="The system message, or in role-play who the bot is.")] = None,
     prompt: Annotated[str | None, typer.Option(help="In role-play, how the chat begins.")] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, max=2, help="Default: the submission's.")] = None,
     candidates: Annotated[bool, typer.Option("--candidates", help="Show every candidate with its score.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -35,6 +36,7 @@ def chat(
     Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
     """
     with connect() as client:
+        submission_id = next((each.submission_id for each in client.endpoints() if each.name == name), name)
         submission = client.report(submission_id).submission
         # Five templates have places for these. A model's own template brings its own system message, if any.
         is_native = submission and submission.formatter and submission.formatter.native
@@ -47,7 +49,7 @@ def chat(
             bot_name=bot_name,
             user_name=user_name,
         )
-        session = ChatSession(client, submission_id, persona, candidates=candidates, as_json=as_json)
+        session = ChatSession(client, submission_id, persona, temperature, candidates=candidates, as_json=as_json)
         if text is None:
             session.interact()
         else:
@@ -56,10 +58,17 @@ def chat(
 
 class ChatSession:
     def __init__(
-        self, client: Client, submission_id: str, persona: Conversation, *, candidates: bool, as_json: bool
+        self,
+        client: Client,
+        submission_id: str,
+        persona: Conversation,
+        temperature: float | None,
+        *,
+        candidates: bool,
+        as_json: bool,
     ) -> None:
         self._client, self._id, self._so_far = client, submission_id, persona
-        self._candidates, self._as_json = candidates, as_json
+        self._temperature, self._candidates, self._as_json = temperature, candidates, as_json
 
     def interact(self) -> None:
         """At a terminal, a message that fails or is interrupted is left out of the history, and the chat goes on."""
@@ -91,7 +100,7 @@ class ChatSession:
         self._so_far = _with_turn(asked, sender, prediction.model_output.strip())
 
     def _whole(self, asked: Conversation) -> Prediction:
-        prediction = self._client.chat(self._id, asked)
+        prediction = self._client.chat(self._id, asked, temperature=self._temperature)
         emit(prediction, self._as_json, lambda _: out.print(printable(prediction.model_output.strip())))
         for candidate in prediction.candidates if self._candidates and not self._as_json else ():
             line(f"{candidate.score:8.2f}", candidate.text)
@@ -106,7 +115,7 @@ class ChatSession:
                 has_begun = True
                 print(printable(text), end="", flush=True)
 
-        prediction = self._client.stream_chat(self._id, asked, show)
+        prediction = self._client.stream_chat(self._id, asked, show, temperature=self._temperature)
         print(flush=True)
         return prediction
 

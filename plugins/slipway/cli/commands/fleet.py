@@ -1,9 +1,10 @@
 """Commands for endpoints, replicas, GPU time and comparing models."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -11,8 +12,9 @@ from rich.text import Text
 from slipway.accounts.usage import Period, as_csv, tokens_as_csv
 from slipway.cli.connection import Id, Wait, connect, follow
 from slipway.cli.conventions import AsJson, emit, read_file
-from slipway.cli.display import err
+from slipway.cli.display import err, line
 from slipway.cli.tables import (
+    describe_targets,
     show_comparison,
     show_endpoint,
     show_endpoints,
@@ -20,11 +22,25 @@ from slipway.cli.tables import (
     show_token_usage,
     show_usage,
 )
+from slipway.core.dags import Started
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS, Round
 from slipway.evaluation.conversation_file import read_conversations
 
+if TYPE_CHECKING:
+    from slipway.client import Client
+
 _Name = Annotated[str, typer.Argument(help="An endpoint's name.")]
 _DAY = ["%Y-%m-%d"]
+
+
+def _move(client: "Client", name: str, start: Callable[[], Started], wait: bool, as_json: bool) -> None:
+    def targets() -> str:
+        return next((describe_targets(each) for each in client.endpoints() if each.name == name), "nothing")
+
+    before = targets() if wait else ""
+    follow(
+        client, start(), wait, as_json, lambda _: line("moved", f"{name}, from {before} to {targets()}", "bold green")
+    )
 
 
 def promote(
@@ -42,7 +58,7 @@ def promote(
     Example: `slipway promote smollm2_v1 chat --wait`
     """
     with connect() as client:
-        follow(client, client.promote(submission_id, name, open=is_open, canary=canary), wait, as_json)
+        _move(client, name, lambda: client.promote(submission_id, name, open=is_open, canary=canary), wait, as_json)
 
 
 def split(
@@ -59,7 +75,7 @@ def split(
     if len(weights := {each[1]: int(each[2]) for each in found if each}) < len(shares):
         raise typer.BadParameter("Write ID=WEIGHT with a whole number, once for each submission.")
     with connect() as client:
-        follow(client, client.split(name, weights), wait, as_json)
+        _move(client, name, lambda: client.split(name, weights), wait, as_json)
 
 
 def rollback(
@@ -75,7 +91,7 @@ def rollback(
     Example: `slipway rollback chat --from smollm2_v2 --wait`
     """
     with connect() as client:
-        follow(client, client.rollback(name, leaving=leaving), wait, as_json)
+        _move(client, name, lambda: client.rollback(name, leaving=leaving), wait, as_json)
 
 
 def endpoints(
@@ -105,7 +121,7 @@ def delete_endpoint(name: _Name, wait: Wait = False, as_json: AsJson = False) ->
     Example: `slipway delete-endpoint chat --wait`
     """
     with connect() as client:
-        follow(client, client.delete_endpoint(name), wait, as_json)
+        _move(client, name, lambda: client.delete_endpoint(name), wait, as_json)
 
 
 def scale(
@@ -160,7 +176,7 @@ def compare(
     judge: Annotated[str | None, typer.Option(help="The deployed submission whose reward model scores.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Have two deployed models answer the same conversations, and one reward model score them.
+    """Have two deployed models answer the same conversations, and a reward model score them if there is one.
 
     Example: `slipway compare smollm2_v1 smollm2_v2`
     """

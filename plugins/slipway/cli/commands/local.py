@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from slipway.cli.commands.apply import Fleet, conclude_all, validate_all, with_conflicts
 from slipway.cli.commands.submissions import read_submission
 from slipway.cli.connection import connect
 from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
@@ -13,22 +14,24 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.planning.workload import STANDARD_INPUT_TOKENS, STANDARD_OUTPUT_TOKENS, Workload
 from slipway.settings import ClientSettings, Settings
-from slipway.submission.intake.validate import Validation, validate_file
+from slipway.submission.intake.validate import Validation
 
 
-def validate(file: File, as_json: AsJson = False) -> None:
-    """Check a submission offline.
+def validate(path: Fleet, as_json: AsJson = False) -> None:
+    """Check a submission offline, or a whole fleet as `apply` takes it.
 
     Example: `slipway validate examples/smollm2.yaml`
     """
     adopt_sandbox()
-    _conclude(validate_file(read_file(file), Settings.load()), as_json)
+    if len(found := validate_all(path, Settings.load())) == 1 and not path.is_dir():
+        _conclude(next(iter(found.values())), as_json)
+    conclude_all(with_conflicts(found), as_json)
 
 
 def preflight(
     file: File,
     as_json: AsJson = False,
-    remote: Annotated[bool, typer.Option("--remote", help="Have Airflow check it, with its own Hub account.")] = False,
+    remote: Annotated[bool, typer.Option("--remote", help="Have Airflow check it, with your rights there.")] = False,
 ) -> None:
     """Check a submission and its repos, without downloading weights. A repo may be a folder.
 

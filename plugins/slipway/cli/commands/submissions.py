@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow
-from slipway.cli.conventions import AsJson, File, emit, print_json, read_file
+from slipway.cli.conventions import AsJson, emit, print_json, read_file
 from slipway.cli.display import out, show_report
 from slipway.cli.tables import show_page, show_runs
 from slipway.core.errors import Code, SlipwayError
@@ -51,8 +53,18 @@ def read_submission(file: Path) -> dict[str, Any]:
     return record
 
 
+def _file_or_repo(given: str) -> dict[str, Any]:
+    if given == "-" or Path(given).is_file():
+        return read_submission(Path(given))
+    if "/" not in given or Path(given).is_dir() or Path(given).suffix.lower() in (".yaml", ".yml", ".json", ".txt"):
+        raise typer.BadParameter(
+            f"There is no file {printable(given)}. For a repo, give owner/name.", param_hint="FILE"
+        )
+    return {"model_repo": given}
+
+
 def submit(
-    file: File,
+    file: Annotated[str, typer.Argument(help="JSON, YAML or a copied record; - for stdin; or just a repo's name.")],
     wait: Wait = False,
     run_id: Annotated[str | None, typer.Option(help="Makes it safe to repeat: one id submits once.")] = None,
     as_json: AsJson = False,
@@ -61,7 +73,7 @@ def submit(
 
     Example: `slipway submit examples/smollm2.yaml --wait`
     """
-    record = read_submission(file)
+    record = _file_or_repo(file)
     with connect() as client:
         follow(client, client.submit(record, run_id=run_id), wait, as_json)
 
@@ -104,21 +116,41 @@ def list_command(name: str, help_text: str) -> Callable[..., None]:
 
 
 def logs(
-    name: IdOrRun, task: Annotated[str | None, typer.Option(help="Only this task's.")] = None, as_json: AsJson = False
+    name: IdOrRun,
+    task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
+    keep_on: Annotated[bool, typer.Option("--follow", "-f", help="Go on until its run has ended.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print the logs of a submission's run and its pods.
 
     Example: `slipway logs smollm2_v1 --task quantize`
     """
+    shown: dict[str, Counter[str]] = {}
     with connect() as client:
-        found = _by_id_or_run(name, client.submission_logs, client.run_logs)
-    by_name = {log.name: log.lines for log in found if task in (None, re.split(r"[\[ ]", log.name)[0])}
+        while True:
+            is_last = not keep_on or _by_id_or_run(name, client.report, client.run_report).status is not Status.PENDING
+            found = _by_id_or_run(name, client.submission_logs, client.run_logs)
+            by_name = {log.name: log.lines for log in found if task in (None, re.split(r"[\[ ]", log.name)[0])}
+            if not as_json:
+                _print_new_lines(by_name, shown)
+            if is_last:
+                break
+            time.sleep(2)
     if as_json:
         print_json(by_name)
-        return
+
+
+def _print_new_lines(by_name: dict[str, tuple[str, ...]], shown: dict[str, Counter[str]]) -> None:
+    """A long log loses its first lines, so their places do not tell what is new."""
     for heading, lines in by_name.items():
-        out.print(f"\n{printable(heading)}", style="bold")
-        out.print(printable("\n".join(lines)))
+        before, seen, new = shown.get(heading, Counter()), Counter[str](), []
+        for text in lines:
+            seen[text] += 1
+            new += [text] if seen[text] > before[text] else []
+        shown[heading] = before | seen
+        if new:
+            out.print(f"\n{printable(heading)}", style="bold")
+            out.print(printable("\n".join(new)))
 
 
 def cancel(name: IdOrRun, wait: Wait = False, as_json: AsJson = False) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,7 @@ import typer
 
 from slipway.cli.commands.submissions import ACTION_HELP
 from slipway.cli.connection import Wait, connect, follow
-from slipway.cli.conventions import AsJson, emit
+from slipway.cli.conventions import AsJson, confirm, emit
 from slipway.cli.display import err, line
 from slipway.cli.tables import show_submissions
 from slipway.core.dags import Started
@@ -64,7 +63,7 @@ def ending_command(action: Action) -> Callable[..., None]:
             endings = [Ending(submission_id=row.submission_id) for row in chosen]
             if endings and not dry_run:
                 if not yes:
-                    _confirm(f"{action.capitalize()} these {len(endings)}?")
+                    confirm(f"{action.capitalize()} these {len(endings)}?")
                 endings = [_start(client, each, action, force) for each in endings]
                 endings = [_await(client, each) for each in endings] if wait else endings
         emit(endings, as_json, lambda _: None if dry_run else _show(endings, wait))
@@ -102,14 +101,6 @@ def _choose(matching: Iterator[Summary], force: bool) -> list[Summary]:
     if kept := [row.submission_id for row in rows if row.endpoints and not force]:
         err.print(f"Left alone, since endpoints point to them: {', '.join(kept)}")
     return chosen
-
-
-def _confirm(question: str) -> None:
-    err.print(f"{question} [y/N] ", end="")
-    if not (answer := sys.stdin.readline()):
-        raise typer.BadParameter("Nobody answered, so nothing was ended. Give this to go ahead.", param_hint="--yes")
-    if answer.strip().lower() not in ("y", "yes"):
-        raise typer.Abort
 
 
 def _start(client: Client, ending: Ending, action: Action, force: bool) -> Ending:

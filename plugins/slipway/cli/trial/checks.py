@@ -2,16 +2,13 @@
 
 import importlib.util
 
-from huggingface_hub import get_token
-
 from slipway.cli.trial.process import run_for_build
 from slipway.cluster.objects import arguments
 from slipway.core.collection import without_garbage_collection
 from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding
-from slipway.hub.folder_repo import FolderRepo, is_folder
-from slipway.hub.hub_repo import HubRepo
-from slipway.hub.repo import Repo
+from slipway.hub.folder_repo import is_folder
+from slipway.planning.builds.sources import open_source
 from slipway.planning.plan import Plan
 from slipway.planning.preflight import Preflight, run_preflight
 from slipway.settings import Settings
@@ -43,13 +40,8 @@ def missing_library() -> str | None:
 
 
 def preflight(submission: Submission, settings: Settings) -> Preflight:
-    def open_repo(name: str, revision: str) -> Repo:
-        if is_folder(name):
-            return FolderRepo(name)
-        return HubRepo(name, revision, endpoint=settings.hub_endpoint, token=get_token())
-
     with without_garbage_collection():
-        return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
+        return run_preflight(submission.with_defaults(settings), settings, open_source, asked=submission)
 
 
 def inspect_builds(plan: Plan, asked: Submission, settings: Settings) -> None:

@@ -1,19 +1,23 @@
 """The pods and the InferenceService, built as objects. None holds a submitter's text."""
 
+import copy
 import math
 from collections.abc import Mapping
 
 from slipway.cluster.api import Object
+from slipway.cluster.hub_tokens import SECRET_NAME, key_of
 from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
 from slipway.cluster.objects.arguments import inspector_options, predictor_arguments, quantizer_arguments
 from slipway.cluster.objects.scaling import autoscaler_annotations, scaling_fields
 from slipway.core.ticket import Ticket
+from slipway.planning.builds.sources import OWN_REPOS, OWN_TOKEN
 from slipway.planning.plan import BuildPlan, Plan, Size
 from slipway.planning.pool import Pool
 from slipway.planning.sizing import size_inspector, size_quantizer, size_service
 from slipway.serving.access import token_digest
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
+from slipway.submission.intake.repo_names import is_in_s3
 from slipway.submission.model import Kind
 
 QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
@@ -46,6 +50,16 @@ def inspector_pod(name: str, plan: Plan, kind: Kind, ticket: Ticket, settings: S
     args = [plan.build(kind).repo, *inspector_options(plan, kind, settings)]
     pod = _pod_that_reads_the_hub(name, "inspector", args, size_inspector(settings), ticket, settings)
     pod["spec"]["containers"][0]["command"] = ["slipway-inspect"]
+    return pod
+
+
+def with_own_token(pod: Object, plan: Plan, submitter: str | None) -> Object:
+    """A pod that reads the Hub gets its submitter's token too, for the repos that need it."""
+    if not (submitter and (repos := [name for name in plan.restricted_repos or () if not is_in_s3(name)])):
+        return pod
+    token = {"secretKeyRef": {"name": SECRET_NAME, "key": key_of(submitter), "optional": True}}
+    own = [{"name": OWN_TOKEN, "valueFrom": token}, {"name": OWN_REPOS, "value": " ".join(repos)}]
+    (pod := copy.deepcopy(pod))["spec"]["containers"][0]["env"] += own
     return pod
 
 
@@ -171,7 +185,7 @@ def _container(role: str, name: str, args: list[str], size: Size, settings: Sett
     if role == "predictor":
         # KServe would otherwise set a limit of one CPU, which is under the request.
         limits["cpu"] = str(math.ceil(cpus))
-    secret = None if role == "inspector" else getattr(settings, f"{role}_s3_secret")
+    secret = getattr(settings, f"{role}_s3_secret")
     return ({"envFrom": [{"secretRef": {"name": secret}}]} if secret else {}) | {
         "name": name,
         "image": settings.quantizer_image if role == "quantizer" else settings.predictor_image,

@@ -61,10 +61,10 @@ def usage(ledger: Ledger, since: date, until: date, period: Period, developer: s
         .join_from(billed, spanned, true())
         .where(or_(pod.ended_at.is_(None), pod.ended_at > first), start < end, begins < end)
         .group_by(pod.developer_uid, begins)
-        .order_by(begins.desc(), pod.developer_uid)
+        .order_by(begins.desc(), (func.coalesce(sums[0], 0) + func.coalesce(sums[1], 0)).desc(), pod.developer_uid)
     )
     with ledger.reading() as db:
-        rows = db.execute(query.where(pod.developer_uid == developer) if developer else query)
+        rows = db.execute(query.where(func.lower(pod.developer_uid) == func.lower(developer)) if developer else query)
         return [
             Usage(developer_uid=name, period=day.date(), submissions=count, gpu_seconds=_rounded(quantize, serve))
             for name, day, count, quantize, serve in rows

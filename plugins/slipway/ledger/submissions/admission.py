@@ -113,11 +113,7 @@ def _create(
     if submission.endpoint:
         require_may_move(db, submission.endpoint, run.user_name, settings)
     slug = naming.repo_slug(submission.model_repo)
-    submission_id = submission.submission_id
-    if submission_id is None:
-        newest = db.scalar(select(func.max(SubmissionRow.version)).filter_by(repo_slug=slug)) or 0
-        ids = (naming.submission_id(submission.model_repo, version) for version in count(newest + 1))
-        submission_id = next(each for each in ids if not find(db, each))
+    submission_id = submission.submission_id or _next_id(db, submission)
     if (namesake := db.get(ServiceRow, submission_id)) and namesake.pool:  # Its pods have that in place of an id.
         message = f"{submission_id} is the name of a shared service."
         raise SlipwayError(Code.DUPLICATE_SUBMISSION, message, "Choose another id.", field="submission_id")
@@ -140,6 +136,25 @@ def _create(
         attempt=0,
     )
     lifecycle.start(db, row, run)
+
+
+def _next_id(db: Session, submission: Submission) -> str:
+    row, series, repo = SubmissionRow, submission.series, submission.model_repo
+    earlier = row.id.startswith(f"{series}_v", autoescape=True) if series else row.repo_slug == naming.repo_slug(repo)
+    versions = count((db.scalar(select(func.max(row.version)).where(earlier)) or 0) + 1)
+    ids = (f"{series}_v{version}" if series else naming.submission_id(repo, version) for version in versions)
+    return next(each for each in ids if not find(db, each))
+
+
+def why_id_is_taken(ledger: Ledger, submission: Submission, settings: Settings) -> SlipwayError | None:
+    """None if it is free, or if this would redeploy what has it."""
+    if not submission.submission_id:
+        return None
+    with ledger.reading() as db:
+        row = find(db, submission.submission_id)
+    if row is None or (lifecycle.may_redeploy(row) and _is_same(submission, row, settings)):
+        return None
+    return _duplicate(row, f"is {row.status} already" if row.status in LIVE else "exists, with other content")
 
 
 def _duplicate(row: SubmissionRow, problem: str) -> SlipwayError:

@@ -8,7 +8,7 @@ from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from airflow.sdk import Context
 
 from slipway.cluster.api import ClusterError, Object, Resource
-from slipway.cluster.objects.manifests import QUANTIZER_CONTAINER
+from slipway.cluster.objects.manifests import QUANTIZER_CONTAINER, with_own_token
 from slipway.cluster.state.status import State, is_retrying_pull, judge_quantizer
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger.submissions import build_queries, submission_queries
@@ -62,7 +62,7 @@ class BuildPodOperator(KubernetesPodOperator):
 
     def launch(self, run: Run, template: Object) -> Object | None:
         """None if a pod of that name exists."""
-        self.pod_template_dict = template
+        self.pod_template_dict = with_own_token(template, run.plan(), run.submission().submitted_by)
         self.termination_message_policy = "FallbackToLogsOnError"
         # The parent adds Airflow's labels and applies the deployment's `pod_mutation_hook`.
         manifest = self.client.api_client.sanitize_for_serialization(self.build_pod_request_obj(run.context))
@@ -99,10 +99,8 @@ class BuildPodOperator(KubernetesPodOperator):
         return state
 
     def blamed(self, run: Run, error: SlipwayError) -> SlipwayError:
-        error, row = (
-            blame_pod_token(error, run, self.planned(run)),
-            submission_queries.held_submission(run.ledger, run.ticket),
-        )
+        row = submission_queries.held_submission(run.ledger, run.ticket)
+        error = blame_pod_token(error, run, self.planned(run), row.submitted_by if row else None)
         return blame_build(error, self.kind, row.asked) if row else error
 
     def report_vanished(self, run: Run) -> NoReturn:

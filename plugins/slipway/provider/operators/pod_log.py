@@ -14,7 +14,9 @@ POD_LOG_LINES = 200
 
 
 def copy_pod_log(text: str) -> None:
-    for line in text.splitlines():
+    if len(lines := text.splitlines()) >= POD_LOG_LINES:
+        log.info("[pod] (Only its last %d lines are copied here.)", POD_LOG_LINES)
+    for line in lines:
         log.info("[pod] %s", printable(redact(line)))
 
 

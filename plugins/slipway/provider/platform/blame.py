@@ -9,8 +9,7 @@ from slipway.checkpoint.adapter.lora import is_adapter
 from slipway.core.errors import Code, SlipwayError
 from slipway.planning.plan import BuildPlan
 from slipway.provider.hooks import PlatformHook
-
-_NO_ACCESS = (Code.REPO_NOT_FOUND, Code.REPO_GATED)
+from slipway.provider.repos import NO_ACCESS, UsersRepos
 
 
 def check_secrets_backends(hook: PlatformHook, errors: Iterable[SlipwayError]) -> None:
@@ -18,7 +17,7 @@ def check_secrets_backends(hook: PlatformHook, errors: Iterable[SlipwayError]) -
 
     Airflow takes a secrets backend that is down for one that lacks the connection, so this asks each backend itself.
     """
-    if not any(error.code in _NO_ACCESS for error in errors) or hook.hub_token:
+    if not any(error.code in NO_ACCESS for error in errors) or hook.hub_token:
         return
     conn_id = hook.settings.hub_conn_id
     for backend in ensure_secrets_backend_loaded():
@@ -33,16 +32,16 @@ def check_secrets_backends(hook: PlatformHook, errors: Iterable[SlipwayError]) -
         raise SlipwayError(Code.INTERNAL_ERROR, message, "Retry when the secrets backend is back.")
 
 
-def blame_pod_token(error: SlipwayError, hook: PlatformHook, plan: BuildPlan) -> SlipwayError:
+def blame_pod_token(error: SlipwayError, hook: PlatformHook, plan: BuildPlan, user: str | None) -> SlipwayError:
     """A repo that a pod cannot read, and Airflow can, shows that the pod's own token is wrong."""
-    if error.code not in _NO_ACCESS:
+    if error.code not in NO_ACCESS:
         return error
     commits = {plan.repo: plan.commit}
     if plan.base_repo and plan.base_commit:
         commits[plan.base_repo] = plan.base_commit
     try:
         for name, commit in commits.items():
-            with closing(hook.open_repo(name, commit)) as repo:
+            with closing(UsersRepos(hook, user).open(name, commit)) as repo:
                 repo.read_json("adapter_config.json" if is_adapter(repo) else "config.json")
     except SlipwayError as again:
         return again

@@ -11,10 +11,10 @@ from slipway.ledger.serving import services
 from slipway.ledger.submissions import admission, build_queries, progress
 from slipway.ledger.tables import SubmissionRow
 from slipway.planning.plan import Plan
-from slipway.planning.preflight import run_preflight
 from slipway.planning.sizing import pin_sizes
 from slipway.provider.platform.blame import check_secrets_backends
 from slipway.provider.platform.readiness import check_platform
+from slipway.provider.repos import UsersRepos
 from slipway.provider.run import Run
 from slipway.provider.steps.stored_builds import claim_sound_builds
 from slipway.submission.intake.validate import readable_names, unwrap_conf
@@ -62,7 +62,7 @@ def preflight(run: Run) -> list[Kind]:
 
 def _plan(run: Run, row: SubmissionRow) -> Plan:
     with without_garbage_collection():
-        found = run_preflight(row.content, run.settings, run.open_repo, asked=row.asked)
+        found = UsersRepos(run, row.submitted_by).preflight(row.content, row.asked)
     _log(found.warnings)
     check_secrets_backends(run, found.errors)
     plan = progress.pin_plan(run.ledger, run.ticket, found.plan, found.warnings) or found.accepted()

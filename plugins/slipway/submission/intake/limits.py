@@ -16,6 +16,7 @@ OLD_RECORD_KEYS = {"status", "timestamp", "platform", "safety_score", "logs"}
 _MAX_IGNORED_VALUES = 32 * MAX_VALUES  # Its logs are long.
 
 _SECRET_KEY = re.compile(r"(^|[_-])(token|password|secret|api_?key|authorization)$", re.IGNORECASE)
+_NAME_OF_A_SECRET = re.compile(r"[a-z0-9.-]{1,63}")  # In Kubernetes.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 TOO_BIG = (
@@ -24,7 +25,7 @@ TOO_BIG = (
 TOO_DEEP = f"The submission is nested more than {MAX_DEPTH} levels deep. Check that this is the right file."
 _REVOKE = (
     "The submission holds a credential. Revoke it now, since Airflow keeps a run's conf, and submit without it: "
-    "private repos are read with the platform's own Hub account."
+    "for private repos, set your token once with `slipway hub-token set`."
 )
 
 
@@ -63,12 +64,17 @@ def check_deliverable(conf: object) -> Finding | None:
     return None
 
 
+def _holds_a_secret(key: str, given: object) -> bool:
+    names_one = key.endswith("token_secret") and isinstance(given, str) and _NAME_OF_A_SECRET.fullmatch(given)
+    return bool(given and _SECRET_KEY.search(key) and not names_one)
+
+
 def _problem_with(item: object, depth: int, max_items: int) -> str | None:
     if depth > MAX_DEPTH:
         return TOO_DEEP
     if isinstance(item, dict | list | tuple) and len(item) > max_items:
         return f"The submission holds a list or object of more than {max_items} items. Shorten it."
-    if isinstance(item, dict) and any(_SECRET_KEY.search(str(key)) and given for key, given in item.items()):
+    if isinstance(item, dict) and any(_holds_a_secret(str(key), given) for key, given in item.items()):
         return _REVOKE
     if isinstance(item, str) and CREDENTIAL.search(item):
         return _REVOKE

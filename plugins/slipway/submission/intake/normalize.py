@@ -14,6 +14,7 @@ from slipway.core.frozen import Frozen
 from slipway.core.text import did_you_mean, printable, quote, shorten
 from slipway.submission.generation import MAX_STOP_WORD_CHARS, GenerationParams
 from slipway.submission.intake.limits import OLD_RECORD_KEYS, check_limits
+from slipway.submission.intake.misnamed import advice_on
 from slipway.submission.intake.parse import read_literal
 from slipway.submission.intake.repairs import STOP_WORDS, repair_stop_words, repair_template, split_joined
 from slipway.submission.intake.repo_names import read_repo_name
@@ -78,7 +79,7 @@ class Normalizer:
         for key, value in given.items():
             if key not in keys:
                 name = printable(shorten(str(key), 60))
-                self._refuse(path + name, f"There is no such field. {did_you_mean(name, keys) or 'Remove it.'}")
+                self._refuse(path + name, f"There is no such field. {advice_on(name, keys)}")
             elif key in PLACEHOLDERS:
                 # At the top level, "" is a form field that was left empty. Inside a formatter, it is an empty template.
                 if value is not None and (path or value != ""):

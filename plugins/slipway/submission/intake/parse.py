@@ -24,7 +24,10 @@ _YAML_SPACING = re.compile(r"^[ \xa0]*+(?:\w++:[ \xa0]*|-[ \xa0]+)?", re.MULTILI
 
 
 def parse_file(data: bytes, *, max_json5_chars: int = MAX_BYTES) -> object:
-    """JSON that is not plain takes seconds at the full size, so a server should set `max_json5_chars` lower."""
+    """JSON that is not plain takes seconds at the full size, so a server should set `max_json5_chars` lower.
+
+    Several YAML documents come as a list.
+    """
     if len(data) > MAX_BYTES:
         raise _unreadable(TOO_BIG, "")
     text = re.sub(r"\r\r\n|\r\n?", "\n", decode(data)).strip("\ufeff\x1a")
@@ -71,7 +74,8 @@ def _parse(text: str, max_json5_chars: int) -> object:
     text = _YAML_SPACING.sub(lambda found: found[0].replace("\xa0", " "), text)
     if _PAGE_MARK.search(text) and (record := _read_page(text)):
         return record
-    return yaml.load(text, _TextLoader)
+    documents = [each for each in yaml.load_all(text, _TextLoader) if each is not None]
+    return documents[0] if len(documents) == 1 else documents
 
 
 def _read_json(text: str, max_json5_chars: int) -> object:
@@ -130,6 +134,10 @@ class _TextLoader(Composer, yaml.CSafeLoader):
         yaml.CSafeLoader.__init__(self, text)
         Composer.__init__(self)
         self._nodes = 0
+
+    def compose_document(self) -> Any:
+        self._nodes = 0
+        return super().compose_document()
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self._nodes += 1

@@ -1,4 +1,4 @@
-"""A Hub repo's name, from however it was typed or pasted."""
+"""A repo's name, on the Hub or in S3, from however it was typed or pasted."""
 
 import re
 from urllib.parse import unquote
@@ -12,17 +12,27 @@ _URL = re.compile(
     r"(?:/(?:tree|commit|blob|resolve)/(?P<revision>refs/pr/\d+|[^/?#]+)[^?#]*)?/?(?:[?#].*)?",
     re.IGNORECASE,
 )
+_S3 = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w=+@!()-][\w.=+@!()-]*)+")
+
+
+def is_in_s3(name: str) -> bool:
+    return name.startswith("s3://")
 
 
 def read_repo_name(typed: str) -> tuple[str, str | None]:
     """The repo's name, and the revision if it came as a URL that names one."""
     name, revision = re.sub(r"\s*/\s*", "/", typed[:500].strip().strip("\u200b\ufeff")), None
+    if is_in_s3(name.lower()):
+        if len(typed) > 500 or not _S3.fullmatch(name := "s3" + name[2:].rstrip("/")):
+            advice = "Give s3://bucket/prefix, with only letters, digits and . _ - = + @ ! ( ) between the slashes."
+            raise ValueError(f"{quote(typed)} is not a prefix that can be read. {advice}")
+        return name, None
     if url := _URL.fullmatch(name):
         name, revision = url["repo"], url["revision"] and unquote(url["revision"])
     name = name.removesuffix("/").removesuffix(".git")
     if not _REPO.fullmatch(name) or ".." in name or "--" in name:
         raise ValueError(
-            f"{quote(typed)} is not a Hugging Face repo. Give owner/name, or the repo's URL. "
+            f"{quote(typed)} is not a Hugging Face repo. Give owner/name, the repo's URL, or s3://bucket/prefix. "
             "An existing folder works only with `slipway preflight` and `slipway try`."
         )
     return name, revision

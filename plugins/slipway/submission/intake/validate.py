@@ -75,6 +75,9 @@ def validate(record: object, policy: Policy, *, is_folder: Callable[[str], bool]
     if problem := check_limits(record):
         return Validation(errors=(problem,))
     conf = unwrap_conf(record)
+    if isinstance(conf, list) and conf and all(isinstance(each, dict) for each in conf):
+        message = f"This is a list of {len(conf)} submissions. Send one, or give the file to `slipway apply`."
+        return Validation(errors=(Finding.invalid(None, message),))
     if not isinstance(conf, dict):
         message = 'A submission is an object, such as {"model_repo": "owner/name"}. Check that this is the right file.'
         return Validation(errors=(Finding.invalid(None, message),))

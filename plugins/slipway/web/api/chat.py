@@ -1,13 +1,15 @@
 """Passes a chat on to a predictor. While it waits it holds no thread, and only so many wait at once."""
 
 import hashlib
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Annotated, NamedTuple
 
 import anyio
 import httpx
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
@@ -25,13 +27,15 @@ from slipway.chat.protocol import (
     predict_url,
     with_verb,
 )
-from slipway.core.errors import Code, SlipwayError
+from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.refusals import NotAllowedError
 from slipway.core.text import shorten
 from slipway.hub.hub_repo import tls_context
 from slipway.ledger.runs.tickets import require_deployed
 from slipway.ledger.serving.serving_queries import headers_for
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
+from slipway.provider.repos import UsersRepos
 from slipway.serving.access import CALLER
 from slipway.web import lookups
 from slipway.web.access import Platform
@@ -41,6 +45,8 @@ from slipway.web.slots import Slots
 from slipway.web.threads import in_own_thread
 
 _TIMEOUT_S = 120
+_RIGHTS_HOLD_S = 30
+_Temperature = Annotated[float | None, Query(ge=0, le=2, description="Left out, it is the submission's.")]
 _REMEDY = "Try again, or look at its pod."
 _chats = Slots("chats")
 router = APIRouter()
@@ -57,24 +63,59 @@ class Callee(NamedTuple):
 
 def callee(platform: PlatformHook, submission_id: str, user: str) -> Callee:
     row = require_deployed(lookups.submission(platform, submission_id)[0])
+    if row.plan and user not in (row.submitted_by, *platform.settings.admins):
+        repos = tuple(row.plan.commits) if row.plan.restricted_repos is None else row.plan.restricted_repos
+        if repos and not _may_read(user, repos, int(time.monotonic() // _RIGHTS_HOLD_S)):
+            message = f"{row.id} is made from a repo that you cannot read."
+            raise NotAllowedError(
+                message, "Set a token that can, with `slipway hub-token set`, or ask its owner for a key."
+            )
     headers = headers_for(platform.ledger, row) | {CALLER: hashlib.sha256(user.encode()).hexdigest()}
     # Only the gateway can wake it, and knows whether it is idle.
     url = f"{platform.settings.gateway_address}/submissions/{row.id}" if row.may_sleep else str(row.service.url)
     return Callee(row, predict_url(url, row.service_name), headers, platform.settings.max_chats)
 
 
+@lru_cache(1024)
+def _may_read(user: str, repos: tuple[str, ...], _period: int) -> bool:
+    try:
+        UsersRepos(PlatformHook(), user).require_readable(repos)
+    except SlipwayError as error:
+        if error.code.owner is Owner.PLATFORM:
+            raise
+        return False
+    return True
+
+
 @router.post("/submissions/{submission_id}/chat")
-async def chat(submission_id: str, conversation: Conversation, platform: Platform, airflow: Airflow) -> Prediction:
+async def chat(
+    submission_id: str,
+    conversation: Conversation,
+    platform: Platform,
+    airflow: Airflow,
+    temperature: _Temperature = None,
+) -> Prediction:
     """Asks a deployed model for its next reply."""
-    return await ask(await in_own_thread(callee)(platform, submission_id, airflow.user_name), conversation)
+    return await ask(
+        await in_own_thread(callee)(platform, submission_id, airflow.user_name), conversation, _with(temperature)
+    )
 
 
 @router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
 async def chat_stream(
-    submission_id: str, conversation: Conversation, platform: Platform, airflow: Airflow
+    submission_id: str,
+    conversation: Conversation,
+    platform: Platform,
+    airflow: Airflow,
+    temperature: _Temperature = None,
 ) -> StreamingResponse:
     """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
-    return await ask_streaming(await in_own_thread(callee)(platform, submission_id, airflow.user_name), conversation)
+    model = await in_own_thread(callee)(platform, submission_id, airflow.user_name)
+    return await ask_streaming(model, conversation, _with(temperature))
+
+
+def _with(temperature: float | None) -> dict[str, object]:
+    return {} if temperature is None else {"temperature": temperature}
 
 
 async def ask(model: Callee, conversation: Conversation, parameters: dict[str, object] | None = None) -> Prediction:
@@ -101,9 +142,9 @@ async def _post(model: Callee, url: str, body: bytes) -> httpx.Response:
     return answer
 
 
-async def ask_streaming(model: Callee, conversation: Conversation) -> StreamingResponse:
+async def ask_streaming(model: Callee, conversation: Conversation, parameters: dict[str, object]) -> StreamingResponse:
     url = with_verb(model.url, "stream")
-    body = await in_own_thread(_request_body)(conversation, {"best_of": 1})
+    body = await in_own_thread(_request_body)(conversation, parameters | {"best_of": 1})
     async with AsyncExitStack() as stack:
         with _reaching(model.row):
             if (answer := await _send(stack, model, url, body)).is_success:

@@ -4,12 +4,13 @@ import time
 from collections.abc import AsyncIterator
 from itertools import islice
 
+import tenacity
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from slipway.chat import streams
 from slipway.chat.protocol import Conversation
-from slipway.core.errors import SlipwayError
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.evaluation.comparison import Comparison, ComparisonEvent, ComparisonRequest, Contestant, Reply, Round
 from slipway.evaluation.conversations import conversations
@@ -23,6 +24,7 @@ from slipway.web.problems import RefusedError, problem_of
 from slipway.web.threads import in_own_thread
 
 router = APIRouter()
+_PATIENCE_S = 120  # With a model whose queue is full.
 _HISTORY_TOKENS = 40  # A few turns, which a person can read beside the replies.
 
 
@@ -38,10 +40,10 @@ class Contest:
         """It reads the ledger, so make it in a thread."""
         self._a, self._b = (chat.callee(platform, name, user) for name in (request.a, request.b))
         judges = [chat.callee(platform, request.judge, user)] if request.judge else [self._a, self._b]
-        if not (judge := next((each for each in judges if each.row.served.reward_repo), None)):
-            message = f"There is no reward model in {' or '.join(dict.fromkeys(each.row.id for each in judges))}."
+        self._judge = next((each for each in judges if each.row.served.reward_repo), None)
+        if request.judge and not self._judge:
+            message = f"There is no reward model in {judges[0].row.id}."
             raise RefusedError(422, message, "As the judge, name a deployed submission that has a reward_repo.")
-        self._judge = judge
         self._conversations = request.conversations or islice(conversations(_HISTORY_TOKENS, seed=0), request.count)
 
     async def events(self) -> AsyncIterator[str]:
@@ -53,10 +55,16 @@ class Contest:
         except SlipwayError as error:
             yield _as_event(ComparisonEvent(problem=problem_of(error)))
             return
-        judge = {"judge": self._judge.row.id, "reward_repo": str(self._judge.row.served.reward_repo)}
+        judge = {"judge": self._judge.row.id, "reward_repo": self._judge.row.served.reward_repo} if self._judge else {}
         comparison = Comparison.model_validate({"a": _contestant(self._a.row), "b": _contestant(self._b.row), **judge})
         yield _as_event(ComparisonEvent(comparison=comparison.after(rounds)))
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda error: getattr(error, "code", None) is Code.NO_CAPACITY),
+        stop=tenacity.stop_after_delay(_PATIENCE_S),
+        wait=tenacity.wait_exponential(0.5, max=5),
+        reraise=True,
+    )
     async def _play(self, conversation: Conversation, seed: int) -> Round:
         """Both get the same seed, so that chance decides less, and equal models tie."""
         texts, latencies = [], []
@@ -64,7 +72,7 @@ class Contest:
             started = time.monotonic()
             texts.append((await chat.ask(model, conversation, {"seed": seed})).model_output)
             latencies.append(round(time.monotonic() - started, 3))
-        scores = await chat.rank(self._judge, conversation, texts)
+        scores = await chat.rank(self._judge, conversation, texts) if self._judge else (None, None)
         a, b = (
             Reply(text=text, score=score, seconds=seconds)
             for text, score, seconds in zip(texts, scores, latencies, strict=True)

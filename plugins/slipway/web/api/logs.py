@@ -13,7 +13,6 @@ from slipway.web.airflow_api import AirflowApi
 from slipway.web.threads import within
 
 _MAX_LINES, _MAX_LINE_CHARS = 2000, 4000
-_POD_LINES = 500
 _CLUSTER_TIMEOUT_S = 5
 
 
@@ -28,7 +27,7 @@ def with_pods(logs: Logs, platform: PlatformHook, submission_id: str) -> Logs:
     """The logs of pods that have ended are in those of their tasks."""
     try:
         found = within(
-            _CLUSTER_TIMEOUT_S, lambda: pod_logs(platform.cluster, submission_id, platform.settings, _POD_LINES)
+            _CLUSTER_TIMEOUT_S, lambda: pod_logs(platform.cluster, submission_id, platform.settings, _MAX_LINES + 1)
         )
         pods = [_log(f"pod/{name}", text.splitlines()) for name, text in found.items()]
     except (SlipwayError, TimeoutError) as error:
@@ -37,6 +36,6 @@ def with_pods(logs: Logs, platform: PlatformHook, submission_id: str) -> Logs:
 
 
 def _log(name: str, lines: Sequence[str]) -> Log:
-    left_out = [f"({len(lines) - _MAX_LINES:,} earlier lines are left out)"] if len(lines) > _MAX_LINES else []
+    left_out = [f"(Only the last {_MAX_LINES:,} lines are shown.)"] if len(lines) > _MAX_LINES else []
     shown = (printable(shorten(redact(line), _MAX_LINE_CHARS)) for line in lines[-_MAX_LINES:])
     return Log(name=name, lines=(*left_out, *shown))

@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from slipway.chat.example import preview_prompt
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
-from slipway.planning.preflight import run_preflight
+from slipway.ledger.submissions import admission
 from slipway.provider.hooks import PlatformHook
+from slipway.provider.repos import UsersRepos
+from slipway.reports.previews import Previewed
+from slipway.serving.replicas import default_replicas
 from slipway.submission.intake.validate import Validation, validate_file
 from slipway.submission.model import Submission
 from slipway.web.slots import Slots
@@ -20,32 +23,30 @@ _preflights = Slots("preflights")
 _THREADS = ThreadPoolExecutor(2, "slipway-preflight")
 
 
-class Previewed(Validation):
-    prompt_preview: str | None = None
-
-
 def check_fields(body: bytes, platform: PlatformHook) -> Previewed:
     found = validate_file(body, platform.settings, max_json5_chars=_MAX_JSON5_CHARS)
+    if found.submission and (taken := admission.why_id_is_taken(platform.ledger, found.submission, platform.settings)):
+        found = Validation(errors=(Finding.of(taken),), warnings=found.warnings)
     preview = preview_prompt(found.submission.with_defaults(platform.settings).formatter) if found.submission else None
     return Previewed(**dict(found), prompt_preview=preview)
 
 
-async def check_repos(checked: Previewed, platform: PlatformHook) -> Previewed:
+async def check_repos(checked: Previewed, platform: PlatformHook, user: str) -> Previewed:
     if not (submission := checked.submission):
         return checked
     with _preflights.take(submission.model_repo, _MAX_PREFLIGHTS):
         try:
-            checking = asyncio.wrap_future(_THREADS.submit(_preflight, checked, submission, platform))
+            checking = asyncio.wrap_future(_THREADS.submit(_preflight, checked, submission, platform, user))
             return await asyncio.wait_for(checking, _TIMEOUT_S)
         except TimeoutError:
             message = f"The repos were not checked within {_TIMEOUT_S} s."
             raise SlipwayError(Code.HUB_UNAVAILABLE, message, "Try again, or submit it: a run waits longer.") from None
 
 
-def _preflight(checked: Previewed, submission: Submission, platform: PlatformHook) -> Previewed:
+def _preflight(checked: Previewed, submission: Submission, platform: PlatformHook, user: str) -> Previewed:
     settings = platform.settings
-    plan, errors, warnings = run_preflight(
-        submission.with_defaults(settings), settings, platform.open_repo, asked=submission
-    )
+    plan, errors, warnings = UsersRepos(platform, user).preflight(submission.with_defaults(settings), submission)
     found = {"errors": tuple(map(Finding.of, errors)), "warnings": checked.warnings + warnings}
-    return checked.model_copy(update={"submission": plan and plan.submission, **found})
+    replicas = default_replicas(settings).overridden(submission.min_replicas, submission.max_replicas)
+    planned = {"submission": plan and plan.submission, "commits": plan.commits if plan else {}, "replicas": replicas}
+    return checked.model_copy(update=found | planned)

@@ -6,9 +6,11 @@ from fastapi import APIRouter, Body, Depends, Query
 
 from slipway.accounts.rights import require_may_manage
 from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG, Started
-from slipway.ledger import listing
+from slipway.ledger import applied_queries, listing
+from slipway.reports.applied import Applied
 from slipway.reports.lists import Page, RunPage
 from slipway.reports.logs import Logs
+from slipway.reports.previews import Previewed
 from slipway.reports.report import Report
 from slipway.submission.model import Submission
 from slipway.submission.status import Action
@@ -16,7 +18,7 @@ from slipway.web import lookups
 from slipway.web.access import Platform, may_act, may_trigger
 from slipway.web.airflow_api import Airflow
 from slipway.web.api import actions, logs
-from slipway.web.api.preflight import Previewed, check_fields, check_repos
+from slipway.web.api.preflight import check_fields, check_repos
 from slipway.web.health import refresh_health, with_fresh_health
 from slipway.web.parameters import IdempotencyKey, ListFilters, RawBody, TryNumber
 from slipway.web.problems import RefusedError
@@ -33,6 +35,13 @@ def list_submissions(filters: ListFilters, platform: Platform) -> Page:
     """Newest first. Pass `next_cursor` as `cursor` for the next page."""
     refresh_health()
     return listing.list_submissions(platform.ledger, filters)
+
+
+@router.get("/applied")
+@in_own_thread
+def applied(platform: Platform, airflow: Airflow) -> Applied:
+    """What `slipway apply` has made for you."""
+    return applied_queries.applied_by(platform.ledger, airflow.user_name)
 
 
 @router.get("/runs")
@@ -106,9 +115,9 @@ def validate(body: RawBody, platform: Platform) -> Previewed:
 
 
 @router.post("/preflight", openapi_extra=_TAKES_A_SUBMISSION)
-async def preflight(body: RawBody, platform: Platform) -> Previewed:
+async def preflight(body: RawBody, platform: Platform, airflow: Airflow) -> Previewed:
     """As `validate`, and checks the repos' listings and headers as a run would."""
-    return await check_repos(await in_own_thread(check_fields)(body, platform), platform)
+    return await check_repos(await in_own_thread(check_fields)(body, platform), platform, airflow.user_name)
 
 
 @router.post("/submissions/{submission_id}/{action}", status_code=202, dependencies=[Depends(in_own_thread(may_act))])

@@ -84,6 +84,8 @@ def usage(
     period: Period = Period.MONTH,
     developer: ByText = None,
 ) -> Response:
+    if is_swapped := bool(since and until and until < since):
+        since, until = until, since
     since, until = days_of(since, until)
     rows = usage_queries.usage(platform.ledger, since, until, period, developer)
     query = {"since": since, "until": until, "period": period, "developer": developer or ""}
@@ -92,6 +94,7 @@ def usage(
         "usage",
         rows=rows,
         tokens=tokens,
+        is_swapped=is_swapped,
         query=query,
         periods=Period,
         on_cpus=platform.settings.predictor_device == "cpu",
@@ -100,6 +103,8 @@ def usage(
 
 @router.get("/compare")
 @in_own_thread
-def compare(request: Request, platform: Platform) -> Response:
+def compare(request: Request, platform: Platform, airflow: Airflow) -> Response:
     counts = {"default_count": DEFAULT_CONVERSATIONS, "max_count": MAX_CONVERSATIONS}
-    return page("compare", 200, deployed=_deployed(platform), query=request.query_params, **counts)
+    return page(
+        "compare", 200, deployed=_deployed(platform), query=request.query_params, user=airflow.user_name, **counts
+    )

@@ -21,7 +21,7 @@ from slipway.reports.logs import Logs
 from slipway.submission.fields import default_of, form_fields, help_for, title_of
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import PROFILE_CHOICES
-from slipway.submission.status import Status
+from slipway.submission.status import Action, Status
 from slipway.web import lookups
 from slipway.web.access import Platform
 from slipway.web.addresses import PREFIX, address
@@ -65,12 +65,17 @@ def submission(submission_id: str, platform: Platform, airflow: Airflow) -> Resp
     if row.should_serve:
         refresh_health(row.id)
         row, report = lookups.submission(platform, submission_id)
+    viewer, offered = Viewer(platform, airflow), actions.offered(row)
+    if viewer.requested and viewer.requested.is_under_way:  # The ledger may not know of it yet.
+        offered = [each for each in offered if each not in (Action.RETRY, Action.REDEPLOY)]
+    if Action.RETRY in offered and airflow.run_state(DEPLOY_DAG, str(report.run_id)) not in ("success", "failed"):
+        offered.remove(Action.RETRY)
     return page(
         "submission",
         report=lookups.with_who_stopped_it(airflow, report),
         row=row,
-        viewer=Viewer(platform, airflow),
-        offered=actions.offered(row),
+        viewer=viewer,
+        offered=offered,
         activities=_activities(platform, row.id) if row.status is Status.PENDING else [],
         endpoints=serving_queries.list_endpoints(platform.ledger) if report.service or report.endpoints else [],
         layer_errors=build_queries.layer_errors(platform.ledger, row.id),

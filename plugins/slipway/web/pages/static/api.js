@@ -15,6 +15,25 @@ export function say(place, message) {
   place.hidden = !message;
 }
 
+/** What a page keeps for as long as the browser's tab lasts. Another user who logs in there finds none of it. */
+export function keeping(user, name) {
+  if (sessionStorage.getItem("slipway-user") !== user) {
+    for (const key of Object.keys(sessionStorage)) if (key.startsWith("slipway/")) sessionStorage.removeItem(key);
+    sessionStorage.setItem("slipway-user", user);
+  }
+  const key = `slipway/${name}`;
+  return {
+    read: () => JSON.parse(sessionStorage.getItem(key)),
+    write(value) {
+      try {
+        sessionStorage.setItem(key, JSON.stringify(value));
+      } catch {
+        // The storage is full. Only a reload loses anything.
+      }
+    },
+  };
+}
+
 /** Keys sort by time, as the ids of runs should. */
 export function newKey() {
   const random = crypto.getRandomValues(new Uint32Array(1))[0];

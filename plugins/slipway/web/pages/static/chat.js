@@ -1,21 +1,16 @@
 // The chat on a submission's page. Its history lasts as long as the browser's tab, and its login.
-import { element, events, request, say } from "./api.js";
+import { element, events, keeping, request, say } from "./api.js";
 
 const section = document.getElementById("chat");
 const form = section.querySelector("form");
 const [shown, errorLine] = [form.querySelector(".turns"), form.querySelector(".error")];
 const path = `submissions/${section.dataset.submission}/chat`;
-keepOnlyChatsOf(section.dataset.user);
-let exchanges = JSON.parse(sessionStorage.getItem(path) ?? "[]");
+const persona = [...form.querySelectorAll("#persona [name]")];
+let user = section.dataset.user;
+const kept = keeping(user, path);
+let exchanges = kept.read()?.exchanges ?? [];
+let edits = kept.read()?.edits ?? {};
 let waiting = null;
-
-/** A tab's storage outlives a login. Returns whether it held someone else's chats. */
-function keepOnlyChatsOf(user) {
-  if (sessionStorage.getItem("slipway-user") === user) return false;
-  for (const key of Object.keys(sessionStorage)) if (/^submissions\/.*\/chat$/.test(key)) sessionStorage.removeItem(key);
-  sessionStorage.setItem("slipway-user", user);
-  return true;
-}
 
 function botTurn({ model_output, model_input, candidates, reasoning, shortened }) {
   const turn = element("div", "turn bot", element("p", "", model_output.trim() || "(an empty reply)"));
@@ -31,11 +26,7 @@ function botTurn({ model_output, model_input, candidates, reasoning, shortened }
 }
 
 function remember() {
-  try {
-    sessionStorage.setItem(path, JSON.stringify(exchanges));
-  } catch {
-    // The storage is full. The chat goes on, and only a reload loses it.
-  }
+  kept.write({ exchanges, edits });
 }
 
 async function stream(conversation, signal, onText) {
@@ -95,6 +86,15 @@ form.elements.clear.addEventListener("click", startAgain);
 document.addEventListener("refreshed", ({ detail }) => {
   const fresh = detail.getElementById("chat");
   section.hidden = fresh.hidden;
-  if (keepOnlyChatsOf(fresh.dataset.user)) startAgain();
+  if (fresh.dataset.user === user) return;
+  keeping((user = fresh.dataset.user), path);
+  edits = {};
+  form.reset();
+  startAgain();
 });
+form.addEventListener("input", ({ target }) => {
+  if (persona.includes(target)) edits[target.name] = target.value;
+  remember();
+});
+for (const control of persona) control.value = edits[control.name] ?? control.value;
 for (const { said, prediction } of exchanges) shown.append(element("div", "turn user", said), botTurn(prediction));

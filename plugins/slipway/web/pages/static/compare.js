@@ -1,9 +1,10 @@
 // Runs a comparison, and shows each round as it ends.
-import { element, events, request, say } from "./api.js";
+import { element, events, keeping, request, say } from "./api.js";
 
 const [form, errorLine, result, rounds] = ["compare", "error", "result", "rounds"].map((id) => document.getElementById(id));
 const [heading, bar, figures] = ["h2", "progress", "dl"].map((tag) => result.querySelector(tag));
 const percent = (share) => `${Math.round(100 * share)}%`;
+const kept = () => keeping(form.dataset.user, `compare${location.search}`);
 let running = null;
 
 function showRound({ message, a, b, lead }) {
@@ -11,7 +12,7 @@ function showRound({ message, a, b, lead }) {
     element(
       "td",
       "reply",
-      element("span", `badge ${won ? "deployed" : "torndown"}`, `${side} ${score.toFixed(2)}${won ? ", wins" : ""}`),
+      element("span", `badge ${won ? "deployed" : "torndown"}`, `${side} ${score?.toFixed(2) ?? ""}${won ? ", wins" : ""}`),
       element("p", "", text.trim() || "(an empty reply)"),
     );
   rounds.tBodies[0].append(element("tr", "", element("td", "lead", message), cell("A", a, lead > 0), cell("B", b, lead < 0)));
@@ -21,35 +22,41 @@ function showRound({ message, a, b, lead }) {
 
 function showResult({ a, b, ties, win_rate, interval, winner, judge, reward_repo }) {
   const about = ({ submission_id, wins, median_latency_s, gpu_seconds_per_reply: cost }) =>
-    `${submission_id}: ${wins} wins, median latency ${median_latency_s.toFixed(2)} s${cost ? `, ${cost.toPrecision(3)} GPU seconds a reply at capacity` : ""}`;
-  const rows = {
+    `${submission_id}: ${judge ? `${wins} wins, ` : ""}median latency ${median_latency_s.toFixed(2)} s${cost ? `, ${cost.toPrecision(3)} GPU seconds a reply at capacity` : ""}`;
+  const judged = judge && {
     "A's win rate": `${percent(win_rate)} (95% interval: ${interval.map(percent).join(" to ")}), with ${ties} ties as halves`,
-    "Model A": about(a),
-    "Model B": about(b),
     "Judged by": `${reward_repo}, in ${judge}`,
   };
-  heading.textContent = winner ? `${winner} wins` : "No winner: the interval includes 50%";
+  const rows = { "Model A": about(a), "Model B": about(b), ...judged };
+  heading.textContent = winner ? `${winner} wins` : judge ? "No winner: the interval includes 50%" : "Side by side, since neither has a reward model";
   figures.append(...Object.entries(rows).flatMap(([name, text]) => [element("dt", "", name), element("dd", "", text)]));
   result.className = `card verdict ${winner ? "deployed" : "torndown"}`;
   bar.hidden = true;
 }
 
-async function compare(event) {
-  event.preventDefault();
-  if (running) return;
-  const asked = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
-  const { signal } = (running = new AbortController());
-  Object.assign(bar, { max: asked.count, value: 0, hidden: false });
+function begin(count) {
+  Object.assign(bar, { max: count, value: 0, hidden: false });
   Object.assign(result, { className: "card verdict pending", hidden: false });
   heading.textContent = "Comparing";
   figures.replaceChildren();
   rounds.tBodies[0].replaceChildren();
   rounds.hidden = true;
   say(errorLine, "");
+}
+
+/** The address names the comparison. Its seeds are fixed, so whoever opens it gets the same. */
+async function compare(event) {
+  event?.preventDefault();
+  if (running) return;
+  const asked = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  const { signal } = (running = new AbortController());
+  history.replaceState(null, "", `?${new URLSearchParams(asked)}`);
+  begin(asked.count);
   form.elements.start.ariaDisabled = "true";
   form.elements.stop.hidden = false;
   try {
     for await (const { round, comparison, problem } of events(await request("compare", asked, { signal }))) {
+      if (comparison) kept().write(comparison);
       if (comparison) return showResult(comparison);
       if (problem) throw new Error(`${problem.message} ${problem.remedy}`);
       showRound(round);
@@ -66,3 +73,9 @@ async function compare(event) {
 
 form.addEventListener("submit", compare);
 form.elements.stop.addEventListener("click", () => running?.abort());
+const earlier = kept().read();
+if (earlier) {
+  begin(earlier.rounds.length);
+  earlier.rounds.forEach(showRound);
+  showResult(earlier);
+} else if (new URLSearchParams(location.search).has("count")) compare();

@@ -1,5 +1,5 @@
 // The submission form. It only gathers values: the server judges them, as it would a run's.
-import { element, newKey, request, root } from "./api.js";
+import { element, keeping, newKey, request, root } from "./api.js";
 
 const PAUSE_MS = 350;
 const STOP_WORDS = "generation_params.stopping_words";
@@ -8,7 +8,11 @@ const ESCAPES = { "\n": "\\n", "\t": "\\t", "\r": "\\r", "\\": "\\\\" };
 
 const form = document.getElementById("submission");
 const [words, summary, preview, noPreview] = ["stop-words", "summary", "preview", "no-preview"].map((id) => document.getElementById(id));
-const [values, presets, presetWords] = ["values", "presets", "stopWords"].map((name) => JSON.parse(form.dataset[name]));
+const [asked, presets, presetWords] = ["values", "presets", "stopWords"].map((name) => JSON.parse(form.dataset[name]));
+const [draft, discard] = [keeping(form.dataset.user, `new${location.search}`), document.getElementById("discard")];
+const values = draft.read()?.values ?? asked;
+// Templates that were written here. Looking at a preset does not lose them.
+const ownTemplates = draft.read()?.ownTemplates ?? {};
 const controls = [...form.elements].filter((control) => control.name);
 // A control changes some characters, such as a carriage return. Until it is edited, what it was given is sent.
 const given = new Map();
@@ -83,10 +87,24 @@ function showTemplates() {
 }
 
 function choosePreset(path) {
-  const preset = presets[form.elements[path].value];
+  const choice = form.elements[path].value;
+  const chosen = choice === "custom" ? ownTemplates[path] : presets[choice];
   for (const [name, control] of partsOf(path)) {
-    if (preset || !control.value) fill(control, String((preset ?? presets.pygmalion)[name]));
+    if (chosen || !control.value) fill(control, String((chosen ?? presets.pygmalion)[name]));
   }
+}
+
+function keepOwnTemplates() {
+  for (const path of FORMATTERS.filter((each) => form.elements[each].value === "custom")) {
+    ownTemplates[path] = Object.fromEntries(partsOf(path).map(([name, control]) => [name, valueOf(control)]));
+  }
+}
+
+function keepDraft() {
+  const typed = Object.fromEntries(controls.map((control) => [control.name, valueOf(control)]));
+  keepOwnTemplates();
+  draft.write({ values: { ...typed, ...(wordsAreChosen && { [STOP_WORDS]: stopWords() }) }, ownTemplates });
+  discard.hidden = false;
 }
 
 function placeOf(field) {
@@ -110,8 +128,9 @@ function show({ ok, errors, warnings, prompt_preview }, passed) {
     if (place && tone === "error") place.querySelector("[name]")?.setAttribute("aria-invalid", "true");
   }
   const wrong = errors.length === 1 ? "One field needs fixing." : `${errors.length} fields need fixing.`;
-  const verdict = ok ? (passed ?? "The fields are right.") : isStillEmpty && errors.length === 1 ? "Name a repo to begin." : wrong;
-  summary.prepend(element("p", ok ? "good" : verdict === wrong ? "error" : "muted", verdict));
+  const right = earlierFailure ? "What failed last time has not been changed." : "The fields are right.";
+  const verdict = ok ? (passed ?? right) : isStillEmpty && errors.length === 1 ? "Name a repo to begin." : wrong;
+  summary.prepend(element("p", ok && (passed || !earlierFailure) ? "good" : verdict === wrong ? "error" : "muted", verdict));
   preview.textContent = prompt_preview ?? "";
   preview.hidden = !(noPreview.hidden = prompt_preview != null);
   noPreview.textContent = ok ? "A model's own template runs only in its pods. Once it is deployed, the chat shows each prompt." : "It appears once the fields are right.";
@@ -136,7 +155,10 @@ async function check(route, passed) {
 function changed(path) {
   wordsAreChosen ||= path === STOP_WORDS;
   showDefaultWords();
-  if (earlierFailure && placeOf(earlierFailure.field) === placeOf(path)) earlierFailure = null;
+  // A repo and its revision fail together.
+  const repoOf = (field) => field.replace(/_revision$/, "_repo");
+  if (earlierFailure && placeOf(repoOf(earlierFailure.field)) === placeOf(repoOf(path))) earlierFailure = null;
+  keepDraft();
   key = newKey();
   checks++;
   clearTimeout(timer);
@@ -157,6 +179,7 @@ async function submit() {
   if (!(await check("validate", "Submitting…"))) return false;
   try {
     const { run_id } = await (await request("submissions", conf(), { key })).json();
+    draft.write(null);
     location.assign(`${root}/runs/${encodeURIComponent(run_id)}`);
     return true;
   } catch (error) {
@@ -186,6 +209,10 @@ document.getElementById("add-stop-word").addEventListener("click", () => {
   wordsAreChosen = true;
   addStopWord("").focus();
 });
+discard.addEventListener("click", () => {
+  draft.write(null);
+  location.reload();
+});
 // Coming back to it would show it still busy.
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
 
@@ -193,9 +220,11 @@ for (const control of controls.filter(({ name }) => name in values)) {
   // A default stays a placeholder, so that what was chosen stands out.
   if (values[control.name] === control.placeholder && control.nodeName === "INPUT") continue;
   fill(control, values[control.name]);
-  if (control.closest("details") && control.value) control.closest("details").open = true;
+  if (control.closest("details") && control.value && !control.name.startsWith("reward_formatter.")) control.closest("details").open = true;
 }
 values[STOP_WORDS]?.forEach(addStopWord);
+discard.hidden = !draft.read();
+keepOwnTemplates();
 showDefaultWords();
 showTemplates();
 check("validate");

@@ -35,7 +35,7 @@ async function refresh() {
     if (document.hidden) return;
     const { page, redirect } = await fetchPage(location.href);
     if (turn !== refreshes) return; // A request was sent meanwhile, which this answer does not know of.
-    if (redirect) return location.replace(redirect + location.search);
+    if (redirect) return document.querySelector("dialog[open]") || location.replace(redirect + location.search);
     for (const part of document.querySelectorAll("[data-live]")) update(part, page.getElementById(part.id));
     document.dispatchEvent(new CustomEvent("refreshed", { detail: page }));
     say(document.getElementById("stale"), "");
@@ -78,6 +78,7 @@ async function send(form) {
       document.getElementById("requested").replaceChildren(element("p", "card note pending", "Your request was sent."));
     }
     if (answer.key) showKey(answer.key, form);
+    if ("is_set" in answer) showHubToken(answer, form);
     refresh();
   } catch (error) {
     say(form.querySelector(".error"), error.message);
@@ -91,6 +92,20 @@ function showKey(key, form) {
   place.querySelector("pre").textContent = key;
   getSelection().selectAllChildren(place.querySelector("pre"));
   form.reset();
+}
+
+function showHubToken({ is_set, works, account }, form) {
+  const said = works ? `Your token works${account ? `, as ${account}` : ""}.` : is_set ? "The Hub refuses your token." : "You have set no token.";
+  say(document.getElementById("hub-token"), said);
+  form?.reset();
+}
+
+async function checkHubToken() {
+  try {
+    showHubToken(await (await request("hub-token", undefined, { method: "GET" })).json());
+  } catch (error) {
+    say(document.getElementById("hub-token"), error.message);
+  }
 }
 
 async function loadLogs() {
@@ -124,6 +139,7 @@ document.addEventListener("submit", (event) => {
 });
 logs?.addEventListener("toggle", () => logs.open && loadLogs());
 if (logs?.open) loadLogs(); // It was opened before this script arrived.
+document.getElementById("check-token")?.addEventListener("click", checkHubToken);
 followTheme();
 if (airflow) new MutationObserver(followTheme).observe(airflow.documentElement, { attributes: true });
 if (document.querySelector("[data-live]")) timer = setTimeout(refresh, REFRESH_MS);

@@ -1,0 +1,44 @@
+"""Which repos a user may read, and with whose credentials."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from slipway.core.frozen import Frozen
+from slipway.core.refusals import NotAllowedError
+from slipway.core.text import list_first
+from slipway.settings import Settings
+from slipway.storage.keys import split_uri
+
+
+class NewHubToken(Frozen):
+    token: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]{8,200}$")] = Field(repr=False)
+
+
+class HubToken(Frozen):
+    """What is said of a user's token. It is itself never shown."""
+
+    is_set: bool
+    works: bool = False
+    account: str | None = None
+
+
+def is_for_everyone(name: str, settings: Settings) -> bool:
+    """An admin has said so. It is read with the platform's credentials."""
+    owners = {each.lower() for each in settings.shared_owners}
+    is_of_shared_owner = not name.startswith("s3://") and not owners.isdisjoint(("*", name.lower().partition("/")[0]))
+    return is_of_shared_owner or name == settings.default_reward_repo
+
+
+def require_allowed_prefix(name: str, user: str | None, settings: Settings) -> None:
+    has_a_place = user and "/" not in user  # Otherwise ada/x could read a part of ada's.
+    prefixes = [
+        each.replace("{user}", user or "").rstrip("/") + "/"
+        for each in settings.sources
+        if has_a_place or "{user}" not in each
+    ]
+    is_ours = split_uri(name)[0] in (settings.model_bucket, settings.reward_bucket)
+    if is_ours or not (f"{name}/".startswith(tuple(prefixes)) or is_for_everyone(name, settings)):
+        remedy = f"Use one under {list_first(prefixes)}" if prefixes else "Put it on the Hub"
+        message = f"{name} is {'in a bucket of Slipway itself' if is_ours else 'not under a prefix that you may read'}."
+        raise NotAllowedError(message, f"{remedy}, or ask an admin to add one to SLIPWAY_SOURCES.")

@@ -1,0 +1,66 @@
+"""Opens repos for one user, who gets only what they could read themselves."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from slipway.accounts.sources import is_for_everyone, require_allowed_prefix
+from slipway.cluster.hub_tokens import read_token
+from slipway.core.errors import Code, SlipwayError
+from slipway.hub.hub_repo import HubRepo
+from slipway.hub.repo import REVISION, Repo
+from slipway.planning.preflight import Preflight, run_preflight
+from slipway.provider.hooks import PlatformHook
+from slipway.storage.s3 import storage_errors
+from slipway.storage.s3_repo import S3Repo
+from slipway.submission.intake.repo_names import is_in_s3
+from slipway.submission.model import Submission
+
+NO_ACCESS = (Code.REPO_NOT_FOUND, Code.REPO_GATED)
+
+
+class UsersRepos:
+    def __init__(self, platform: PlatformHook, user: str | None) -> None:
+        self._platform, self._settings, self._user = platform, platform.settings, user
+        self._restricted: set[str] = set()
+
+    def preflight(self, submission: Submission, asked: Submission) -> Preflight:
+        found = run_preflight(submission, self._settings, self.open, asked=asked)
+        restricted = {"restricted_repos": tuple(sorted(self._restricted))}
+        return found._replace(plan=found.plan and found.plan.model_copy(update=restricted))
+
+    def require_readable(self, names: Iterable[str]) -> None:
+        for name in names:
+            if is_in_s3(name):
+                require_allowed_prefix(name, self._user, self._settings)
+            else:
+                self.open(name, "main").close()
+
+    def open(self, name: str, revision: str) -> Repo:
+        is_shared = is_for_everyone(name, self._settings)
+        if is_in_s3(name):
+            require_allowed_prefix(name, self._user, self._settings)
+            self._restricted |= set() if is_shared else {name}
+            with storage_errors("S3"):
+                return S3Repo(name, revision, self._platform.s3.get_conn())
+        if is_shared:
+            return self._platform.open_repo(name, revision)
+        try:
+            (public := self._on_hub(name, revision, None)).use_token(self._platform.hub_token)
+            return public
+        except SlipwayError as error:
+            could_help = error.code in NO_ACCESS and error.field != REVISION
+            if not (token := could_help and self._user and read_token(self._platform.cluster, self._user)):
+                raise
+        self._restricted.add(name)
+        return self._on_hub(name, revision, token)
+
+    def _on_hub(self, name: str, revision: str, own_token: str | None) -> HubRepo:
+        """Anyone can list a gated repo, so it also reads a file."""
+        repo = HubRepo(name, revision, endpoint=self._settings.hub_endpoint, token=own_token, is_own=bool(own_token))
+        with ExitStack() as on_error:
+            on_error.callback(repo.close)
+            sizes = {file: each.size for file, each in repo.files.items() if each.size and file.endswith(".json")}
+            if smallest := min(sizes, key=lambda file: sizes[file], default=None):
+                repo.read(smallest, 0, min(sizes[smallest], 1 << 20))
+            on_error.pop_all()
+        return repo

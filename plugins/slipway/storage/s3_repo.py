@@ -1,0 +1,72 @@
+"""A repo under a prefix in S3. It is only ever read."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import TYPE_CHECKING
+
+import tenacity
+from botocore.exceptions import BotoCoreError, ClientError
+
+from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import quote
+from slipway.hub.repo import REVISION, Repo, RepoFile
+from slipway.storage.keys import split_uri
+from slipway.storage.s3 import error_code, storage_errors
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+_CHUNK_BYTES = 1 << 20
+
+
+class S3Repo(Repo):
+    """Its commit is a hash of its objects' ETags, and every read names the ETag that was listed."""
+
+    def __init__(self, name: str, revision: str, client: S3Client) -> None:
+        self.name, self._client = name, client
+        self._bucket, self._prefix = split_uri(f"{name}/")
+        with storage_errors(name):
+            try:
+                page = client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")
+            except client.exceptions.NoSuchBucket:
+                raise self._not_found() from None
+        if page.get("IsTruncated"):
+            message = f"{name} has more than 1,000 objects at its top level."
+            raise SlipwayError(Code.TOO_LARGE, message, "Put the model under a prefix of its own.")
+        listed = {item["Key"].removeprefix(self._prefix): item for item in page.get("Contents", ())}
+        self._etags = {file: item["ETag"] for file, item in sorted(listed.items()) if file}
+        self.files = {file: RepoFile(listed[file]["Size"]) for file in self._etags}
+        self.commit = hashlib.sha256(repr(self._etags).encode()).hexdigest()[:40]
+        if not self.files:
+            raise self._not_found()
+        if revision not in ("main", self.commit):
+            message = (
+                f"{name} is at {self.commit}, not at {quote(revision)}. S3 has no branches, and it may have changed."
+            )
+            raise SlipwayError(Code.INCONSISTENT_REPO, message, "Resubmit it without a revision.", field=REVISION)
+
+    def read_into(self, name: str, start: int, buffer: memoryview) -> None:
+        with storage_errors(f"{self.name}/{name}"):
+            try:
+                self._read_into(name, start, buffer)
+            except ClientError as error:
+                if error_code(error) not in ("PreconditionFailed", "NoSuchKey"):
+                    raise
+                message = f"{name} in {self.name} was changed or deleted while it was read."
+                raise SlipwayError(Code.INCONSISTENT_REPO, message, "Resubmit it once the upload has ended.") from None
+
+    # boto3 does not try again once a body has begun.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(BotoCoreError), stop=tenacity.stop_after_attempt(3), reraise=True
+    )
+    def _read_into(self, name: str, start: int, buffer: memoryview) -> None:
+        asked, key = f"bytes={start}-{start + len(buffer) - 1}", self._prefix + name
+        answer = self._client.get_object(Bucket=self._bucket, Key=key, Range=asked, IfMatch=self._etags[name])
+        for chunk in answer["Body"].iter_chunks(_CHUNK_BYTES):
+            buffer[: len(chunk)] = chunk
+            buffer = buffer[len(chunk) :]
+
+    def _not_found(self) -> SlipwayError:
+        remedy = "Name the prefix that holds config.json or adapter_config.json."
+        return SlipwayError(Code.REPO_NOT_FOUND, f"There are no files directly under {self.name}/.", remedy)
