@@ -32,7 +32,7 @@ test: setup chromium promtool
 
 # They skip unless SLIPWAY_TEST_VLLM names a `vllm` program that runs on a CPU.
 vllm: setup
-	$(BIN)/pytest -m vllm $(IN_PARALLEL)
+	$(BIN)/pytest -m 'vllm and not soak' $(IN_PARALLEL)
 
 clients: setup .clients/installed
 	$(BIN)/pytest -m clients

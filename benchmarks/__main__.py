@@ -7,8 +7,8 @@ from pathlib import Path
 from benchmarks.measuring import WORK
 
 GROUPS = (
-    *("measured", "quantizer", "calibration", "adapters", "checks", "predictor"),
-    *("gateway", "sharing", "platform", "lists", "burst", "bodies", "gpu"),
+    *("measured", "quantizer", "sources", "calibration", "adapters", "checks", "predictor"),
+    *("gateway", "sharing", "arenas", "platform", "lists", "burst", "bodies", "gpu"),
 )
 
 os.environ |= {"TQDM_DELAY": "inf", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}

@@ -56,6 +56,7 @@ def measure(scratch):
         deploy(ledger, admit(ledger, submission_id="chat"))
         key = Door(ledger).key(requests_per_minute=10**9, tokens_per_minute=10**9)
         stack.enter_context(process(others, sys.executable, Path(__file__).parent / "peers/stub_model.py", *replicas))
+        (scratch / "var/tmp/nginx").mkdir(parents=True)  # Where this build keeps bodies.
         (scratch / "nginx.conf").write_text(NGINX.format(*replicas, nginx_port))
         nginx = (install(["nginx"], "nginx") / "nginx", "-p", scratch, "-c", "nginx.conf", "-e", "stderr")
         env = {"SLIPWAY_LEDGER_URL": url, "KUBECONFIG": stack.enter_context(cluster_with(replicas, scratch))}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A model from its name alone, one behind an endpoint, and one that is refused,
+# A model from its name alone, two variants that battle for an endpoint, and one that is refused,
 # in a sandbox of their own that is removed afterwards.
 set -eu
 cd "$(dirname "$0")"
@@ -25,6 +25,7 @@ if ! python -c 'from slipway_sandbox.installing import install_if_built; exit(no
     exit
 fi
 
+export SLIPWAY_JUDGE_INTERVAL_S=20
 show slipway up
 show slipway submit name-only.yaml --wait --run-id demo
 url=$(slipway status demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["service"]["url"])')
@@ -35,10 +36,19 @@ cat "$SLIPWAY_HOME/answer"
 # The question, an answer of several lines, and the model's own end.
 [ "$(grep -c . "$SLIPWAY_HOME/answer")" -ge 5 ]
 grep -q 'finish_reason: stop' "$SLIPWAY_HOME/answer"
-show slipway submit smollm2.yaml --wait
-show slipway endpoints
-show slipway chat smollm2_v1 "What should I cook tonight?" --candidates
+id=$(slipway status demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["submission_id"])')
+show slipway resubmit "$id" --set max_input_tokens=128 --sweep max_output_tokens=4,16 --arena demo --wait
+show slipway arena demo --endpoint assistant
+show python vote.py "${url%/submissions/*}" demo
 refused slipway submit too-slow.yaml --wait
+# The judge has its turn within seconds.
+tries=30
+until slipway endpoints --json | grep -q assistant; do
+    [ $((tries -= 1)) -gt 0 ] && sleep 2 || exit 1
+done
+show slipway leaderboard demo
+show slipway endpoints
+show slipway services
 show slipway list
 show slipway usage
 show slipway usage --tokens

@@ -61,7 +61,8 @@ def pytest_collection_modifyitems(config, items):
         )
     )
     if count := config.getoption("sample"):
-        chosen = random.Random(config.getoption("sample_seed")).sample(items, min(count, len(items)))
+        short = [item for item in items if not item.get_closest_marker("timeout")]  # Others would not fit into CI.
+        chosen = random.Random(config.getoption("sample_seed")).sample(short, min(count, len(short)))
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = [item for item in items if item in chosen]
 

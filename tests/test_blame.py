@@ -118,10 +118,14 @@ def vault_is_down(conn_id):
 
 def pod_is_refused(site, airflows_token):
     repo = site.hub.publish(site.folder, private=True)
-    hook = SimpleNamespace(settings=SETTINGS, open_repo=partial(HubRepo, endpoint=site.hub.url, token=airflows_token))
+    settings = SETTINGS.model_copy(update={"shared_owners": ("acme",)})
+    hook = SimpleNamespace(settings=settings, open_repo=partial(HubRepo, endpoint=site.hub.url, token=airflows_token))
     error = quantizer(1, "Error", SlipwayError(Code.REPO_NOT_FOUND, "No.", "Do.").at("quantize").as_log_line())
     return blame.blame_pod_token(
-        error, hook, small_plan(Submission(model_repo=repo.name)).builds[0].model_copy(update={"commit": repo.commit})
+        error,
+        hook,
+        small_plan(Submission(model_repo=repo.name)).builds[0].model_copy(update={"commit": repo.commit}),
+        "ada",
     )
 
 

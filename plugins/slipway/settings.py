@@ -217,6 +217,7 @@ class GatewaySettings(FromEnvironment):
     )
     canary_step_requests: int = Field(100, ge=1, description="Requests that each side needs in each step.")
     canary_step_s: float = Field(60, ge=0, description="The least time for each step.")
+    judge_interval_s: float = Field(60, ge=0, description="Seconds between judgings of arenas; 0 is only on request.")
     canary_deadline_s: float = Field(3600, gt=0, description="A canary that has not passed by then is inconclusive.")
 
 

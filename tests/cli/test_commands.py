@@ -86,3 +86,35 @@ def test_preflight_inspects_where_transformers_is_installed_and_says_so_where_it
     monkeypatch.setitem(sys.modules, "transformers", None)
     found = json.loads(CliRunner().invoke(app, ["preflight", "-", "--json"], input=conf).stdout)
     assert (found["ok"], [warning["code"] for warning in found["warnings"]]) == (True, ["not_inspected"])
+
+
+@pytest.mark.parametrize(
+    ("field", "advice"),
+    [
+        ("max_tokens: 5", "Did you mean max_output_tokens?"),
+        ("system_prompt: Hi", "part of each request"),
+        ("adapters: [a/b]", "as model_repo"),
+        ("hf_token_secret: my-secret-name", "slipway hub-token set"),
+        ("colour: red", "Remove it."),
+    ],
+)
+def test_another_tools_field_gets_what_is_meant_or_no_guess(field, advice):
+    done = CliRunner().invoke(app, ["validate", "-", "--json"], input=f"model_repo: a/b\nprofile: w9\n{field}")
+    errors = {each["field"]: each["message"] for each in json.loads(done.stdout)["errors"]}
+    assert (advice in errors[field.partition(":")[0]], "profile" in errors) == (True, True)
+
+
+def test_validate_takes_a_fleet_and_names_each_fault_by_its_place(tmp_path):
+    assert slipway_json("validate", ROOT / "examples/fleet.yaml")[0] == 0
+    (tmp_path / "a.yaml").write_text("model_repo: a/b\nmodel_name: one\n---\nmodel_repo: a/b\nbest_of: many\n")
+    (tmp_path / "b.json").write_text('{"model_repo": "a/c", "model_name": "one"}')
+    code, found = slipway_json("validate", tmp_path)
+    assert (code, [each["ok"] for each in found["submissions"].values()]) == (1, [True, False, False])
+
+
+def test_the_help_has_a_short_flag_completion_and_plain_switches():
+    def shown(*arguments):
+        return CliRunner().invoke(app, [*arguments, "-h"], env={"COLUMNS": "200", "TERM": "dumb"}).output
+
+    assert "--install-completion" in shown()
+    assert "<bool>" not in shown("submit") + shown()

@@ -18,6 +18,7 @@ from tests.support.serving import eventually
 pytestmark = pytest.mark.usefixtures("tidy")
 
 
+@pytest.mark.soak
 def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counted(stack, tiny):
     client, developer = stack.client, "=dev_fleet"
 
@@ -67,6 +68,7 @@ def test_callers_of_an_endpoint_lose_no_request_and_each_pods_gpu_time_is_counte
     assert stack.cluster.get(Resource.SERVICE, "fleet-endpoint") is None
 
 
+@pytest.mark.soak
 def test_an_eviction_before_the_gate_and_scaling_under_steady_callers_give_no_false_status(stack, tiny, outside):
     def seen():
         report = stack.client.report("steady_v1")

@@ -66,7 +66,11 @@ def test_callers_lose_nothing_to_a_split_a_canary_a_rollback_or_a_candidate_whos
 def test_without_airflow_and_postgres_models_answer_and_keys_hold(stack, plain, resident):
     stack.succeed(stack.client.promote(resident.id, "alone"))
     url = f"{stack.client.endpoint('alone').url}/v1/models/default:predict"
-    with calling(stack, "alone") as calls, stack.without("postgres", "api-server", "scheduler", "triggerer"):
+    with (
+        calling(stack, "alone") as calls,
+        stack.without("api-server", "scheduler", "triggerer"),
+        stack.without("postgres"),
+    ):
         enough = len(calls.answered[0]) + 50
         eventually(lambda: len(calls.answered[0]) > enough)
         assert httpx.post(url, json=HI).status_code == 401

@@ -183,6 +183,7 @@ def test_a_teardown_cancels_a_run_and_the_run_that_waited_for_its_build_takes_ov
         stack.client.act("builder_v1", Action.RETRY)
 
 
+@pytest.mark.soak
 def test_a_service_that_crashes_is_reported_once_and_its_damaged_build_is_made_again(stack, tiny, outside):
     report = stack.deploy(tiny)
     name, (bucket, prefix) = report.submission_id, split_uri(report.builds[0].uri)
@@ -191,6 +192,8 @@ def test_a_service_that_crashes_is_reported_once_and_its_damaged_build_is_made_a
     ]
     sound = stack.s3.get_object(Bucket=bucket, Key=shard)["Body"].read()
     stack.s3.put_object(Bucket=bucket, Key=shard, Body=sound[:-1] + b"!")
+    for copy in (stack.home.path / "cache").rglob(shard.rpartition("/")[2]):  # Or the node's sound one would serve.
+        copy.unlink()
     stack.cluster.delete(Resource.POD, *stack.pods(name))
     eventually(lambda: "SHA-256" in json.dumps(stack.pods(name)))
     for _ in range(2):

@@ -28,7 +28,7 @@ def deploy(dags):
 
 def test_every_dag_is_documented_unpaused_and_times_out_by_task(dags):
     assert dags.keys() == {file.stem for file in DAGS.glob("*.py")}
-    assert len(dags) == 5
+    assert len(dags) == 6
     for dag in dags.values():
         assert dag.doc_md
         assert (dag.is_paused_upon_creation, dag.dagrun_timeout, dag.render_template_as_native_obj) == (
@@ -68,7 +68,12 @@ def test_the_graph_is_the_designs(deploy):
 
 def test_the_form_has_every_field_and_leaves_all_judging_to_admit(deploy):
     fields = {*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields}
-    fields -= {"generation_params", "auto_profile", "native"}  # The last two are values of profile and formatter.
+    fields -= {
+        "applied_from",
+        "generation_params",
+        "auto_profile",
+        "native",
+    }  # The last two are values of profile and formatter.
     assert set(deploy.params) == fields
     assert all(deploy.params.get_param(name).description for name in fields)
     for conf in ({}, case("bad-placeholder"), *(dict.fromkeys(fields, odd) for odd in (1.5, True, [], {}, "", None))):

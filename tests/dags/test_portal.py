@@ -119,7 +119,7 @@ def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_remedy(stac
     code, found = slipway_json("doctor", env=env | faults)
     assert (code, {check["name"] for check in found["checks"] if check["remedy"]}) == (
         3,
-        {"admins", "ledger", "buckets", "predictor image"},
+        {"admins", "ledger", "gateway", "buckets", "predictor image"},
     )
     assert [warning["code"] for warning in found["warnings"]] == ["services_exposed"]
     _, found = slipway_json("doctor", env=env | {"SLIPWAY_NAMESPACE": "missing"})

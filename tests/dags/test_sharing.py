@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+import transformers
 
 from slipway.client import Action
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import STOP_ANNOTATION
-from slipway_modeling.tokens import Tokens
 from tests.support.adapters import greedy, save_adapter
 from tests.support.serving import eventually
 from tests.support.sharing import GREEDY
@@ -29,10 +29,10 @@ def put_to_sleep(stack, report):
 
 
 def deploy_adapters(stack, hub, base, tiny_llama, folder, count, **conf):
-    expected, runs = [], []
+    expected, runs, tokenizer = [], [], transformers.AutoTokenizer.from_pretrained(tiny_llama)
     for seed in range(count):
         ids, _ = greedy(save_adapter(folder / str(seed), tiny_llama, seed=seed))
-        expected.append(Tokens(tiny_llama).decode(ids, continuing=True))
+        expected.append(tokenizer.decode(ids, skip_special_tokens=True))
         runs.append(stack.submit(hub.publish(folder / str(seed)), base_repo=base.name, **SHARED, **conf))
         if seed % 3 == 2:  # The node has memory for only so many quantizers.
             stack.succeed(runs[-1])

@@ -2,7 +2,6 @@
 
 import uuid
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,12 +10,6 @@ from slipway.cluster.api import Resource
 from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, SCALE_DAG, TEARDOWN_DAG
 from tests.support.models import edit_json, save_model
 from tests.support.templates import CHATML
-
-
-@pytest.fixture(scope="module")
-def users(stack):
-    with stack.client_as("ada") as ada, stack.client_as("eve") as eve:
-        yield SimpleNamespace(ada=ada, eve=eve)
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipway.core.errors import SlipwayError
-from slipway.evaluation.comparison import Comparison, Contestant, Reply, Round, wilson_interval
+from slipway.core.intervals import wilson_interval
+from slipway.evaluation.comparison import Comparison, Contestant, Reply, Round
 from slipway.evaluation.conversation_file import read_conversations
 
 EMPTY = Comparison(a=Contestant(submission_id="a"), b=Contestant(submission_id="b"), judge="a", reward_repo="r")

@@ -61,9 +61,10 @@ def test_a_request_that_arrives_as_it_goes_to_sleep_is_answered(world):
 @pytest.mark.parametrize(("room", "quota"), [(2, None), (9, 2)], ids=["node", "quota"])
 def test_with_room_for_two_the_longest_idle_gives_way(world, room, quota):
     with sleepers(world, "abcd", room, idle_s=600, max_gpus=quota) as door:
+        eventually(lambda: quota is None or len(asleep(world)) == 2, 10, 0.05)  # They were deployed without it.
         for number, name in enumerate("abcd"):
             assert door.call(name, number).is_success
-            assert quota is None or number < 2 or len(asleep(world)) >= 2
+            assert quota is None or len(asleep(world)) >= 2
         assert asleep(world) == {"a", "b"}
 
 

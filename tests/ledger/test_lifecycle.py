@@ -8,19 +8,24 @@ import pytest
 from sqlalchemy import event, inspect
 from sqlalchemy.orm import Session
 
-from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, JUDGE_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
 from slipway.ledger.submissions import admission, builds, cleanup, lifecycle, submission_queries
 from slipway.ledger.submissions.transitions import TRANSITIONS, Actor
-from slipway.ledger.tables import RunRow, SubmissionRow
+from slipway.ledger.tables import Closing, RunRow, SubmissionRow
 from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.settings import Settings
 from slipway.submission.status import Action
 from slipway.web.api.actions import offered
 from tests.support.ledger import MANIFEST, SETTINGS, admit, claim, clean_up, deploy, fail, new_run, withdraw
 
-ACTORS = {DEPLOY_DAG: Actor.DEPLOY_RUN, TEARDOWN_DAG: Actor.TEARDOWN_RUN, SWEEP_DAG: Actor.SWEEPER}
+ACTORS = {
+    DEPLOY_DAG: Actor.DEPLOY_RUN,
+    TEARDOWN_DAG: Actor.TEARDOWN_RUN,
+    SWEEP_DAG: Actor.SWEEPER,
+    JUDGE_DAG: Actor.JUDGE,
+}
 STARTS = (
     "",
     "deploy",
@@ -90,6 +95,13 @@ class Life:
             run = new_run(self.ledger, SWEEP_DAG)
             self.tickets.append(cleanup.take_over_if_unchanged(self.ledger, run, row, closing, CAUSE))
 
+    def retire(self):
+        if (row := self.row).should_serve:
+            run = new_run(self.ledger, JUDGE_DAG)
+            self.tickets.append(
+                cleanup.take_over_if_unchanged(self.ledger, run, row, Closing.DEACTIVATION, CAUSE, Actor.JUDGE)
+            )
+
     def act_at_random(self):
         weights = {"deploy": 4, "fail": 2, "be_too_slow": 1, "fail_late": 1, "retry": 2, "redeploy": 2}
         weights |= {"deactivate": 2, "teardown": 1, "clean_up": 6, "sweep": 2}
@@ -132,7 +144,7 @@ def test_writers_in_any_order_make_every_transition_of_the_table_and_no_other(le
         for _ in range(20):
             life.act_at_random()
     # Chance alone would miss a rare row, so also try each move from each resting state, with and without a cleanup.
-    for start, move in product(STARTS, ("retry", "redeploy", "deactivate", "teardown", "sweep")):
+    for start, move in product(STARTS, ("retry", "redeploy", "deactivate", "teardown", "sweep", "retire")):
         life = Life(ledger, random.Random(0))
         for step in (*start.split(), move, "sweep", "finish"):
             life.act(step)

@@ -228,6 +228,7 @@ def it_is_scaled_promoted_compared_and_rolled_back(stack, admin):
     admin.look("endpoint")
 
     admin.open(f"compare?a={LONG_ID}&b={LONG_ID}")
+    page.get_by_label("Reward model of").select_option(LONG_ID)
     admin.button("Compare").press("Enter")
     admin.sees("There is no reward model", "#error")
     page.get_by_label("Reward model of").select_option("smollm2_v1")

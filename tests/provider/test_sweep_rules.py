@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipway.ledger.sweep_queries import Snapshot
-from slipway.ledger.tables import BuildRow, BuildState, Closing, SubmissionRow
+from slipway.ledger.tables import BuildRow, BuildState, Closing, ServiceRow, SubmissionRow
 from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.settings import Settings
 from slipway.submission.status import Status
@@ -16,7 +16,8 @@ OLD, YOUNG = NOW - timedelta(hours=2), NOW - timedelta(minutes=1)
 
 def row(status, **fields):
     return SubmissionRow(
-        **{"id": "s", "status": status, "current_run": 1, "attempt": 2, "updated_at": OLD, "deployed_at": OLD} | fields
+        service=ServiceRow(name="s"),
+        **{"id": "s", "status": status, "current_run": 1, "attempt": 2, "updated_at": OLD, "deployed_at": OLD} | fields,
     )
 
 

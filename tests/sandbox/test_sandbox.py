@@ -54,10 +54,12 @@ def rights_of(stack, account):
     }
     options = ["--filename=-", "--output=json", "--validate=false", f"--as=system:serviceaccount:airflow:{account}"]
     rules = json.loads(stack.kubectl("create", *options, stdin=json.dumps(review)))["status"]["resourceRules"]
+    verbs = {}
+    for rule in rules:
+        for name in rule["resources"]:
+            verbs.setdefault(" ".join([name, *rule.get("resourceNames", ())]), set()).update(rule["verbs"])
     # Everyone may ask about their own rights.
-    return {
-        name: " ".join(rule["verbs"]) for rule in rules for name in rule["resources"] if not name.startswith("self")
-    }
+    return {name: " ".join(sorted(each)) for name, each in verbs.items() if not name.startswith("self")}
 
 
 def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack):
@@ -67,14 +69,19 @@ def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack
     with pytest.raises(SandboxError, match="Forbidden"):
         stack.kubectl("get", "secrets", token)
     assert rights_of(stack, "airflow-worker") == {
-        "pods": "create get list delete",
+        "pods": "create delete get list",
         "pods/log": "get",
         "events": "list watch",
-        "services": "create get patch delete",
-        "inferenceservices": "create get list patch delete",
-        "poddisruptionbudgets": "create list delete",
+        "secrets slipway-hub-users": "get patch",  # In the sandbox it is the API server's account too.
+        "services": "create delete get patch",
+        "inferenceservices": "create delete get list patch",
+        "poddisruptionbudgets": "create delete list",
     }
-    assert rights_of(stack, "airflow-api-server") == {"pods": "list", "pods/log": "get"}
+    assert rights_of(stack, "airflow-api-server") == {
+        "pods": "list",
+        "pods/log": "get",
+        "secrets slipway-hub-users": "get patch",
+    }
     lax = image_probe("lax", "quantizer", Settings())
     del lax["spec"]["securityContext"]
     with pytest.raises(ClusterError, match="restricted"):

@@ -270,7 +270,7 @@ def test_stop_words_that_were_typed_with_commas_between_them_get_a_warning(words
 
 
 @pytest.mark.parametrize(
-    "conf", [{"endpoint": "Chat"}, {"min_replicas": 9}, {"min_replicas": 0}, {"max_replicas": 1, "min_replicas": "2"}]
+    "conf", [{"endpoint": "Chat"}, {"min_replicas": 9}, {"min_replicas": -1}, {"max_replicas": 1, "min_replicas": "2"}]
 )
 def test_a_wrong_endpoint_or_count_of_replicas_is_refused_at_its_field(conf):
     assert [error.field for error in validate({"model_repo": "a/b"} | conf, Policy()).errors] == [next(iter(conf))]

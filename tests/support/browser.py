@@ -29,7 +29,7 @@ def visiting(browser, stack, name):
     user = User(browser, stack, name)
     with user.page.context:
         yield user
-    assert user.faults == []
+    assert user.faults == [], user.faults
 
 
 class User:

@@ -37,6 +37,8 @@ class Published:
     commit: str = field(default_factory=_new_commit)
     gated: bool = False
     private: bool = False
+    readers: tuple[str, ...] = (TOKEN,)
+    """The tokens that can read it if it is private."""
     statuses: list[int] = field(default_factory=list)
     """Answered, one to a request, before anything else."""
     drops: int = 0
@@ -70,6 +72,7 @@ class Published:
 class LocalHub:
     def __enter__(self):
         self.repos, self.cdn_headers, self.signed = {}, [], {}
+        self.accounts = {TOKEN: "platform"}
         self._lock, self._stack = threading.Lock(), ExitStack()
         self.url = self._stack.enter_context(serving(self._answer))
         self._cdn = self._stack.enter_context(serving(self._answer_as_cdn))
@@ -83,16 +86,23 @@ class LocalHub:
         self.repos[name] = repo = Published(name, Path(folder), **behaviour)
         return repo
 
+    def token_for(self, account):
+        self.accounts[token := f"hf_{uuid.uuid4().hex}"] = account
+        return token
+
     def expire_addresses(self, repo):
         self.signed |= {key: (*signed[:3], 0) for key, signed in self.signed.items() if signed[0] is repo}
 
     def _answer(self, exchange):
         url = urlsplit(exchange.path)
-        if exchange.headers["Authorization"] not in (None, f"Bearer {TOKEN}"):
+        token = exchange.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token and token not in self.accounts:
             return exchange.reply(401, None, {"X-Error-Message": "Invalid credentials in Authorization header"})
+        if url.path == "/api/whoami-v2":
+            return exchange.reply(200, {"name": self.accounts[token]}) if token else exchange.reply(401)
         found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)", url.path)
         repo = found and self.repos.get(found[1])
-        if not repo or (repo.private and exchange.headers["Authorization"] != f"Bearer {TOKEN}"):
+        if not repo or (repo.private and token not in repo.readers):
             return exchange.reply(401, {"error": "Invalid username or password."})
         _, route, revision, name = found.groups()
         if repo.statuses:

@@ -1,5 +1,6 @@
 """Airflow's API server with the plugin, in this process. Its ledger is in Postgres, and no task ever runs."""
 
+import json
 import sys
 from contextlib import contextmanager
 
@@ -7,18 +8,37 @@ import httpx
 import psycopg
 
 from slipway.client import Client
+from slipway.cluster.hub_tokens import SECRET_NAME
 from tests.support.hub import TOKEN
-from tests.support.serving import serving_app
+from tests.support.memory import merged
+from tests.support.serving import serving, serving_app
 from tests.support.stack import Stack
 from tests.support.trigger_rules import dags
 
 
 @contextmanager
-def running_site(database_url, hub, monkeypatch):
+def cluster_of_one_secret():
+    """Airflow's connection to a cluster that has the users' tokens, and refuses everything else."""
+
+    def answer(exchange):
+        if SECRET_NAME not in exchange.path:
+            return exchange.reply(403, {"message": "Forbidden"})
+        secret.update(merged(secret, json.loads(exchange.body or "{}")))
+        return exchange.reply(200, secret)
+
+    secret, named = {}, {"name": "stub"}
+    with serving(answer) as url:
+        config = {"current-context": "stub", "clusters": [named | {"cluster": {"server": url}}]}
+        config["contexts"] = [named | {"context": {"cluster": "stub"}}]
+        yield json.dumps({"conn_type": "kubernetes", "extra": {"kube_config": json.dumps(config)}})
+
+
+@contextmanager
+def running_site(database_url, hub, cluster, monkeypatch):
     for name, value in {
         "AIRFLOW_API_APPS": "core",
         "AIRFLOW_CONN_SLIPWAY_LEDGER": database_url,
-        "AIRFLOW_CONN_KUBERNETES_DEFAULT": '{"conn_type": "kubernetes", "extra": {"kube_config_path": "/missing"}}',
+        "AIRFLOW_CONN_KUBERNETES_DEFAULT": cluster,
         "AIRFLOW_CONN_SLIPWAY_HUB": f'{{"conn_type": "generic", "password": "{TOKEN}"}}',
         "SLIPWAY_HUB_ENDPOINT": hub.url,
         "SLIPWAY_ADMINS": '["admin"]',

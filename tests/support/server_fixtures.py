@@ -118,6 +118,7 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
     environment = SETTINGS | {
         "HF_ENDPOINT": hub.url,
         "HF_TOKEN": TOKEN,
+        "SLIPWAY_SOURCES": '["s3://team-models/{user}/"]',
         "SLIPWAY_MODEL_ALIASES": '["old-name"]',
         "SLIPWAY_MAX_GPUS_PER_DEVELOPER": "7",
         "SLIPWAY_CAPACITY_BUDGET_S": "1",
@@ -166,6 +167,12 @@ def resident(stack, hub, tiny_llama):
     return SimpleNamespace(
         repo=repo, id=report.submission_id, report=report, run=Started(dag_id="deploy_submission", run_id=report.run_id)
     )
+
+
+@pytest.fixture(scope="session")
+def users(stack):
+    with stack.client_as("ada") as ada, stack.client_as("eve") as eve:
+        yield SimpleNamespace(ada=ada, eve=eve)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.answer(self)
 
-    do_POST = do_HEAD = do_GET  # noqa: N815
+    do_POST = do_PATCH = do_HEAD = do_GET  # noqa: N815
 
     def handle(self):
         with suppress(ConnectionError):

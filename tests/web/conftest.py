@@ -8,7 +8,7 @@ from slipway.ledger.database import Ledger
 from slipway.submission.model import Policy
 from tests.support.browser import chromium, visiting
 from tests.support.ledger import admit, deploy
-from tests.support.plugin_site import running_site
+from tests.support.plugin_site import cluster_of_one_secret, running_site
 from tests.support.server_fixtures import new_database
 from tests.support.serving import serving_app
 
@@ -17,7 +17,11 @@ from tests.support.serving import serving_app
 def site(postgres, hub):
     """With an empty ledger."""
     (ledger := Ledger(url := new_database(postgres))).migrate(Policy())
-    with pytest.MonkeyPatch.context() as patch, running_site(url, hub, patch) as running:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        cluster_of_one_secret() as cluster,
+        running_site(url, hub, cluster, patch) as running,
+    ):
         running.ledger = ledger
         yield running
     ledger.engine.dispose()
@@ -29,7 +33,7 @@ def resident(site, tiny_llama):
     from slipway_predictor.http.server import app_for
     from tests.support.predicting import spec_of, torch_predictor
 
-    conf = {"submission_id": "resident_v1", "developer_uid": "dev_resident", "endpoint": "chat"}
+    conf = {"submission_id": "resident_v1", "developer_uid": "dev_resident", "endpoint": "chat", "arena": "chat"}
     ticket = deploy(site.ledger, admit(site.ledger, **conf))
     site.airflow("POST", f"dags/{DEPLOY_DAG}/dagRuns", {"dag_run_id": ticket.run_id, "logical_date": None})
     spec = spec_of(max_input_tokens=96, max_output_tokens=6, best_of=2).model_copy(update={"service": "resident-v1"})

@@ -10,12 +10,25 @@ from hypothesis import strategies as st
 
 from slipway.chat.protocol import MAX_REQUEST_BYTES, Conversation
 from slipway.submission.model import Submission
+from tests.support.hub import TOKEN
 from tests.support.plugin_site import every_route
 from tests.support.serving import eventually
 
 TEXT = st.text(st.characters() | st.sampled_from("\0\ud800%/\n"), max_size=12)
 KEYS = (
-    st.sampled_from([*Submission.model_fields, *Conversation.model_fields, "sender", "message", "a", "b", "count"])
+    st.sampled_from(
+        [
+            *Submission.model_fields,
+            *Conversation.model_fields,
+            "sender",
+            "message",
+            "a",
+            "b",
+            "count",
+            "guests",
+            "token",
+        ]
+    )
     | TEXT
 )
 VALUES = st.recursive(
@@ -46,10 +59,12 @@ SOUND_BODIES = {
     "keys": {"name": "chat"},
     "scale": {"min_replicas": 2},
     "submissions": {"model_repo": "a/b"},
-    "compare": {"a": "resident_v1", "b": "resident_v1"},
+    "hub-token": {"token": TOKEN},
+    "vote": {"winner": "a"},
+    "compare": {"a": "resident_v1", "b": "resident_v1", "count": 1},
 }
-# It has only ever pointed to one submission, which has no reward model.
-REFUSED_EVEN_SO = {"rollback": 409, "compare": 422}
+# The endpoint and the arena have only ever had one submission.
+REFUSED_EVEN_SO = {"rollback": 409, "battles": 409, "vote": 404}
 
 
 @pytest.mark.parametrize(("method", "path"), every_route())
@@ -57,6 +72,7 @@ def test_no_request_gets_a_5xx(admin, resident, method, path):
     existing = {
         "submission_id": resident.id,
         "run_id": resident.run_id,
+        "battle_id": "battle-0",
         "name": "api.js" if "static" in path else "chat",
     }
 

@@ -16,6 +16,7 @@ def test_a_new_installation_says_what_to_do_on_each_page(admin):
         ("", "No submissions yet"),
         ("runs", "No runs yet"),
         ("endpoints", "No endpoints yet"),
+        ("arenas", "No arenas yet"),
         ("services", "No services yet"),
         ("keys", "No keys yet"),
         ("usage", "No GPU time"),

@@ -38,7 +38,9 @@ def test_an_owner_is_led_to_a_key_sees_it_once_and_revokes_it_and_nobody_else_ca
     make_key(ada, "shop")
     ada.sees("Copy it now")
     key = re.search(r"\S{40,}", ada.page.locator("#new-key pre").inner_text())[0]
-    assert site.sql("SELECT digest, models FROM slipway_keys WHERE name = 'shop'") == [(digest_of(key), ["old"])]
+    assert site.sql("SELECT digest, models FROM slipway_keys WHERE name = 'shop'") == [
+        (digest_of(key), ["old", "chat"])
+    ]
     ada.sees("600 requests")
     ada.look("keys")
     ada.page.reload()
@@ -65,6 +67,7 @@ def test_only_the_owner_splits_and_starts_a_canary_and_everyone_sees_it_go(site,
     assert newest_conf(site) == {"endpoint": "chat", "action": "split", "weights": {"old": 90, "new": 10}}
     ada.open("endpoints/chat")
     ada.button("Promote another").press("Enter")
+    ada.page.locator("#promote-dialog [name=submission_id]").select_option("new")
     ada.page.get_by_label("As a canary").check()
     ada.button("Confirm").press("Enter")
     eventually(lambda: newest_conf(site) == {"endpoint": "chat", "action": "canary", "submission_id": "new"}, 30)

@@ -12,6 +12,7 @@ from slipway.ledger.runs import tries
 from slipway.ledger.submissions import admission
 from tests.support.cases import ROOT, case
 from tests.support.commands import run, slipway_json
+from tests.support.hub import TOKEN
 from tests.support.ledger import SETTINGS, admit, clean_up, deploy, fail, withdraw
 from tests.support.plugin_site import every_route
 from tests.support.serving import serving
@@ -22,7 +23,10 @@ API = "/slipway/api"
 def every_request():
     for method, path in [*every_route(), ("GET", "/slipway/api/openapi.json")]:
         for action in Action if "{action}" in path else [None]:
-            yield method, path.format(submission_id="resident_v1", run_id="x", name="pages.css", action=action)
+            yield (
+                method,
+                path.format(submission_id="resident_v1", run_id="x", name="pages.css", battle_id="x", action=action),
+            )
 
 
 def test_every_route_refuses_anonymous_and_forged_callers(site, resident):
@@ -40,12 +44,15 @@ def test_a_read_only_user_can_read_and_change_nothing(site, resident):
     with site.http_as("viewer", "VIEWER") as viewer:
         assert viewer.get(f"{API}/submissions/{resident.id}").json()["status"] == "deployed"
         assert "data-opens" not in viewer.get(f"/slipway/submissions/{resident.id}").text
-        harmless = ("validate", "preflight", "compare", "chat", "stream", "keys/pages.css")  # Anyone revokes their own.
+        harmless = ("validate", "preflight", "compare", "chat", "stream", "battles", "vote")
+        own = (f"{API}/keys/pages.css", f"{API}/hub-token")  # Anyone may remove theirs.
         changing = [
-            (method, path) for method, path in every_request() if method != "GET" and not path.endswith(harmless)
+            (method, path)
+            for method, path in every_request()
+            if method != "GET" and not path.endswith(harmless) and not (method == "DELETE" and path in own)
         ]
         answers = [viewer.request(method, path, json={}) for method, path in changing]
-        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 13
+        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 15
     assert site.airflow("GET", "dags/~/dagRuns")["total_entries"] == runs
 
 
@@ -84,7 +91,7 @@ def test_validate_previews_the_prompt_and_the_documents_describe_the_api(admin):
     assert admin.post(f"{API}/validate", json=case("bad-placeholder")).json()["ok"] is False
     assert admin.get(f"{API}/schema").json()["required"] == ["model_repo"]
     paths = admin.get(f"{API}/openapi.json").json()["paths"]
-    documented = re.findall(r"`(?:GET|POST|DELETE) ([a-z][\w/<> ]*)`", (ROOT / "docs/portal.md").read_text())
+    documented = re.findall(r"`(?:GET|POST|DELETE) ([a-z][\w/<> -]*)`", (ROOT / "docs/portal.md").read_text())
     documented = {re.sub(r"<.*?>", "{}", f"/api/{path}") for path in documented}
     assert {re.sub(r"{.*?}", "{}", path) for path in paths if "{action}" not in path} <= documented
 
@@ -105,7 +112,7 @@ def test_validate_previews_the_prompt_and_the_documents_describe_the_api(admin):
         ("POST", "/runs/nothing/cancel", None, 404),
         ("POST", "/endpoints/Chat/promote", {"submission_id": "resident_v1"}, 422),
         ("POST", "/endpoints/nothing/rollback", None, 404),
-        ("POST", "/compare", {"a": "resident_v1", "b": "resident_v1"}, 422),
+        ("POST", "/compare", {"a": "resident_v1", "b": "resident_v1", "judge": "resident_v1"}, 422),
         ("GET", "/usage?since=2026-02-01&until=2026-01-01", None, 422),
         ("POST", "/validate", {"x": "x" * 2**20}, 413),
     ],
@@ -135,11 +142,14 @@ def test_an_expired_login_and_a_ledger_that_is_down_each_have_their_own_status_a
     assert ("Log in again" in late[1].text, "cannot answer" in down[1].text) == (True, True)
 
 
-def test_preflight_checks_the_repos_with_the_platforms_account_and_only_so_many_wait_for_the_hub(
+def test_preflight_checks_the_repos_with_the_callers_token_and_only_so_many_wait_for_the_hub(
     site, admin, hub, repo, tmp_path
 ):
     (file := tmp_path / "submission.yaml").write_text(f"model_repo: {hub.publish(repo, private=True).name}")
-    code, found = slipway_json("preflight", file, "--remote", env=site.env_as("ada"))
+    ada = site.env_as("ada")
+    assert slipway_json("preflight", file, "--remote", env=ada)[0] == 1
+    assert slipway_json("hub-token", "set", stdin=f"{TOKEN}\n", env=ada)[1]["account"] == "platform"
+    code, found = slipway_json("preflight", file, "--remote", env=ada)
     assert (code, found["ok"]) == (0, True)
     [error] = site.client.preflight({"model_repo": "acme/nothing"}).errors
     assert (error.code, error.field) == ("repo_not_found", "model_repo")

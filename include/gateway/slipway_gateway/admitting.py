@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from slipway.accounts.keys import digest_of
 from slipway.serving.access import service_token, token_digest
-from slipway.serving.routing import Grant, Route, RoutingTable
+from slipway.serving.routing import Contest, Grant, Route, RoutingTable
 from slipway_gateway.addresses import Address
 from slipway_gateway.refusals import no_key, no_model
 
@@ -16,6 +16,12 @@ def grant_of(table: RoutingTable, authorization: str) -> Grant | None:
     return None if grant and grant.expires_at and grant.expires_at <= datetime.now(UTC) else grant
 
 
+def require_key(grant: Grant | None) -> Grant:
+    if grant is None:
+        raise no_key()
+    return grant
+
+
 def admit(table: RoutingTable, grant: Grant | None, address: Address, named: str) -> Route:
     """An open endpoint takes any key or none, since clients that are given no key send a made-up one."""
     kind, name = address.own or (None, named)
@@ -24,6 +30,12 @@ def admit(table: RoutingTable, grant: Grant | None, address: Address, named: str
     if route and may_call(grant, route):
         return route
     raise no_model(name) if grant else no_key()
+
+
+def admit_to_arena(table: RoutingTable, grant: Grant | None, name: str) -> Contest:
+    if (arena := table.arenas.get(name)) and may_call(grant, arena.route):
+        return arena
+    raise no_model(name, "arena") if grant else no_key()
 
 
 def own_call(table: RoutingTable, address: Address, token: str | None) -> Route | None:
@@ -40,6 +52,5 @@ def may_call(grant: Grant | None, route: Route) -> bool:
 
 
 def callable_routes(table: RoutingTable, grant: Grant | None) -> list[Route]:
-    if grant is None:
-        raise no_key()
+    require_key(grant)
     return [route for _, route in sorted({**table.submissions, **table.endpoints}.items()) if may_call(grant, route)]

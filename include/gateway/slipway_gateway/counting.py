@@ -18,6 +18,7 @@ from slipway_gateway.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _EVERY_S = 1
+_COUNTED = ("requests", "failed", "empty", "cut_off", "latencies")
 _Line = tuple[date, int, str]
 """A day, a key and a model."""
 
@@ -62,7 +63,7 @@ class Counting:
         sides = [
             own
             | {"canary": canary, "at": datetime.fromtimestamp(second, UTC), "is_candidate": side}
-            | vars(self._sides[canary, second, side])
+            | {name: getattr(self._sides[canary, second, side], name) for name in _COUNTED}
             for canary, second, side in ended
         ]
         try:

@@ -15,6 +15,7 @@ from aiohttp import web
 
 from slipway.chat import streams
 from slipway.serving.access import ALIAS, CALLER, REQUEST, SUBMISSION, TALLY, TOKEN, Tally, service_token
+from slipway.serving.feedback import Origin, checksum
 from slipway.serving.routing import Backend, Grant, Route
 from slipway_gateway.choosing import by_load, by_weight
 from slipway_gateway.counting import Counting
@@ -40,6 +41,8 @@ class Call(NamedTuple):
     user: bytes | None
     """Whoever it is keeps one submission for all their conversations."""
     arrived: float
+    is_blind: bool = False
+    """Nothing in its answer may tell who gave it."""
 
 
 @dataclass
@@ -106,7 +109,19 @@ class Forwarding:
         }
         replicas = by_load(self._pods.replicas_of(backend), call.conversation, self._open_at, backend.concurrency or 1)
         for replica in replicas[:_MOST_REPLICAS]:
-            yield _Try(call, backend.submission_id, replica, headers | {REQUEST: uuid.uuid4().hex}, time.monotonic())
+            yield _Try(
+                call,
+                backend.submission_id,
+                replica,
+                headers | {REQUEST: self._answer_id(call, backend)},
+                time.monotonic(),
+            )
+
+    def _answer_id(self, call: Call, backend: Backend) -> str:
+        if call.is_blind or not call.grant:
+            return uuid.uuid4().hex
+        origin = Origin(int(time.time()), backend.number, checksum(call.route.name), call.route.canary or 0)
+        return origin.answer_id(self._tables.current.secret, call.grant.id)
 
     async def _try(self, this: _Try) -> web.StreamResponse | None:
         self._open_at[this.replica] += 1
@@ -127,7 +142,7 @@ class Forwarding:
         if upstream.status == 401:  # Another service's pod has the address now.
             return None
         headers = {name: upstream.headers[name] for name in _PASSED_BACK if name in upstream.headers}
-        headers[SUBMISSION] = this.submission_id
+        headers |= {SUBMISSION: this.submission_id, REQUEST: this.headers[REQUEST]}
         if upstream.content_type == streams.MEDIA_TYPE:
             first = await upstream.content.readany()
             return await self._relay(this, upstream, first, headers) if first else None

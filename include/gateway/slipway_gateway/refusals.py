@@ -5,6 +5,8 @@ from aiohttp import web
 from slipway.chat.errors import error_body
 from slipway.core.text import quote
 
+_WHERE_LISTED = {"model": "GET /v1/models lists those that it may.", "arena": "Check it with `slipway arenas`."}
+
 
 class RefusalError(Exception):
     def __init__(self, status: int, message: str, code: str | None = None, retry_after_s: int | None = None) -> None:
@@ -24,7 +26,7 @@ def no_key() -> RefusalError:
     return RefusalError(401, message, "invalid_api_key")
 
 
-def no_model(name: str) -> RefusalError:
+def no_model(name: str, kind: str = "model") -> RefusalError:
     """The same whether it does not exist or is someone else's."""
-    message = f"There is no model {quote(name)} that this key may call. GET /v1/models lists those that it may."
+    message = f"There is no {kind} {quote(name)} that this key may call. {_WHERE_LISTED[kind]}"
     return RefusalError(404, message, "model_not_found")

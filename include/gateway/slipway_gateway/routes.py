@@ -17,11 +17,11 @@ from pydantic_core import from_json
 
 from slipway.chat.protocol import MAX_REQUEST_BYTES
 from slipway.serving.access import TOKEN, service_token
-from slipway.serving.routing import Grant, RoutingTable
+from slipway.serving.routing import Grant, Route, RoutingTable
 from slipway.settings import Settings
 from slipway_gateway import peers
 from slipway_gateway.addresses import Address, read_address
-from slipway_gateway.admitting import admit, grant_of, own_call
+from slipway_gateway.admitting import admit, admit_to_arena, grant_of, own_call, require_key
 from slipway_gateway.choosing import conversation_of, user_of
 from slipway_gateway.forwarding import Call, Forwarding
 from slipway_gateway.listing import describe_models
@@ -29,6 +29,7 @@ from slipway_gateway.metrics import Metrics
 from slipway_gateway.pods import Pods
 from slipway_gateway.refusals import RefusalError
 from slipway_gateway.tables import Tables
+from slipway_gateway.voting import Voting
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +44,12 @@ class Routes:
         pods: Pods,
         others: peers.Peers,
         forwarding: Forwarding,
+        voting: Voting,
         metrics: Metrics,
         settings: Settings,
     ) -> None:
         self._tables, self._pods, self._peers, self._forwarding = tables, pods, others, forwarding
-        self._metrics, self._settings = metrics, settings
+        self._voting, self._metrics, self._settings = voting, metrics, settings
         self._open = Counter[int]()
         """By key. All callers without one count as 0."""
         metrics.open.set_function(lambda: self._open.total())
@@ -76,7 +78,7 @@ class Routes:
         if request.path == peers.PATH:
             return await self._peers.hear(request)
         address = self._address(request)
-        if request.method != (method := "POST" if address.action == "call" else "GET"):
+        if request.method != (method := "GET" if address.action in ("health", "models") else "POST"):
             raise RefusalError(405, f"Use {method} for this address.")
         if address.action == "health":
             sent, token = request.headers.get(TOKEN, ""), service_token(self._tables.current.secret, "")
@@ -85,7 +87,26 @@ class Routes:
         if address.action == "models":
             describe = partial(describe_models, aliases=self._settings.model_aliases)
             return web.json_response(await self._decide(request, describe))
-        return await self._call(request)
+        if address.action == "call":
+            return await self._call(request)
+        with self._place_for(grant := await self._decide(request, lambda _, grant, __: require_key(grant))):
+            raw = await _read_body(request)
+            if address.action == "feedback":
+                return await self._voting.take_feedback(grant, raw)
+            return await self._battle(request, grant, address, raw)
+
+    async def _battle(self, request: web.BaseRequest, grant: Grant, address: Address, raw: bytes) -> web.Response:
+        body, fault = _parsed(raw)
+        if not isinstance(name := body.get("model"), str):
+            raise RefusalError(400, fault or "model: Name an arena.")
+
+        def decide(table: RoutingTable, grant: Grant | None, _: Address) -> tuple[Route, list[str]]:
+            return (arena := admit_to_arena(table, grant, name)).route, self._voting.pair_for(arena, body)
+
+        route, pair = await self._decide(request, decide)
+        await self._peers.admit(grant)
+        call = Call(request, grant, route, address.upstream, raw, conversation_of(body), None, time.monotonic())
+        return await self._voting.battle(call, grant, pair)
 
     async def _call(self, request: web.BaseRequest) -> web.StreamResponse:
         with self._place_for(grant_of(self._tables.current, request.headers.get("Authorization", ""))):

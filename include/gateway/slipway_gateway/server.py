@@ -24,6 +24,7 @@ from slipway_gateway.peers import Peers
 from slipway_gateway.pods import Pods
 from slipway_gateway.routes import Routes
 from slipway_gateway.tables import Tables
+from slipway_gateway.voting import Voting
 from slipway_gateway.waking import Waking
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ async def running(
         peers = Peers(http, pods, tables, limits, demand)
         waking = Waking(cluster, ledger, pods, tables, demand, settings)
         forwarding = Forwarding(http, pods, tables, counting, metrics, Holding(pods, tables, demand, settings))
-        routes = Routes(tables, pods, peers, forwarding, metrics, settings)
+        routes = Routes(tables, pods, peers, forwarding, Voting(ledger, tables, forwarding), metrics, settings)
         # aiohttp's own log quotes malformed requests, which may hold a key.
         (silent := logging.Logger("silent")).disabled = True
         server = web.Server(

@@ -18,7 +18,7 @@ _EVERY_S, _AT_MOST_EVERY_S = 1, 0.1
 class Tables:
     def __init__(self, ledger: Ledger, metrics: Metrics) -> None:
         self._ledger, self._metrics = ledger, metrics
-        self._is_wanted, self._next_read, self._is_failing = asyncio.Event(), asyncio.Event(), False
+        self._is_wanted, self._next_read, self.is_failing = asyncio.Event(), asyncio.Event(), False
         self.is_loaded = False
         self.current = RoutingTable.empty()
 
@@ -34,7 +34,7 @@ class Tables:
 
     async def refresh(self) -> None:
         """Call it before refusing, since a key or a model may have been made a moment ago."""
-        if not self._is_failing:
+        if not self.is_failing:
             self._is_wanted.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._next_read.wait(), _EVERY_S)
@@ -43,9 +43,9 @@ class Tables:
         try:
             self.current = await asyncio.to_thread(read_table, self._ledger)
         except Exception as error:
-            if not self._is_failing:
+            if not self.is_failing:
                 log.warning("Going on with the last routing table: %s", SlipwayError.of(error).message)
-            self._is_failing = True
+            self.is_failing = True
         else:
-            self.is_loaded, self._is_failing = True, False
+            self.is_loaded, self.is_failing = True, False
             self._metrics.last_read.set_to_current_time()

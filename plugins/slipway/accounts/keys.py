@@ -1,7 +1,6 @@
 """The keys with which apps call models."""
 
 import hashlib
-import re
 import secrets
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -11,17 +10,13 @@ from pydantic import BeforeValidator, Field
 from slipway.core.durations import parse_duration
 from slipway.core.frozen import Frozen
 from slipway.core.secrets import KEY_PREFIX
+from slipway.core.text import listed_names
 from slipway.submission.generation import Integer
 from slipway.submission.model import SubmissionId
 
 MAX_KEYS_PER_OWNER = 200
 KeyName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
 _Limit = Annotated[Integer, Field(ge=1, lt=2**53)]
-
-
-def _names(given: object) -> object:
-    """A form gives them in one text."""
-    return (re.findall(r"[^\s,]+", given) if isinstance(given, str) else given) or None
 
 
 def _duration(given: object) -> object:
@@ -32,8 +27,8 @@ class KeyRequest(Frozen):
     model_config = Frozen.model_config | {"extra": "forbid"}  # A misspelt limit must not make a key without one.
 
     name: KeyName
-    models: Annotated[tuple[SubmissionId, ...] | None, BeforeValidator(_names)] = Field(
-        None, max_length=100, description="Endpoints, submissions and arenas. Left out, all that its maker owns."
+    models: Annotated[tuple[SubmissionId, ...] | None, BeforeValidator(lambda given: listed_names(given) or None)] = (
+        Field(None, max_length=100, description="Endpoints, submissions and arenas. Left out, all that its maker owns.")
     )
     requests_per_minute: _Limit | None = None
     tokens_per_minute: _Limit | None = None

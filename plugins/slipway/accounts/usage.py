@@ -1,16 +1,12 @@
 """GPU time, of a pod, a submission and a developer. And tokens, by key."""
 
-import csv
-import io
 from collections.abc import Iterable
 from datetime import date, datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 from slipway.core.frozen import Frozen
-
-# A spreadsheet runs a cell that begins with one of these, in ASCII or at full width.
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+from slipway.core.spreadsheets import csv_table
 
 
 class PodLifetime(NamedTuple):
@@ -53,7 +49,7 @@ class TokenUsage(Frozen):
 
 
 def as_csv(rows: Iterable[Usage]) -> str:
-    return _table(
+    return csv_table(
         ["developer_uid", "period", "submissions", "quantize_gpu_seconds", "serve_gpu_seconds"],
         (
             [row.developer_uid, row.period, row.submissions, row.gpu_seconds.quantize, row.gpu_seconds.serve]
@@ -63,17 +59,4 @@ def as_csv(rows: Iterable[Usage]) -> str:
 
 
 def tokens_as_csv(rows: Iterable[TokenUsage]) -> str:
-    return _table(list(TokenUsage.model_fields), ([value for _, value in row] for row in rows))
-
-
-def _table(headings: list[str], rows: Iterable[list[object]]) -> str:
-    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([headings, *(map(_cell, row) for row in rows)])
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, int | float):
-        return value
-    text = str(value or "")
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return csv_table(list(TokenUsage.model_fields), ([value for _, value in row] for row in rows))

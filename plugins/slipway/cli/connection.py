@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slipway.cli.conventions import emit, exit_for
-from slipway.cli.display import err, out, progress, show_report
+from slipway.cli.display import err, out, progress, show_outcomes, show_report
 from slipway.cli.environment import adopt_sandbox
 from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, Owner, SlipwayError
@@ -49,3 +49,15 @@ def follow(
     if not succeeded and not report.failure:
         raise typer.Exit(Owner.PLATFORM.exit_code)
     exit_for(None if succeeded else report.failure)
+
+
+def follow_all(client: Client, runs: list[Started], wait: bool, as_json: bool) -> None:
+    if not wait:
+        emit(runs, as_json, lambda _: out.print(f"Started {len(runs)} runs. Follow them with: slipway runs"))
+        return
+    err.print(f"Following {len(runs)} runs")
+    ended = [client.wait(run) for run in runs]
+    emit([each.report for each in ended], as_json, show_outcomes)
+    for succeeded, report in ended:
+        if not succeeded:
+            raise typer.Exit((report.failure.owner if report.failure else Owner.PLATFORM).exit_code)

@@ -81,6 +81,10 @@ def show_report(report: Report) -> None:
         line("it can do", ", ".join(report.abilities.claimed).replace("_", " "))
     if report.endpoints:
         line("endpoint", ", ".join(report.endpoints))
+    if report.arena:
+        line("arena", report.arena.name + (f": retired. {report.arena.retired}" if report.arena.retired else ""))
+    if report.thumbs:
+        line("thumbs", str(report.thumbs))
     if report.replicas and (report.replicas.ready is not None or report.replicas.max > 1):
         line("replicas", str(report.replicas))
     for build in report.builds:
@@ -105,6 +109,13 @@ def show_report(report: Report) -> None:
         line("earlier", f"{each.run_id}, try {each.number}: {said}")
     if report.run_id:
         line("run", report.run_id)
+
+
+def show_outcomes(reports: Iterable[Report]) -> None:
+    for report in reports:
+        name = f" ({report.submission.model_name})" if report.submission else ""
+        failure = f": {report.failure.message} {report.failure.remedy}" if report.failure else ""
+        line(report.status, f"{report.submission_id or report.run_id}{name}{failure}", TONES[report.status])
 
 
 @contextmanager

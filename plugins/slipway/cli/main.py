@@ -6,10 +6,12 @@ import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from slipway import __version__
 from slipway.cli.commands import (
     apply,
+    arenas,
     chat,
     fleet,
     hub_token,
@@ -66,11 +68,27 @@ _PANELS: dict[str, dict[str, Any]] = {
         "usage": fleet.usage,
         "compare": fleet.compare,
     },
+    "Let users decide": {"arenas": arenas.arenas, "arena": arenas.arena, "leaderboard": arenas.leaderboard},
     "The sandbox": {"up": sandbox.up, "down": sandbox.down, "env": sandbox.env},
     "Run a platform": {"doctor": installation.doctor, "migrate": installation.migrate, "stress": local.stress},
 }
 
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        """Typer would show a switch as if it took a value: `--wait <bool>`."""
+        for parameter in (parameters := super().get_params(ctx)):
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(TyperGroup, _Command):
+    pass
+
+
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
@@ -80,11 +98,13 @@ app = typer.Typer(
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
         if callable(command):
-            app.command(str(name), rich_help_panel=panel)(guarded(command))
+            app.command(str(name), cls=_Command, rich_help_panel=panel)(guarded(command))
             continue
-        app.add_typer(group := typer.Typer(help=command[0], no_args_is_help=True), name=name, rich_help_panel=panel)
+        app.add_typer(
+            group := typer.Typer(cls=_Group, help=command[0], no_args_is_help=True), name=name, rich_help_panel=panel
+        )
         for inner_name, inner in command[1].items():
-            group.command(inner_name)(guarded(inner))
+            group.command(inner_name, cls=_Command)(guarded(inner))
 
 
 def _show_version(asked: bool) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from slipway.accounts.keys import Key
 from slipway.accounts.usage import TokenUsage, Usage
+from slipway.arenas.arena import Arena, ArenaSummary
 from slipway.cli.display import TONES, err, line, out
 from slipway.core.text import format_duration, printable
 from slipway.evaluation.comparison import Comparison, Reply
@@ -170,3 +171,35 @@ def show_comparison(comparison: Comparison) -> None:
     line("judge", f"{comparison.reward_repo}, in {comparison.judge}; {comparison.ties} ties")
     line("win rate", f"{comparison.win_rate:.0%} for {a.submission_id} (95% interval: {low:.0%} to {high:.0%})")
     line("winner", comparison.winner or "None: the interval includes 50%.", "bold")
+
+
+def show_arenas(arenas: Iterable[ArenaSummary]) -> None:
+    rows = (
+        (
+            *(each.name, each.owner, each.members, f"{each.battles:,}"),
+            *(", ".join(each.rules.guests), each.rules.endpoint, f"{each.rules.max_battles:,}"),
+        )
+        for each in arenas
+    )
+    _show(("Arena", "Owner", "Members", "Votes", "Guests", "Promotes to", "Cap"), rows, "No arenas.")
+
+
+def show_leaderboard(arena: Arena) -> None:
+    rows = (
+        (
+            each.submission_id,
+            "" if each.model_name == each.submission_id else each.model_name,
+            f"{each.rating:.0f} ({each.low:.0f} to {each.high:.0f})" if each.battles else "not rated yet",
+            f"{each.battles:,}",
+            each.latency_s and f"{each.latency_s:.2f} s",
+            each.gpu_seconds_per_1000 and format_duration(each.gpu_seconds_per_1000),
+            each.thumbs,
+            ("battling" if each.battling else "retired" if each.retired else "ended")
+            + ", best value" * each.is_best_value,
+        )
+        for each in arena.leaderboard
+    )
+    headings = "Submission", "Name", "Rating (95%)", "Battles", "Latency", "GPU time for 1,000", "Thumbs", "State"
+    _show(headings, rows, "No members yet.")
+    if arena.promotion:
+        out.print(printable(arena.promotion))

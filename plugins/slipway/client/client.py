@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 from slipway.accounts.keys import Key, NewKey
 from slipway.accounts.sources import HubToken
 from slipway.accounts.usage import Period, TokenUsage, Usage
+from slipway.arenas.arena import Arena, ArenaSummary, Standing
 from slipway.chat.protocol import Conversation, Prediction, StreamEvent
 from slipway.client.session import ApiError, Session
 from slipway.client.task_logs import task_logs
@@ -55,6 +56,10 @@ def _submission_path(submission_id: str) -> str:
 
 def _endpoint_path(name: str) -> str:
     return f"{_API}/endpoints/{quote(name, safe='')}"
+
+
+def _arena_path(name: str) -> str:
+    return f"{_API}/arenas/{quote(name, safe='')}"
 
 
 def _query(**given: object) -> dict[str, str]:
@@ -238,6 +243,20 @@ class Client:
 
     def endpoint(self, name: str) -> EndpointDetail:
         return EndpointDetail.model_validate(self.session.call("GET", _endpoint_path(name)))
+
+    def arenas(self) -> list[ArenaSummary]:
+        return list(map(ArenaSummary.model_validate, self.session.call("GET", f"{_API}/arenas")))
+
+    def arena(self, name: str) -> Arena:
+        return Arena.model_validate(self.session.call("GET", _arena_path(name)))
+
+    def set_arena_rules(self, name: str, **rules: Any) -> Arena:
+        """It takes the fields of `Rules`, and leaves the others as they are. A new name makes an arena."""
+        return Arena.model_validate(self.session.call("POST", _arena_path(name), json=rules))
+
+    def leaderboard(self, arena: str) -> list[Standing]:
+        """Best first."""
+        return list(self.arena(arena).leaderboard)
 
     def usage(
         self,

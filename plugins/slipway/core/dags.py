@@ -7,6 +7,7 @@ TEARDOWN_DAG = "teardown_submission"
 SWEEP_DAG = "sweep_submissions"
 ENDPOINT_DAG = "update_endpoint"
 SCALE_DAG = "scale_submission"
+JUDGE_DAG = "judge_arenas"
 
 STAGES = (
     "admit",

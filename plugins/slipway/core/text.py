@@ -48,3 +48,8 @@ def format_duration(seconds: float) -> str:
         if seconds < 7200
         else f"{seconds / 3600:,.1f} h"
     )
+
+
+def listed_names(given: object) -> object:
+    """A form gives them in one text."""
+    return re.findall(r"[^\s,]+", given) if isinstance(given, str) else () if given is None else given

@@ -1,6 +1,5 @@
 """Two models' replies to the same conversations, and which of them a reward model prefers."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from typing import Self
@@ -9,10 +8,10 @@ from pydantic import Field, computed_field
 
 from slipway.chat.protocol import Conversation
 from slipway.core.frozen import Frozen
+from slipway.core.intervals import wilson_interval
 from slipway.core.problems import Problem
 
 DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS = 30, 200
-_Z = statistics.NormalDist().inv_cdf(0.975)
 
 
 class ComparisonRequest(Frozen):
@@ -91,9 +90,3 @@ class ComparisonEvent(Frozen):
     round: Round | None = None
     comparison: Comparison | None = None
     problem: Problem | None = None
-
-
-def wilson_interval(rate: float, count: int) -> tuple[float, float]:
-    weight = _Z**2 / count
-    centre, spread = rate + weight / 2, math.sqrt(weight * rate * (1 - rate) + weight**2 / 4)
-    return max(0, (centre - spread) / (1 + weight)), min(1, (centre + spread) / (1 + weight))

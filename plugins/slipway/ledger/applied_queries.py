@@ -17,8 +17,8 @@ def applied_by(ledger: Ledger, user: str) -> Applied:
     makers = makers.join(RunRow, RunRow.id == EndpointChangeRow.run).where(EndpointRow.submission_id.is_not(None))
     with ledger.reading() as db:
         versions = tuple(map(_version, db.scalars(rows.order_by(SubmissionRow.number))))
-        first = db.execute(makers.distinct(EndpointRow.name).order_by(EndpointRow.name, EndpointChangeRow.id))
-        own = tuple(name for name, by, run_id in first if by == user and APPLY_TAG in run_id)
+        first = {name: (by, run_id) for name, by, run_id in db.execute(makers.order_by(EndpointChangeRow.id.desc()))}
+        own = tuple(name for name, (by, run_id) in sorted(first.items()) if by == user and APPLY_TAG in run_id)
     return Applied(user=user, versions=versions, endpoints=tuple(list_endpoints(ledger)), own_endpoints=own)
 
 

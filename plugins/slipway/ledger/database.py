@@ -1,7 +1,7 @@
 """Connections and transactions."""
 
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,8 +18,9 @@ from sqlalchemy import (
     make_url,
     select,
 )
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy.orm import DeclarativeBase, InstrumentedAttribute, Session
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.submission.model import Policy
@@ -60,7 +61,7 @@ class Ledger:
 
     @contextmanager
     def writing_own_rows(self) -> Iterator[Session]:
-        """Without that lock, for rows that no other writer touches."""
+        """Without that lock, for rows that only its caller writes, or that one statement adds to."""
         with self._session() as session:
             yield session
 
@@ -113,3 +114,9 @@ class Ledger:
 def is_any(column: InstrumentedAttribute[str], values: Collection[str]) -> ColumnElement[bool]:
     """One array parameter. With IN, each value would be one, and Postgres takes at most 65,535."""
     return column == any_(bindparam(None, list(values), ARRAY(Text)))
+
+
+def add_to(db: Session, table: type[DeclarativeBase], key: Mapping[str, object], **amounts: int) -> None:
+    """Adds to a row of totals, which begins at zero."""
+    sums = {name: getattr(table, name) + amount for name, amount in amounts.items()}
+    db.execute(insert(table).values(**key, **amounts).on_conflict_do_update(index_elements=list(key), set_=sums))

@@ -8,9 +8,11 @@ from sqlalchemy.orm import Session
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.ticket import Ticket
 from slipway.ledger.accounts.usage_queries import gpu_seconds
+from slipway.ledger.arenas.arena_queries import membership
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.run_queries import last_try
 from slipway.ledger.runs.tickets import find, find_run
+from slipway.ledger.serving import thumbs
 from slipway.ledger.serving.serving_queries import pointing_to
 from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
@@ -86,6 +88,8 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         gpu_seconds=gpu_seconds(db, row.id),
         endpoints=tuple(endpoint.name for endpoint in pointing_to(db, row.id)),
         replicas=_replicas(row),
+        thumbs=thumbs.of_submission(db, row.id),
+        arena=membership(db, row.id),
         submitted_by=row.submitted_by,
         tries=_tries(db, (TryRow.submission_id == row.id) & (RunRow.dag_id == DEPLOY_DAG)),
     )

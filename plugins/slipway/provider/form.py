@@ -55,7 +55,7 @@ def _section(name: str) -> str | None:
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
-    if name in ("endpoint", "rollout", "placement", "min_replicas", "max_replicas"):
+    if name in ("endpoint", "rollout", "arena", "placement", "min_replicas", "max_replicas"):
         return "Serving"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 

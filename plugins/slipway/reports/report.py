@@ -5,11 +5,13 @@ from datetime import datetime
 from pydantic import Field
 
 from slipway.accounts.usage import GpuSeconds
+from slipway.arenas.arena import Membership
 from slipway.chat.abilities import Abilities
 from slipway.core.errors import Failure
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.evaluation.stress import Stress
+from slipway.serving.feedback import Thumbs
 from slipway.serving.replicas import ReportedReplicas
 from slipway.serving.service import Health, Service
 from slipway.submission.model import Kind, Profile, Submission
@@ -73,6 +75,8 @@ class Report(Frozen):
     gpu_seconds: GpuSeconds = Field(default_factory=GpuSeconds)
     endpoints: tuple[str, ...] = ()
     replicas: ReportedReplicas | None = None
+    thumbs: Thumbs | None = None
+    arena: Membership | None = None
     submitted_by: str | None = None
     """The Airflow user who triggered its first run."""
     tries: tuple[Try, ...] = ()

@@ -27,6 +27,8 @@ class Side(Frozen):
     failed: int
     empty: int
     cut_off: int
+    rated: int = 0
+    disliked: int = 0
     median_s: float | None
     """To the first byte, to within a fifth."""
 

@@ -27,6 +27,8 @@ class Counts:
     cut_off: int = 0
     latencies: Counter[int] = field(default_factory=Counter)
     """The times to the first byte of those that were answered, by bucket."""
+    rated: int = 0
+    disliked: int = 0
 
     def __iadd__(self, other: "Counts") -> Self:
         for name, value in vars(other).items():

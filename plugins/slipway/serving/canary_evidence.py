@@ -27,6 +27,7 @@ _SIGNALS: dict[str, Callable[[Counts, float], Rate]] = {
     "were slow": lambda counts, slow_s: (counts.slower_than(slow_s), counts.latencies.total()) if slow_s else (0, 0),
     "were empty": lambda counts, _: (counts.empty, counts.requests - counts.failed),
     "were cut off": lambda counts, _: (counts.cut_off, counts.requests - counts.failed),
+    "that were rated got a thumbs down": lambda counts, _: (counts.disliked, counts.rated),
 }
 
 

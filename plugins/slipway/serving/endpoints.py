@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from slipway.core.confs import Conf
 from slipway.core.frozen import Frozen
 from slipway.serving.canary import Canary
+from slipway.serving.feedback import Thumbs
 from slipway.submission.generation import Integer
 from slipway.submission.model import EndpointName, SubmissionId
 
@@ -60,6 +61,8 @@ class EndpointDetail(Endpoint):
     """The latest changes, newest first."""
     canary: Canary | None = None
     """The latest."""
+    thumbs: Thumbs | None = None
+    """For its answers from the submissions that it points to now."""
 
 
 class EndpointRequest(Conf):

@@ -49,6 +49,16 @@ class Backend(NamedTuple):
     """The service's own address."""
     concurrency: int | None
     abilities: Mapping[str, Any] | None
+    number: int
+
+
+class Contest(NamedTuple):
+    """An arena."""
+
+    route: Route
+    """It has no weights. Keys open it as they do any other."""
+    members: dict[str, tuple[float, float]]
+    """Of each that is battling, its rating and that rating's standard error."""
 
 
 class RoutingTable(NamedTuple):
@@ -62,10 +72,11 @@ class RoutingTable(NamedTuple):
     """Which endpoint's own address each is."""
     tenancies: Mapping[str, Tenancy]
     """By service."""
+    arenas: Mapping[str, Contest]
 
     def may_sleep(self, service: str) -> bool:
         return service in self.tenancies and bool(self.tenancies[service].may_sleep)
 
     @classmethod
     def empty(cls) -> "RoutingTable":
-        return cls("", {}, {}, {}, {}, {}, {})
+        return cls("", {}, {}, {}, {}, {}, {}, {})

@@ -39,11 +39,11 @@ def _check_id(value: str) -> str:
     return value
 
 
-def _check_endpoint(value: str) -> str:
-    # It becomes part of a Kubernetes Service's name.
+def _check_label(value: str, of: str) -> str:
+    # An endpoint's becomes part of a Kubernetes Service's name.
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", value):
         raise ValueError(
-            f"{quote(value)} is not an endpoint's name. Use up to 40 small letters, digits and '-', "
+            f"{quote(value)} is not an {of}'s name. Use up to 40 small letters, digits and '-', "
             "beginning with a letter and not ending with '-'."
         )
     return value
@@ -62,7 +62,8 @@ def _check_name(value: str) -> str:
 
 
 SubmissionId = Annotated[str, AfterValidator(_check_id)]
-EndpointName = Annotated[str, AfterValidator(_check_endpoint)]
+EndpointName = Annotated[str, AfterValidator(lambda name: _check_label(name, "endpoint"))]
+ArenaName = Annotated[str, AfterValidator(lambda name: _check_label(name, "arena"))]
 Revision = Annotated[str, AfterValidator(_check_revision)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_check_name)]
 
@@ -124,6 +125,9 @@ class Submission(Frozen):
     endpoint: EndpointName | None = Field(None, description="Promote it to this endpoint once it has passed the gate.")
     rollout: Literal["immediate", "canary"] = Field(
         "immediate", description="How it takes that endpoint's traffic: immediate, or canary."
+    )
+    arena: ArenaName | None = Field(
+        None, exclude_if=operator.not_, description="It joins this arena once it has passed the gate."
     )
     placement: Literal["dedicated", "shared"] = Field(
         "dedicated", description="dedicated, or shared: on one service with other variants and LoRAs of its model."

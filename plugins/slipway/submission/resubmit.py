@@ -14,9 +14,9 @@ def resubmission_conf(
 ) -> dict[str, Any]:
     """The submission without its id, with `changes` applied. They may be written in any way that a conf may.
 
-    It loses its endpoint too, so that an experiment takes no traffic unless `changes` say so.
+    It loses its endpoint and arena too, so that an experiment takes no traffic unless `changes` say so.
     """
-    conf = submission.model_dump(mode="json", exclude={"submission_id", "endpoint", "applied_from"})
+    conf = submission.model_dump(mode="json", exclude={"submission_id", "endpoint", "arena", "applied_from"})
     if submission.submission_id:
         conf["series"] = series_of(submission.submission_id)
     if not keep_developer:

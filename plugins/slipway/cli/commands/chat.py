@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def chat(
-    name: Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an endpoint's name.")],
+    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an endpoint's name.")],
     text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name, in role-play.")] = "Bot",
     user_name: Annotated[str, typer.Option(help="Your name, in role-play.")] = "User",
@@ -36,7 +36,8 @@ def chat(
     Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
     """
     with connect() as client:
-        submission_id = next((each.submission_id for each in client.endpoints() if each.name == name), name)
+        behind = {each.name: each.submission_id for each in client.endpoints()}
+        submission_id = behind.get(submission_id, submission_id)
         submission = client.report(submission_id).submission
         # Five templates have places for these. A model's own template brings its own system message, if any.
         is_native = submission and submission.formatter and submission.formatter.native

@@ -17,13 +17,13 @@ from slipway.settings import ClientSettings, Settings
 from slipway.submission.intake.validate import Validation
 
 
-def validate(path: Fleet, as_json: AsJson = False) -> None:
+def validate(file: Fleet, as_json: AsJson = False) -> None:
     """Check a submission offline, or a whole fleet as `apply` takes it.
 
     Example: `slipway validate examples/smollm2.yaml`
     """
     adopt_sandbox()
-    if len(found := validate_all(path, Settings.load())) == 1 and not path.is_dir():
+    if len(found := validate_all(file, Settings.load())) == 1 and not file.is_dir():
         _conclude(next(iter(found.values())), as_json)
     conclude_all(with_conflicts(found), as_json)
 

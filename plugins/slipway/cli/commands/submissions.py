@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow
+from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow, follow_all
 from slipway.cli.conventions import AsJson, emit, print_json, read_file
 from slipway.cli.display import out, show_report
 from slipway.cli.tables import show_page, show_runs
@@ -168,6 +168,11 @@ def resubmit(
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field to change.")
     ] = None,
+    swept: Annotated[
+        list[str] | None,
+        typer.Option("--sweep", metavar="FIELD=A,B", help="Make a variant for each value, on one shared service."),
+    ] = None,
+    arena: Annotated[str | None, typer.Option(help="The arena to join.")] = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
@@ -175,15 +180,30 @@ def resubmit(
 
     It is promoted only with `--set endpoint=NAME`.
 
-    Example: `slipway resubmit smollm2_v1 --set best_of=2 --set profile=fp8 --wait`
+    Example: `slipway resubmit smollm2_v1 --sweep temperature=0.7,1,1.3 --arena tuning --wait`
     """
-    if any("=" not in change for change in changes or ()):
-        raise typer.BadParameter("Write FIELD=VALUE.", param_hint="--set")
-    fields = dict(
-        change.removeprefix("generation_params.").removeprefix("formatter.").split("=", 1) for change in changes or ()
-    )
+    from slipway.client.sweeps import sweep
+
+    fields = _assignments(changes, "--set") | ({"arena": arena} if arena else {})
+    values = {
+        name: list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+        for name, text in _assignments(swept, "--sweep").items()
+    }
+    if not all(values.values()):
+        raise typer.BadParameter("Give each field some values.", param_hint="--sweep")
     with connect() as client:
-        follow(client, client.act(submission_id, Action.RESUBMIT, fields), wait, as_json)
+        if values:
+            follow_all(client, sweep(client, submission_id, values, fields), wait, as_json)
+        else:
+            follow(client, client.act(submission_id, Action.RESUBMIT, fields), wait, as_json)
+
+
+def _assignments(given: list[str] | None, option: str) -> dict[str, str]:
+    if any("=" not in each for each in given or ()):
+        raise typer.BadParameter("Write FIELD=VALUE.", param_hint=option)
+    return dict(
+        each.removeprefix("generation_params.").removeprefix("formatter.").split("=", 1) for each in given or ()
+    )
 
 
 def action_command(action: Action) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from slipway.core.refusals import NotAllowedError, NotFoundError, WrongStateErro
 from slipway.core.text import quote
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import find
-from slipway.ledger.tables import EndpointRow, KeyRow, now
+from slipway.ledger.tables import ArenaRow, EndpointRow, KeyRow, now
 from slipway.settings import Settings
 
 
@@ -65,4 +65,5 @@ def _owners_of(db: Session, name: str) -> list[str | None]:
     """Of everything that has that name."""
     endpoint = db.get(EndpointRow, name)
     rows = find(db, name), find(db, endpoint.submission_id if endpoint else None)
-    return [row.submitted_by for row in rows if row]
+    arena = db.get(ArenaRow, name)
+    return [row.submitted_by for row in rows if row] + ([arena.owner] if arena else [])

@@ -45,6 +45,12 @@ def gpus_per_replica(row: SubmissionRow) -> int:
     return max(1, row.plan.service_size.gpus if row.plan and row.plan.service_size else 0)
 
 
+def gpu_seconds_per_reply(row: SubmissionRow) -> float | None:
+    """Of a replica at its capacity. None if that was not measured."""
+    rate = row.stress and row.stress.requests_per_s
+    return round(gpus_per_replica(row) / rate, 4) if rate else None
+
+
 def _reserved_elsewhere(db: Session, row: SubmissionRow) -> tuple[int, int]:
     """Its developer's GPUs, and everyone's. Submissions without a developer share one quota, or they would have none.
 

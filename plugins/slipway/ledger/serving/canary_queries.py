@@ -1,13 +1,13 @@
 """Reads a canary, and what the gateway has counted for it."""
 
 from collections import Counter
-from dataclasses import fields
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import require_found
+from slipway.ledger.serving import thumbs
 from slipway.ledger.tables import CanaryCountRow, CanaryRow, RunRow, now
 from slipway.serving.canary import Canary, CanaryState, Sides, Step, next_step, over_time
 from slipway.serving.canary_counts import Counts, Observation
@@ -42,10 +42,9 @@ def latest(db: Session, name: str) -> Canary | None:
 
 def _observations(db: Session, run: int) -> list[Observation]:
     rows = db.scalars(select(CanaryCountRow).filter_by(canary=run).order_by(*CanaryCountRow.__table__.primary_key))
-    return [Observation(row.at, row.is_candidate, _counts(row)) for row in rows]
+    counted = [Observation(row.at, row.is_candidate, _counts(row)) for row in rows]
+    return sorted(counted + thumbs.of_canary(db, run), key=lambda each: each.at)
 
 
 def _counts(row: CanaryCountRow) -> Counts:
-    counts = Counts(**{each.name: getattr(row, each.name) for each in fields(Counts)})
-    counts.latencies = Counter(counts.latencies)
-    return counts
+    return Counts(row.requests, row.failed, row.empty, row.cut_off, Counter(row.latencies))

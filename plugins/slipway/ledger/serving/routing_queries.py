@@ -7,9 +7,9 @@ from sqlalchemy.orm import Session
 
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving.serving_queries import all_weights, secret
-from slipway.ledger.tables import CanaryRow, EndpointRow, KeyRow, ServiceRow, SubmissionRow
+from slipway.ledger.tables import ArenaRow, CanaryRow, EndpointRow, EntrantRow, KeyRow, ServiceRow, SubmissionRow
 from slipway.serving.canary import CanaryState
-from slipway.serving.routing import Backend, Grant, Route, RoutingTable
+from slipway.serving.routing import Backend, Contest, Grant, Route, RoutingTable
 from slipway.serving.sleep import Tenancy
 from slipway.submission.status import LIVE, Status
 
@@ -18,7 +18,8 @@ def read_table(ledger: Ledger) -> RoutingTable:
     with ledger.reading() as db:
         backends, submissions = _submissions(db)
         endpoints, hosts = _endpoints(db)
-        return RoutingTable(secret(db), _grants(db), backends, submissions, endpoints, hosts, _tenancies(db))
+        rest = hosts, _tenancies(db), _arenas(db, backends)
+        return RoutingTable(secret(db), _grants(db), backends, submissions, endpoints, *rest)
 
 
 def _grants(db: Session) -> dict[str, Grant]:
@@ -29,7 +30,7 @@ def _grants(db: Session) -> dict[str, Grant]:
 def _submissions(db: Session) -> tuple[dict[str, Backend], dict[str, Route]]:
     row, stress = SubmissionRow, type_coerce(SubmissionRow.stress, JSON)
     served = row.id, ServiceRow.name, ServiceRow.attempt, ServiceRow.url, stress["concurrency"], stress["abilities"]
-    query = select(row.submitted_by, row.created_at, *served).join_from(row, ServiceRow)
+    query = select(row.submitted_by, row.created_at, *served, row.number).join_from(row, ServiceRow)
     found = db.execute(query.where(row.status == Status.DEPLOYED, row.closing.is_(None))).all()
     routes = {name: Route(name, owner, since, {name: 1}) for owner, since, name, *_ in found}
     return {each.id: Backend._make(each[2:]) for each in found}, routes
@@ -63,3 +64,13 @@ def _endpoints(db: Session) -> tuple[dict[str, Route], dict[str, str]]:
     weights, found = all_weights(db), db.execute(query).all()
     routes = {name: Route._make((name, owner, since, weights[name], *rest)) for name, _, owner, since, *rest in found}
     return routes, {urlsplit(each.url).netloc.lower(): each.name for each in found if each.url}
+
+
+def _arenas(db: Session, backends: dict[str, Backend]) -> dict[str, Contest]:
+    found = db.execute(select(ArenaRow.name, ArenaRow.owner, ArenaRow.created_at))
+    arenas, row = {name: Contest(Route(name, owner, since, {}), {}) for name, owner, since in found}, EntrantRow
+    members = select(row.arena, row.submission_id, row.points, row.error).filter_by(retired_at=None)
+    for arena, member, points, error in db.execute(members):
+        if member in backends:
+            arenas[arena].members[member] = points, error
+    return arenas

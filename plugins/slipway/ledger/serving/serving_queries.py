@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session, load_only
 
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving import canary_queries
+from slipway.ledger.serving import canary_queries, thumbs
 from slipway.ledger.tables import (
     CanaryRow,
     EndpointChangeRow,
@@ -188,6 +188,7 @@ def endpoint_detail(ledger: Ledger, name: str) -> EndpointDetail | None:
             **dict(_describe(found[0], found[1], weights_of(db, name))),
             history=history,
             canary=canary_queries.latest(db, name),
+            thumbs=thumbs.of_endpoint(db, name),
         )
 
 

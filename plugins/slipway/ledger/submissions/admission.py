@@ -13,6 +13,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.ticket import Ticket
 from slipway.ledger.accounts.quotas import check_live_quota
+from slipway.ledger.arenas.joining import require_may_join
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.requests import require_last, require_not_cancelled
 from slipway.ledger.runs.tickets import find, find_held, taken_over_error, ticket_of
@@ -112,6 +113,8 @@ def _create(
     check_live_quota(db, developer, settings)
     if submission.endpoint:
         require_may_move(db, submission.endpoint, run.user_name, settings)
+    if submission.arena:
+        require_may_join(db, submission.arena, run.user_name, settings)
     slug = naming.repo_slug(submission.model_repo)
     submission_id = submission.submission_id or _next_id(db, submission)
     if (namesake := db.get(ServiceRow, submission_id)) and namesake.pool:  # Its pods have that in place of an id.

@@ -72,16 +72,21 @@ def _withdraw(
 
 
 def take_over_if_unchanged(
-    ledger: Ledger, sweep: Ticket, seen: SubmissionRow, closing: Closing, cause: SlipwayError
+    ledger: Ledger,
+    sweep: Ticket,
+    seen: SubmissionRow,
+    closing: Closing,
+    cause: SlipwayError,
+    actor: Actor = Actor.SWEEPER,
 ) -> Ticket | None:
-    """Starts the sweeper's cleanup of a submission. Returns None if its row has changed since the sweep read it."""
+    """Starts a cleanup that nobody asked for. Returns None if the row has changed since it was read."""
     with ledger.writing() as db:
         row, run = find(db, seen.id), db.get_one(RunRow, sweep.run)
         if row is None or row.updated_at != seen.updated_at:
             return None
         if row.should_serve and pointing_to(db, row.id):
             return None  # It has just been promoted.
-        lifecycle.begin_cleanup(db, row, run, lifecycle.event_that_starts(closing, row, Actor.SWEEPER), cause)
+        lifecycle.begin_cleanup(db, row, run, lifecycle.event_that_starts(closing, row, actor), cause)
         return ticket_of(run)
 
 

@@ -20,6 +20,7 @@ _CLEANUPS = {
     Event.RUN_DIED: Closing.FAILURE,
     Event.GRACE_ENDED: Closing.TEARDOWN,
     Event.LIFETIME_ENDED: Closing.DEACTIVATION,
+    Event.RETIRED: Closing.DEACTIVATION,
 }
 
 _ABOUT_THE_SERVICE = ("service_missing", "replicas_not_ready")  # Only ledgers up to 0005 wrote the first.

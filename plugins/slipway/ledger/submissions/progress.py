@@ -4,6 +4,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.ticket import Ticket
 from slipway.evaluation.stress import Stress
+from slipway.ledger.arenas import joining
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import require_held, require_live
 from slipway.ledger.serving import endpoints
@@ -58,4 +59,5 @@ def publish(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Clear stress_check.", permanent=True)
         if row.status is Status.PENDING:
             endpoints.follow_deployment(db, row, settings)
+            joining.follow_deployment(db, row, settings)
             lifecycle.publish(db, row)

@@ -24,6 +24,8 @@ class Event(StrEnum):
     CLEANUP_STALLED = "cleanup stalled"
     GRACE_ENDED = "grace ended"
     LIFETIME_ENDED = "lifetime ended"
+    # What an arena's votes show.
+    RETIRED = "retired"
     # How a cleanup ends, once the pods and the service are gone.
     NOTHING_KEPT = "nothing kept"
     BUILDS_KEPT = "builds kept"
@@ -34,8 +36,9 @@ class Actor(StrEnum):
     DEPLOY_RUN = "deploy run"
     TEARDOWN_RUN = "teardown run"
     SWEEPER = "sweeper"
+    JUDGE = "judge of arenas"
     CURRENT_RUN = "current run"
-    """Whichever of the three holds the submission."""
+    """Whichever of them holds the submission."""
 
 
 class Transition(NamedTuple):
@@ -80,6 +83,7 @@ TRANSITIONS = (
     Transition(_TORNDOWN, Event.CLEANUP_STALLED, _TORNDOWN, Actor.SWEEPER),
     Transition(_FAILED, Event.GRACE_ENDED, _FAILED, Actor.SWEEPER),
     Transition(_DEPLOYED, Event.LIFETIME_ENDED, _DEPLOYED, Actor.SWEEPER),
+    Transition(_DEPLOYED, Event.RETIRED, _DEPLOYED, Actor.JUDGE),
     # These end a cleanup.
     Transition(_DEPLOYED, Event.NOTHING_KEPT, _TORNDOWN, Actor.CURRENT_RUN),
     Transition(_FAILED, Event.NOTHING_KEPT, _TORNDOWN, Actor.CURRENT_RUN),

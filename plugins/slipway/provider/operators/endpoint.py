@@ -6,6 +6,7 @@ from slipway.cluster.checks import check_rights
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import reports
+from slipway.ledger.arenas import verdicts
 from slipway.ledger.serving import canaries, canary_queries, endpoints, serving_queries
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
@@ -27,6 +28,7 @@ class UpdateEndpointOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         with stage(context) as run:
             request = EndpointRequest.read(run.conf)
+            verdicts.act_for_owner(run.ledger, run.ticket.run, request)
             run.ticket = endpoints.choose_target(run.ledger, run.ticket, request, run.settings)
             check_rights(run.cluster)
             row = _target(run)

@@ -1,5 +1,7 @@
-"""The steps of a teardown, shared by the failure branch and by `teardown_submission`."""
+"""The steps of a teardown, shared by the failure branch, `teardown_submission`, the sweeper and the judge."""
 
+import logging
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from pydantic import model_validator
@@ -9,9 +11,13 @@ from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger.submissions import cleanup
+from slipway.ledger.submissions.transitions import Actor
+from slipway.ledger.tables import Closing, SubmissionRow
 from slipway.provider.notifying.events import announce
 from slipway.provider.run import Run
 from slipway.submission.model import SubmissionId
+
+log = logging.getLogger(__name__)
 
 
 def take_ownership(run: Run) -> str | None:
@@ -44,6 +50,31 @@ def finish_cleanup(run: Run, ticket: Ticket) -> bool:
             message = f"{store.uri} still holds {left} objects or uploads."
             raise SlipwayError(Code.STORAGE_UNAVAILABLE, message, "Clear release_builds.", permanent=True)
     return cleanup.finish(run.ledger, ticket, uris)
+
+
+def end_unasked(run: Run, row: SubmissionRow, how: Closing, cause: SlipwayError, actor: Actor) -> None:
+    """All the steps in one task."""
+    if not (ticket := cleanup.take_over_if_unchanged(run.ledger, run.ticket, row, how, cause, actor)):
+        log.info("%s has changed meanwhile, and is left alone", row.id)
+        return
+    run.workloads_of(ticket).remove_and_wait()
+    for uri in cleanup.release(run.ledger, ticket, run.settings):
+        run.store(uri).empty()
+    if finish_cleanup(run, ticket):
+        announce(run, ticket)
+
+
+def despite_failures(steps: Iterable[Callable[[], object]]) -> None:
+    """Takes every step, and then raises the first failure."""
+    errors = []
+    for step in steps:
+        try:
+            step()
+        except SlipwayError as error:
+            log.warning("%s", error.message)
+            errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 class TeardownRequest(Conf):

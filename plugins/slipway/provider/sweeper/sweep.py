@@ -16,13 +16,12 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
 from slipway.ledger.runs import run_queries
 from slipway.ledger.serving import canaries, canary_queries, serving_queries
-from slipway.ledger.submissions import cleanup
+from slipway.ledger.submissions.transitions import Actor
 from slipway.ledger.tables import Closing, RunRow, SubmissionRow
-from slipway.provider.notifying.events import announce
 from slipway.provider.notifying.webhook import deliver_waiting
 from slipway.provider.run import Run
 from slipway.provider.steps.stored_builds import delete_build
-from slipway.provider.steps.teardown import finish_cleanup
+from slipway.provider.steps.teardown import despite_failures, end_unasked
 from slipway.provider.sweeper.health import report_health
 from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide
 from slipway.provider.waiting.polling import happens_soon
@@ -81,8 +80,6 @@ def _list_resources(run: Run) -> Inventory:
 
 
 def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
-    """A step that fails does not stop the others."""
-
     def reconcile() -> bool:
         """True once every endpoint has its address, which a load balancer takes a moment to give."""
         pods = lifetimes(reconciler.reconcile().pods, run.settings)
@@ -97,24 +94,9 @@ def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
         *(partial(delete_build, run, uri) for uri in plan.to_empty),
         *(run.store(uri).abort_unfinished for uri in plan.to_abort),
     ]
-    errors = []
-    for step in steps:
-        try:
-            step()
-        except SlipwayError as error:
-            log.warning("%s", error.message)
-            errors.append(error)
-    if errors:
-        raise errors[0]
+    despite_failures(steps)
 
 
 def _end(run: Run, row: SubmissionRow, how: Closing, reason: str) -> None:
     cause = SlipwayError(Code.CANCELLED, f"The sweeper ended it: {reason}.", "Retry or redeploy it if it is wanted.")
-    if not (ticket := cleanup.take_over_if_unchanged(run.ledger, run.ticket, row, how, cause)):
-        log.info("%s has changed meanwhile, and is left alone", row.id)
-        return
-    run.workloads_of(ticket).remove_and_wait()
-    for uri in cleanup.release(run.ledger, ticket, run.settings):
-        run.store(uri).empty()
-    if finish_cleanup(run, ticket):
-        announce(run, ticket)
+    end_unasked(run, row, how, cause, Actor.SWEEPER)

@@ -63,17 +63,19 @@ class Callee(NamedTuple):
 
 def callee(platform: PlatformHook, submission_id: str, user: str) -> Callee:
     row = require_deployed(lookups.submission(platform, submission_id)[0])
-    if row.plan and user not in (row.submitted_by, *platform.settings.admins):
-        repos = tuple(row.plan.commits) if row.plan.restricted_repos is None else row.plan.restricted_repos
-        if repos and not _may_read(user, repos, int(time.monotonic() // _RIGHTS_HOLD_S)):
-            message = f"{row.id} is made from a repo that you cannot read."
-            raise NotAllowedError(
-                message, "Set a token that can, with `slipway hub-token set`, or ask its owner for a key."
-            )
+    require_may_chat(platform, row, user)
     headers = headers_for(platform.ledger, row) | {CALLER: hashlib.sha256(user.encode()).hexdigest()}
     # Only the gateway can wake it, and knows whether it is idle.
     url = f"{platform.settings.gateway_address}/submissions/{row.id}" if row.may_sleep else str(row.service.url)
     return Callee(row, predict_url(url, row.service_name), headers, platform.settings.max_chats)
+
+
+def require_may_chat(platform: PlatformHook, row: SubmissionRow, user: str) -> None:
+    if row.plan and user not in (row.submitted_by, *platform.settings.admins):
+        repos = tuple(row.plan.commits) if row.plan.restricted_repos is None else row.plan.restricted_repos
+        if repos and not _may_read(user, repos, int(time.monotonic() // _RIGHTS_HOLD_S)):
+            remedy = "Set a token that can, with `slipway hub-token set`, or ask its owner for a key."
+            raise NotAllowedError(f"{row.id} is made from a repo that you cannot read.", remedy)
 
 
 @lru_cache(1024)

@@ -14,7 +14,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.evaluation.comparison import Comparison, ComparisonEvent, ComparisonRequest, Contestant, Reply, Round
 from slipway.evaluation.conversations import conversations
-from slipway.ledger.accounts.quotas import gpus_per_replica
+from slipway.ledger.accounts.quotas import gpu_seconds_per_reply
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
 from slipway.web.access import Platform
@@ -82,9 +82,7 @@ class Contest:
 
 
 def _contestant(row: SubmissionRow) -> Contestant:
-    rate = row.stress and row.stress.requests_per_s
-    cost = round(gpus_per_replica(row) / rate, 4) if rate else None
-    return Contestant(submission_id=row.id, gpu_seconds_per_reply=cost)
+    return Contestant(submission_id=row.id, gpu_seconds_per_reply=gpu_seconds_per_reply(row))
 
 
 def _as_event(event: ComparisonEvent) -> str:

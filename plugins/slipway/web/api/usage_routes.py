@@ -9,6 +9,7 @@ from slipway.accounts.usage import Period, TokenUsage, Usage, as_csv, tokens_as_
 from slipway.ledger.accounts import usage_queries
 from slipway.reports.lists import BlankIsNone
 from slipway.web.access import Platform
+from slipway.web.downloads import MAY_BE_CSV, csv_download
 from slipway.web.parameters import ByText
 from slipway.web.problems import RefusedError
 from slipway.web.threads import in_own_thread
@@ -27,7 +28,7 @@ def days_of(since: date | None, until: date | None) -> tuple[date, date]:
     return since, max(since, min(until or today, today))
 
 
-@router.get("/usage", response_model=list[Usage], responses={200: {"content": {"text/csv": {}}}})
+@router.get("/usage", response_model=list[Usage], responses=MAY_BE_CSV)
 @in_own_thread
 def usage(
     platform: Platform,
@@ -39,10 +40,10 @@ def usage(
 ) -> list[Usage] | Response:
     """GPU time by developer and period, from the start of `since` to the end of `until`, in UTC."""
     rows = usage_queries.usage(platform.ledger, *days_of(since, until), period, developer)
-    return rows if format == "json" else _download(as_csv(rows), "slipway-usage.csv")
+    return rows if format == "json" else csv_download(as_csv(rows), "slipway-usage.csv")
 
 
-@router.get("/usage/tokens", response_model=list[TokenUsage], responses={200: {"content": {"text/csv": {}}}})
+@router.get("/usage/tokens", response_model=list[TokenUsage], responses=MAY_BE_CSV)
 @in_own_thread
 def token_usage(
     platform: Platform,
@@ -54,10 +55,4 @@ def token_usage(
 ) -> list[TokenUsage] | Response:
     """Requests and tokens by key, model and period. `developer` is the keys' owner."""
     rows = usage_queries.tokens(platform.ledger, *days_of(since, until), period, developer)
-    return rows if format == "json" else _download(tokens_as_csv(rows), "slipway-tokens.csv")
-
-
-def _download(text: str, name: str) -> Response:
-    # Without the byte order mark, Excel would misread names that are not ASCII.
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)
+    return rows if format == "json" else csv_download(tokens_as_csv(rows), "slipway-tokens.csv")

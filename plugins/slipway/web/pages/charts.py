@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from slipway.arenas.arena import Standing
 from slipway.evaluation.stress import Stress
 from slipway.reports.report import Stage
 from slipway.serving.canary import Canary
@@ -30,6 +31,23 @@ class SidesPlot(NamedTuple):
     """By side: x, and y from the top."""
     top: float
     """The highest value."""
+
+
+class ValuePoint(NamedTuple):
+    place: int
+    x: float
+    y: float
+    low: float
+    high: float
+    is_best_value: bool
+
+
+class ValuePlot(NamedTuple):
+    points: list[ValuePoint]
+    lowest: float
+    highest: float
+    dearest: float
+    """The ends of its axes."""
 
 
 def timeline(stages: Sequence[Stage]) -> list[tuple[Stage, Span]]:
@@ -86,3 +104,24 @@ def canary_plot(canary: Canary, measure: str) -> SidesPlot:
         for side, line in values.items()
     }
     return SidesPlot(lines, top)
+
+
+def value_plot(leaderboard: Sequence[Standing]) -> ValuePlot:
+    """Of the members that have both a rating and a cost."""
+    shown = {
+        place: (each, cost)
+        for place, each in enumerate(leaderboard, 1)
+        if each.battles and (cost := each.gpu_seconds_per_1000)
+    }
+    lowest = min((each.low for each, _ in shown.values()), default=0)
+    highest = max((each.high for each, _ in shown.values()), default=0)
+    dearest = 1.15 * max((cost for _, cost in shown.values()), default=0)
+
+    def y(rating: float) -> float:
+        return 95 - 92 * (rating - lowest) / (highest - lowest or 1)
+
+    points = [
+        ValuePoint(place, 100 * cost / dearest, y(each.rating), y(each.low), y(each.high), each.is_best_value)
+        for place, (each, cost) in shown.items()
+    ]
+    return ValuePlot(points, lowest, highest, dearest)

@@ -39,7 +39,9 @@ router = APIRouter(include_in_schema=False)
 _RECENT_REFUSALS = 5
 _CLUSTER_TIMEOUT_S = 2
 _FILTERS: dict[str, Any] = {"statuses": Status, "codes": Code, "outcomes": Outcome}
-_Static = Literal["icon.svg", "pages.css", "pages.js", "api.js", "chat.js", "compare.js", "form.js", "idiomorph.js"]
+_Static = Literal[
+    "icon.svg", "pages.css", "pages.js", "api.js", "arena.js", "chat.js", "compare.js", "form.js", "idiomorph.js"
+]
 
 
 @router.get("/")

@@ -58,6 +58,7 @@ async function send(form) {
   const button = form.querySelector(".primary");
   if (button.ariaDisabled === "true") return;
   const fields = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  for (const { name } of form.querySelectorAll("[data-clears]")) fields[name] ??= null;
   const path = form.dataset.path.replace(/{(\w+)}/g, (_, name) => {
     const value = fields[name];
     delete fields[name];

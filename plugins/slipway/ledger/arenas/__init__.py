@@ -1,0 +1,1 @@
+"""Arenas: who is in them, their votes, and their judging."""

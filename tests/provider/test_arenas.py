@@ -1,0 +1,108 @@
+"""Joining, and the DAG that judges. Its runs have no user, as on a schedule."""
+
+import pytest
+
+from slipway.arenas.arena import Rules
+from slipway.core.dags import ENDPOINT_DAG, JUDGE_DAG
+from slipway.core.refusals import NotAllowedError
+from slipway.ledger import reports
+from slipway.ledger.arenas import arena_queries, joining
+from slipway.ledger.serving import canaries, canary_queries, serving_queries
+from slipway.serving.canary import Step
+from tests.support.arenas import win
+from tests.support.ledger import PORTAL, admit, deploy
+from tests.support.scheduler import SETTINGS
+
+
+def set_rules(world, user=PORTAL, **rules):
+    joining.set_rules(world.ledger, "ring", Rules(**rules), user, SETTINGS)
+
+
+def judge(world):
+    """The canary that it starts, if any."""
+    (run := world.trigger(JUDGE_DAG)).advance()
+    assert run.state == "success"
+    for started in (canary := world.running):
+        started.dag_run.triggering_user_name = None
+        started.advance()
+    return canary
+
+
+def test_losers_are_retired_and_the_winner_goes_to_the_endpoint_as_one_canary(world):
+    world.deploy("old", arena="ring", endpoint="chat").advance()
+    for name in ("best", "worst"):
+        world.deploy(name, arena="ring").advance()
+    set_rules(world, endpoint="chat")
+    win(world.ledger, "ring", "best", "worst", 12)
+    win(world.ledger, "ring", "best", "old", 3)
+    assert judge(world) == []
+    report = reports.submission_report(world.ledger, "worst")
+    assert (report.status, report.failure, world.attempts_in_cluster("worst")) == ("inactive", None, set())
+    assert "worse than best, which won 12 of their battles to 0" in report.arena.retired
+
+    win(world.ledger, "ring", "best", "old", 9)
+    [run] = judge(world)
+    assert (run.state, world.status("old")) == ("running", "deployed")  # An endpoint points to it.
+    [(canary, holder)] = canary_queries.running(world.ledger)
+    assert (canary.candidate, holder.user_name) == ("best", PORTAL)
+    canaries.take_step(world.ledger, canary, Step(state="promoted", reason="It passed."))
+    world.finish()
+    assert (judge(world), world.status("old")) == ([], "inactive")
+    assert serving_queries.endpoint_detail(world.ledger, "chat").weights == {"best": 100}
+
+    world.deploy("worst", arena="ring").advance()  # Whoever redeploys it wants it.
+    assert (judge(world), world.status("worst")) == ([], "deployed")
+    board = arena_queries.describe(world.ledger, "ring").leaderboard
+    assert [(each.retired, each.battling) for each in board] == [(False, True), (True, False), (True, False)]
+
+
+def test_a_winner_that_was_rolled_back_is_not_sent_again(world):
+    world.deploy("old", arena="ring", endpoint="chat").advance()
+    world.deploy("best", arena="ring").advance()
+    set_rules(world, endpoint="chat")
+    win(world.ledger, "ring", "best", "old", 12)
+    assert judge(world)
+    canaries.take_step(world.ledger, canary_queries.running(world.ledger)[0][0], Step(state="worse", reason="Slow."))
+    world.finish()
+    assert (judge(world), world.status("old")) == ([], "deployed")
+
+
+def test_at_the_cap_the_lower_is_retired_but_an_incumbent_keeps_its_endpoint(world):
+    world.deploy("old", arena="ring", endpoint="chat").advance()
+    world.deploy("new", arena="ring").advance()
+    set_rules(world, endpoint="chat", max_battles=9)
+    win(world.ledger, "ring", "new", "old", 5)
+    win(world.ledger, "ring", "old", "new", 4)
+    assert judge(world) == []
+    arena = arena_queries.describe(world.ledger, "ring")
+    assert ("cap" in arena.leaderboard[1].why_retired, "not shown to be better" in arena.promotion) == (True, True)
+
+
+def test_only_the_owner_decides_who_joins_and_a_guest_cannot_take_the_endpoint(world):
+    world.deploy("old", arena="ring", endpoint="chat").advance()
+    with pytest.raises(NotAllowedError, match="belongs to portal"):
+        admit(world.ledger, user="eve", arena="ring")
+    with pytest.raises(NotAllowedError, match="belongs to portal"):
+        set_rules(world, "eve", guests=["eve"])
+    set_rules(world, guests=["eve"])
+    set_rules(world, endpoint="chat")
+    deploy(world.ledger, admit(world.ledger, user="eve", arena="ring", submission_id="hers"))
+    too_late = admit(world.ledger, user="eve", arena="ring", submission_id="late")
+    set_rules(world, guests=[])
+    deploy(world.ledger, too_late)
+    assert [each.code for each in reports.submission_report(world.ledger, "late").warnings] == ["not_joined"]
+    win(world.ledger, "ring", "hers", "old", 12)
+    assert judge(world) == []
+    assert "portal cannot promote it" in arena_queries.describe(world.ledger, "ring").promotion
+
+
+def test_a_canarys_id_lends_the_owners_rights_to_no_other_request(world):
+    for name in ("old", "best"):
+        world.deploy(name, arena="ring").advance()
+    set_rules(world, endpoint="chat")
+    win(world.ledger, "ring", "best", "old", 12)
+    world.trigger(JUDGE_DAG).advance()
+    [run] = world.running
+    run.dag_run.triggering_user_name, run.dag_run.conf["endpoint"] = "eve", "stolen"
+    run.advance()
+    assert (run.dag_id, run.state, serving_queries.list_endpoints(world.ledger)) == (ENDPOINT_DAG, "failed", [])
