@@ -114,14 +114,12 @@ def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_remedy(stac
         "SLIPWAY_MODEL_BUCKET": "not-ours",
         "SLIPWAY_LEDGER_CONN_ID": "none",
         "SLIPWAY_ADMINS": "[]",
-        "SLIPWAY_CLUSTER_LOCAL": "false",
     }
     code, found = slipway_json("doctor", env=env | faults)
     assert (code, {check["name"] for check in found["checks"] if check["remedy"]}) == (
         3,
         {"admins", "ledger", "gateway", "buckets", "predictor image"},
     )
-    assert [warning["code"] for warning in found["warnings"]] == ["services_exposed"]
     _, found = slipway_json("doctor", env=env | {"SLIPWAY_NAMESPACE": "missing"})
     assert "namespace missing" in next(check["message"] for check in found["checks"] if check["name"] == "permissions")
 

@@ -6,6 +6,7 @@ import pytest
 
 from slipway.client import Action, ApiError, Conversation
 from tests.support.adapters import save_adapter
+from tests.support.commands import run
 from tests.support.stack import QUICK
 
 pytestmark = pytest.mark.usefixtures("tidy")
@@ -40,14 +41,15 @@ def test_users_deploy_what_is_theirs_and_nothing_of_anothers(stack, users, hub, 
     ) != ((), ())
 
     assert ada.preflight({"model_repo": private["ada"]} | QUICK).ok
+    stack.succeed(ada.submit({"model_repo": private["ada"]} | QUICK))
     for user, repo in ((eve, base), (ada, look_alike), (eve, private["ada"]), (ada, private["eve"])):
         assert not user.preflight({"model_repo": repo} | QUICK).ok
     for attempt in (partial(eve.chat, from_s3.submission_id), partial(ada.chat, from_hub.submission_id)):
         with pytest.raises(ApiError, match="cannot read"):
             attempt(Conversation())
     stolen = eve.act(from_s3.submission_id, Action.RESUBMIT), ada.act(from_hub.submission_id, Action.RESUBMIT)
-    for run, code in zip(stolen, ("invalid_submission", "repo_not_found"), strict=True):
-        stack.refused_at_once(run, code)
+    for started, code in zip(stolen, ("invalid_submission", "repo_not_found"), strict=True):
+        stack.refused_at_once(started, code)
 
     kept = stack.log(his) + str(stack.on_run("GET", his)) + str(stack.sql("SELECT * FROM slipway_submissions"))
     assert tokens["eve"] not in kept + str(stack.pods())
@@ -72,6 +74,9 @@ def test_apply_makes_a_fleet_follow_its_folder_and_a_new_commit(stack, tiny, tmp
     tiny.commit = "1" * 40
     assert apply() == [("shop", "update", "shop_v2")]
     assert (stack.client.endpoint("shop").previous, stack.client.report("shop_v1").status) == ("shop_v1", "deployed")
+    moved = run("slipway", "rollback", "shop", "--wait", env={"SLIPWAY_HOME": str(stack.home.path)}).stdout
+    assert ("shop_v1" in moved, "from shop_v2" in moved) == (True, True), moved
+    assert apply() == [("shop", "update", "shop_v2")]  # The files win.
     file.write_text(entry.replace("shop", "cafe"))
     assert {each[:2] for each in apply("--prune", "--yes")} == {("cafe", "create"), ("shop", "remove")}
     assert [each.name for each in stack.client.endpoints() if each.name in ("shop", "cafe")] == ["cafe"]

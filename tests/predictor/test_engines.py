@@ -269,17 +269,24 @@ def typed(schema):
     return {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
 
 
+def is_still_reasoning(choice):
+    """No schema bounds what comes before the reply."""
+    return choice.finish_reason == "length" and not choice.message.content and any(choice.message.model_extra.values())
+
+
 @settings(max_examples=25)
 @given(schema=SCHEMAS, arguments=objects(SCHEMAS), seed=st.integers(0, 99), stop=st.sampled_from([None, '"', "1"]))
 def test_each_reply_and_forced_call_that_finishes_fits_its_schema(served, schema, arguments, seed, stop):
     ask = partial(served.chat, temperature=1.5, seed=seed, stop=stop, max_tokens=250)
     [choice] = ask(response_format=typed(schema)).choices
-    assert choice.finish_reason == "stop"  # These schemas allow only short values.
-    jsonschema.validate(json.loads(choice.message.content), schema)
+    if not is_still_reasoning(choice):
+        assert choice.finish_reason == "stop", choice  # These schemas allow only short values.
+        jsonschema.validate(json.loads(choice.message.content), schema)
     tool = {"type": "function", "function": {"name": "f", "parameters": arguments}}
     [choice] = ask(tools=[tool], tool_choice={"type": "function", "function": {"name": "f"}}).choices
-    assert choice.finish_reason == "tool_calls"
-    jsonschema.validate(json.loads(choice.message.tool_calls[0].function.arguments), arguments)
+    if not is_still_reasoning(choice):
+        assert choice.finish_reason == "tool_calls", choice
+        jsonschema.validate(json.loads(choice.message.tool_calls[0].function.arguments), arguments)
 
 
 def test_a_schema_may_spell_a_special_token(served):
