@@ -1,6 +1,7 @@
 """Two ordinary users, with no setting changed."""
 
 import uuid
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -59,6 +60,7 @@ def test_no_route_lets_another_user_alter_end_bill_or_displace_it(users, hers):
 
 def test_nor_does_triggering_a_dag(stack, users, hers):
     eve, name, before = users.eve, hers.submission_id, stack.steady_report(hers.submission_id)
+    her_runs = [each.run_id for each in eve.runs(developer="ada").runs]
     runs = [
         trigger(eve, TEARDOWN_DAG, submission_id=name, force=True),
         trigger(eve, TEARDOWN_DAG, run_id=hers.run_id),
@@ -73,10 +75,15 @@ def test_nor_does_triggering_a_dag(stack, users, hers):
         succeeded, report = eve.wait(started)
         assert (succeeded, "may not" in report.failure.message) == (False, True), report.failure
     assert stack.steady_report(name) == before
-    assert [each.submission_id for each in eve.runs(developer="ada").runs] == [name]
+    assert [each.run_id for each in eve.runs(developer="ada").runs] == her_runs
+    assert her_runs[0] == hers.run_id
 
 
-def test_a_resubmit_is_the_resubmitters_own_and_leaves_the_endpoint_where_it_is(stack, users, hers):
+def test_a_resubmit_is_the_resubmitters_own_and_leaves_the_endpoint_where_it_is(stack, users, hers, tidy):
+    def billed():
+        return Counter({each.developer_uid: each.submissions for each in stack.client.usage()})
+
+    before = billed()
     runs = {
         name: getattr(users, name).act(hers.submission_id, Action.RESUBMIT, {"temperature": "1.2"})
         for name in ("ada", "eve")
@@ -90,11 +97,7 @@ def test_a_resubmit_is_the_resubmitters_own_and_leaves_the_endpoint_where_it_is(
         hers.submission_id,
         True,
     )
-    assert {each.developer_uid: each.submissions for each in stack.client.usage()}.items() >= {
-        "ada": 2,
-        "eve": 1,
-    }.items()
-    stack.clear_away(each.submission_id for each in made.values())
+    assert billed() - before == {"ada": 1, "eve": 1}
 
 
 def test_a_run_that_is_marked_failed_in_airflow_says_who_did_it(stack, tiny):
