@@ -16,7 +16,7 @@ from slipway.evaluation.conversations import conversations
 from slipway.hub.folder_repo import FolderRepo
 from slipway.ledger import listing, reports
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.submissions import admission, submission_queries
 from slipway.reports.lists import Filters
@@ -155,7 +155,7 @@ def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
     assert list(dict.fromkeys(run.submission_id for run in runs)) == [None, *written]
     replaced = [run for run in runs if run.submission_id == "redeployed"][-1]
     assert reports.run_report(ledger, replaced.run_id).status == "inactive"
-    assert serving_queries.endpoint_detail(ledger, "chat").submission_id == "deployed"
+    assert endpoint_queries.endpoint_detail(ledger, "chat").submission_id == "deployed"
     assert claim(ledger, admit(ledger)).uri == written["deployed"]["builds"][0]["uri"]
 
 
@@ -177,7 +177,7 @@ def test_the_releases_services_are_untouched_and_its_endpoints_stay_open_behind_
         "deployed": False,
         "redeployed": False,
     }
-    assert [(each.name, each.serving) for each in serving_queries.list_endpoints(ledger)] == [("chat", True)]
+    assert [(each.name, each.serving) for each in endpoint_queries.list_endpoints(ledger)] == [("chat", True)]
 
 
 def test_a_released_submission_is_redeployed_as_it_was_pinned_whatever_todays_rules_say(upgraded):

@@ -8,7 +8,7 @@ import pytest
 
 from slipway.client import Action, ApiError
 from slipway.cluster.api import ClusterError, Resource
-from slipway.cluster.state.status import live_pods
+from slipway.cluster.state.pods import live_pods
 from slipway.core.dags import ENDPOINT_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from tests.support.callers import calling, marked, timing_pods

@@ -5,7 +5,7 @@ import pytest
 
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import PORT_ANNOTATION, ROLE
-from slipway.cluster.state.status import is_ready
+from slipway.cluster.state.pods import is_ready
 from tests.support.callers import calling, marked
 from tests.support.serving import eventually
 

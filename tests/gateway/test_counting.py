@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from slipway.accounts.usage import Period
 from slipway.ledger.accounts import usage_queries
-from slipway.ledger.serving.serving_queries import token_of
+from slipway.ledger.serving.service_tokens import token_of
 from slipway.ledger.tables import now
 from slipway.serving.access import TOKEN, token_digest
 from slipway.serving.routing import Grant

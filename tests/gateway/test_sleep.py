@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import is_stopped
 from slipway.ledger import reports
-from slipway.ledger.serving.serving_queries import headers_for
+from slipway.ledger.serving.service_tokens import headers_for
 from slipway.serving.sleep import Standing, Tenancy, next_moves
 from slipway.settings import Settings
 from tests.support.gateway import Door, answer_well, chat

@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from slipway.ledger import reports
 from slipway.ledger.arenas import arena_queries
-from slipway.ledger.serving import canary_queries, serving_queries
+from slipway.ledger.serving import canary_queries, endpoint_queries
 from slipway.serving.access import REQUEST, TALLY, Tally
 from slipway.serving.feedback import Origin
 from tests.support.gateway import chat
@@ -52,7 +52,7 @@ def test_only_the_key_that_got_an_answer_rates_it_and_its_last_word_counts(door)
     assert thumbs_of(door, "one") == (1, 0)
     assert feedback(door, key, id=answer_id, rating="down") == 200
     assert feedback(door, key, id=direct.headers[REQUEST], rating="up") == 200
-    at_endpoint = serving_queries.endpoint_detail(door.ledger, "chat").thumbs
+    at_endpoint = endpoint_queries.endpoint_detail(door.ledger, "chat").thumbs
     assert (thumbs_of(door, "one"), at_endpoint.up, at_endpoint.down) == ((1, 1), 0, 1)
     assert at_endpoint.low == at_endpoint.rate < at_endpoint.high < 1
 

@@ -6,7 +6,7 @@ from slipway.core.dags import ENDPOINT_DAG, SWEEP_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.refusals import NotFoundError, WrongStateError
 from slipway.ledger import listing, reports, sweep_queries
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, now
@@ -17,7 +17,7 @@ from tests.support.ledger import admit, change_endpoint, clean_up, code_of, depl
 
 
 def state(ledger):
-    return [(each.name, each.submission_id, each.previous) for each in serving_queries.list_endpoints(ledger)]
+    return [(each.name, each.submission_id, each.previous) for each in endpoint_queries.list_endpoints(ledger)]
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_a_rollback_goes_to_the_one_before_and_clearing_it_does_not_roll_back_ag
     assert state(ledger) == [("chat", "c", "b")]
     change_endpoint(ledger, "rollback", "chat", run=change_endpoint(ledger, "rollback", "chat"))
     assert state(ledger) == [("chat", "b", "c")]
-    history = serving_queries.endpoint_detail(ledger, "chat").history
+    history = endpoint_queries.endpoint_detail(ledger, "chat").history
     assert [(each.action, each.submission_id) for each in history[:2]] == [("rollback", "b"), ("promote", "c")]
     assert reports.submission_report(ledger, "b").endpoints == ("chat",)
     assert [row.endpoints for row in listing.list_submissions(ledger, Filters()).submissions] == [(), ("chat",), ()]
@@ -106,13 +106,13 @@ def test_two_people_who_react_to_one_incident_do_not_undo_each_other(ledger, thr
 def test_a_split_holds_all_of_its_submissions_and_is_rolled_back_to_where_it_began(ledger, three):
     change_endpoint(ledger, "promote", "chat", "a")
     change_endpoint(ledger, "split", "chat", weights={"b": 90, "c": 10, "a": 0})
-    assert serving_queries.endpoint_detail(ledger, "chat").weights == {"b": 90, "c": 10}
+    assert endpoint_queries.endpoint_detail(ledger, "chat").weights == {"b": 90, "c": 10}
     with pytest.raises(WrongStateError, match="behind the endpoint chat"):
         withdraw(ledger, three[2])
     with pytest.raises(WrongStateError, match="needs one incumbent"):
         change_endpoint(ledger, "canary", "chat", "a")
     change_endpoint(ledger, "rollback", "chat")
-    assert serving_queries.endpoint_detail(ledger, "chat").weights == {"a": 100}
+    assert endpoint_queries.endpoint_detail(ledger, "chat").weights == {"a": 100}
 
 
 def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three):

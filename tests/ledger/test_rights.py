@@ -4,7 +4,7 @@ from slipway.core.dags import SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.core.refusals import NotAllowedError
 from slipway.ledger import reports
-from slipway.ledger.serving import services, serving_queries
+from slipway.ledger.serving import endpoint_queries, services
 from slipway.ledger.submissions import admission, cleanup
 from slipway.serving.replicas import Replicas
 from slipway.settings import Settings
@@ -53,7 +53,7 @@ def test_only_the_submitter_and_the_admins_may_change_a_submission(ledger, chang
     assert reports.submission_report(ledger, "hers").submitted_by == "ada"
     with pytest.raises(NotAllowedError, match="belongs to ada"):
         CHANGES[change](ledger, ticket, "eve", OWNERS)
-    assert serving_queries.endpoint_detail(ledger, "chat").submission_id == "hers"
+    assert endpoint_queries.endpoint_detail(ledger, "chat").submission_id == "hers"
     CHANGES[change](ledger, ticket, "root", OWNERS)
 
 

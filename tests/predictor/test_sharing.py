@@ -17,7 +17,6 @@ from slipway.storage.builds import read_manifest
 from slipway.storage.folder import FolderStore
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Submission
-from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
 from tests.support.adapters import PROMPT, greedy, save_adapter
 from tests.support.models import save_model
@@ -48,13 +47,14 @@ def with_adapters(base, folder):
 
 
 def check_interleaved(service, expected, tolerance):
-    tokens, names = Tokens(service.build), [*expected] * 3
+    tokenizer, names = transformers.AutoTokenizer.from_pretrained(service.build), [*expected] * 3
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda name: service.post(name, "/v1/completions", GREEDY).json(), names))
     assert len({str(ids) for ids, _ in expected.values()}) == len(expected)
     for name, answer in zip(names, answers, strict=True):
         [choice], (ids, logprobs) = answer["choices"], expected[name]
-        assert (answer["model"], choice["text"]) == (name, tokens.decode(ids, continuing=True))
+        prompt, whole = tokenizer.batch_decode([PROMPT, PROMPT + ids], skip_special_tokens=True)
+        assert (answer["model"], prompt + choice["text"]) == (name, whole)
         assert choice["logprobs"]["token_logprobs"] == pytest.approx(logprobs, abs=tolerance)
 
 

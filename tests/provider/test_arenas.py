@@ -3,11 +3,12 @@
 import pytest
 
 from slipway.arenas.arena import Rules
+from slipway.arenas.ratings import fit
 from slipway.core.dags import ENDPOINT_DAG, JUDGE_DAG
 from slipway.core.refusals import NotAllowedError
 from slipway.ledger import reports
-from slipway.ledger.arenas import arena_queries, joining
-from slipway.ledger.serving import canaries, canary_queries, serving_queries
+from slipway.ledger.arenas import arena_queries, joining, verdicts
+from slipway.ledger.serving import canaries, canary_queries, endpoint_queries
 from slipway.serving.canary import Step
 from tests.support.arenas import win
 from tests.support.ledger import PORTAL, admit, deploy
@@ -48,7 +49,7 @@ def test_losers_are_retired_and_the_winner_goes_to_the_endpoint_as_one_canary(wo
     canaries.take_step(world.ledger, canary, Step(state="promoted", reason="It passed."))
     world.finish()
     assert (judge(world), world.status("old")) == ([], "inactive")
-    assert serving_queries.endpoint_detail(world.ledger, "chat").weights == {"best": 100}
+    assert endpoint_queries.endpoint_detail(world.ledger, "chat").weights == {"best": 100}
 
     world.deploy("worst", arena="ring").advance()  # Whoever redeploys it wants it.
     assert (judge(world), world.status("worst")) == ([], "deployed")
@@ -85,6 +86,9 @@ def test_only_the_owner_decides_who_joins_and_a_guest_cannot_take_the_endpoint(w
     with pytest.raises(NotAllowedError, match="belongs to portal"):
         set_rules(world, "eve", guests=["eve"])
     set_rules(world, guests=["eve"])
+    with pytest.raises(NotAllowedError) as refused:
+        admit(world.ledger, user="a guest", arena="ring")
+    assert "`slipway arena ring --guest eve --guest 'a guest'`" in refused.value.remedy
     set_rules(world, endpoint="chat")
     deploy(world.ledger, admit(world.ledger, user="eve", arena="ring", submission_id="hers"))
     too_late = admit(world.ledger, user="eve", arena="ring", submission_id="late")
@@ -105,4 +109,15 @@ def test_a_canarys_id_lends_the_owners_rights_to_no_other_request(world):
     [run] = world.running
     run.dag_run.triggering_user_name, run.dag_run.conf["endpoint"] = "eve", "stolen"
     run.advance()
-    assert (run.dag_id, run.state, serving_queries.list_endpoints(world.ledger)) == (ENDPOINT_DAG, "failed", [])
+    assert (run.dag_id, run.state, endpoint_queries.list_endpoints(world.ledger)) == (ENDPOINT_DAG, "failed", [])
+
+
+def test_an_arena_that_cannot_be_judged_holds_up_no_other(world, monkeypatch):
+    for name, arena in (("first", "broken"), ("best", "ring"), ("worst", "ring")):
+        world.deploy(name, arena=arena).advance()
+    win(world.ledger, "ring", "best", "worst", 12)
+    monkeypatch.setattr(
+        verdicts, "fit", lambda members, records: 1 / 0 if "first" in members else fit(members, records)
+    )
+    (run := world.trigger(JUDGE_DAG)).advance()
+    assert (run.state, world.status("worst")) == ("failed", "inactive")

@@ -6,7 +6,7 @@ import pytest
 
 from slipway.core.dags import ENDPOINT_DAG
 from slipway.ledger import reports
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.serving.access import SUBMISSION
 from slipway.settings import Settings
 from tests.support.gateway import Door, chat
@@ -40,7 +40,7 @@ def canary(world):
 
 
 def endpoint(world):
-    return serving_queries.endpoint_detail(world.ledger, "chat")
+    return endpoint_queries.endpoint_detail(world.ledger, "chat")
 
 
 def failure(world, run):
@@ -108,4 +108,4 @@ def test_a_submission_can_ask_for_its_own_canary(world, configure):
     [started] = world.running
     started.advance()
     assert endpoint(world).weights == {"old": 75, "third": 25}
-    assert serving_queries.endpoint_detail(world.ledger, "new-endpoint").weights == {"first": 100}
+    assert endpoint_queries.endpoint_detail(world.ledger, "new-endpoint").weights == {"first": 100}

@@ -13,7 +13,7 @@ from slipway.cluster.api import ClusterError, Resource
 from slipway.cluster.labels import ATTEMPT, SUBMISSION, label
 from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG
 from slipway.ledger import reports
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.tables import PodRow
 from tests.support.scheduler import SETTINGS, World
@@ -132,7 +132,7 @@ class Fleet(RuleBasedStateMachine):
         assert sum(replicas for _, replicas in running.values()) <= SETTINGS.max_gpus
 
     def check_endpoint(self):
-        endpoint = serving_queries.endpoint_detail(self.world.ledger, "chat")
+        endpoint = endpoint_queries.endpoint_detail(self.world.ledger, "chat")
         assert bool(self.cluster.get(Resource.SERVICE, "chat-endpoint")) == bool(endpoint)
         self.callers_reach_a_service_that_passed_the_gate_unless_someone_took_it_down()
         asked = {f"{run.dag_id}/{run.run_id}": run.dag_run.run_after for run in self.world.runs}

@@ -77,3 +77,9 @@ def serving_app(app):
     finally:
         server.should_exit = True
         thread.join()
+
+
+def predictions(text):
+    """The least that a predictor answers."""
+    prediction = {"model_input": "", "model_output": text, "reward_input": None, "candidates": []}
+    return {"predictions": [prediction | {"input_tokens": 1, "output_tokens": 1, "finish_reason": "stop"}]}

@@ -1,32 +1,25 @@
-"""Drives a sandbox as its users would, and looks for what it leaks. The benchmarks use it too."""
+"""Drives a sandbox as its users would. The benchmarks use it too."""
 
-import json
 import os
-import time
 import uuid
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import cached_property
 from unittest import mock
 
 import boto3
 import psycopg
 
-from slipway.client import Action, Client, Conversation, Started, Turn
+from slipway.client import Client, Conversation, Started, Turn
 from slipway.cluster.api import Resource
-from slipway.cluster.labels import ROLE, SUBMISSION, is_going, label
-from slipway.cluster.workloads import Workloads
+from slipway.cluster.labels import ROLE, SUBMISSION, label
 from slipway.core.dags import SWEEP_DAG
-from slipway.ledger.database import Ledger
-from slipway.ledger.runs import run_log
-from slipway.ledger.submissions import cleanup
-from slipway.settings import Settings
-from slipway.storage.s3 import S3Store
 from slipway_sandbox.home import Home
 from slipway_sandbox.provisioning import kubectl
 from slipway_sandbox.sandbox import Sandbox
 from slipway_sandbox.stand_ins import admin_cluster
 from tests.support.commands import slipway_json
+from tests.support.faults import Faults
+from tests.support.leaks import Leaks
 from tests.support.serving import eventually
 
 QUICK = {"max_input_tokens": 96, "max_output_tokens": 12, "best_of": 2}
@@ -56,7 +49,7 @@ def running_stack(path, environment, production=False):
         stack.sandbox.down()
 
 
-class Stack:
+class Stack(Leaks, Faults):
     def __init__(self, path, environment, production=False):
         self.home, self.environment, self.production = Home(path), environment, production
         self.sandbox = Sandbox(self.home)
@@ -194,161 +187,3 @@ class Stack:
         wanted = {SUBMISSION: submission_id, ROLE: role}
         found = self.cluster.find(Resource.POD, {key: value for key, value in wanted.items() if value})
         return [pod for pod in found if label(pod, ROLE) not in ("gateway", "cache")]
-
-    def buckets(self):
-        return [bucket["Name"] for bucket in self.s3.list_buckets()["Buckets"] if bucket["Name"].startswith("slipway")]
-
-    def objects(self):
-        pages = self.s3.get_paginator("list_objects_v2")
-        return [
-            f"s3://{bucket}/{item['Key']}"
-            for bucket in self.buckets()
-            for page in pages.paginate(Bucket=bucket)
-            for item in page.get("Contents", [])
-        ]
-
-    def uploads(self, *buckets):
-        stores = (S3Store(self.s3, f"s3://{bucket}", Settings()) for bucket in buckets or self.buckets())
-        return [upload["Key"] for store in stores for upload in store.unfinished()]
-
-    def leaks(self):
-        """All that exists without a deployed submission, or a claim on a complete build, to account for it."""
-        deployed = dict(self.sql("SELECT id, spec_uris FROM slipway_submissions WHERE status = 'deployed'"))
-        claimed = self.sql(
-            "SELECT uri FROM slipway_builds JOIN slipway_claims ON id = build_id WHERE state IN ('complete', 'damaged')"
-        )
-        kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
-        services, budgets = (
-            [each for each in self.cluster.find(resource, {}) if each["metadata"]["name"] != "slipway-gateway"]
-            for resource in (Resource.SERVICE, Resource.DISRUPTION_BUDGET)
-        )
-        workloads = [*self.pods(), *self.cluster.find(Resource.INFERENCE_SERVICE, {})]
-        workloads += [each for each in services if label(each, ROLE) != "endpoint"]
-        endpoints = self.sql("SELECT name || '-endpoint' FROM slipway_endpoints WHERE submission_id IS NOT NULL")
-        targets = "slipway_targets JOIN slipway_submissions ON id = submission_id"
-        promoted = self.sql(f"SELECT unnest(ARRAY[id, service_name]) FROM {targets}")
-        shared = "SELECT service_name FROM slipway_submissions WHERE status = 'deployed' AND service_name ^@ 'shared-'"
-        deployed |= {name: () for (name,) in self.sql(shared)}
-        return [
-            *(each["metadata"]["name"] for each in budgets if (label(each, SUBMISSION),) not in promoted),
-            *(
-                name
-                for each in services
-                if each not in workloads and (name := each["metadata"]["name"],) not in endpoints
-            ),
-            *(
-                w["metadata"]["name"]
-                for w in workloads
-                if label(w, SUBMISSION) not in deployed or label(w, ROLE) != "predictor"
-            ),
-            *(uri for uri in self.objects() if not uri.startswith(kept)),
-            *self.uploads(),
-        ]
-
-    def standing(self):
-        return [found for (found,) in self.sql("SELECT id FROM slipway_submissions WHERE status != 'torndown'")]
-
-    def tear_down(self):
-        for run in [self.client.act(found, Action.TEARDOWN) for found in self.standing()]:
-            assert self.state_at_end(run) == "success", self.log(run)
-
-    def clear_away(self, submission_ids):
-        """Between tests: the steps of a teardown, without the seconds that a run and a drain take."""
-        ledger, settings = Ledger(self.home.database_url("slipway")), Settings(admins=["admin"])
-        for submission_id in submission_ids:
-            ticket = run_log.open_run(ledger, "tests", uuid.uuid4().hex, "", datetime.now(UTC), "admin")
-            ticket = cleanup.withdraw(ledger, ticket, submission_id, settings, keep_builds=False, force=True)
-            while not Workloads(self.cluster, ledger, ticket, settings).remove():
-                for pod in filter(is_going, self.pods()):
-                    self.cluster.delete(Resource.POD, pod, gracePeriodSeconds=0)
-                time.sleep(0.1)
-            uris = cleanup.release(ledger, ticket, settings)
-            for store in (S3Store(self.s3, uri, settings) for uri in uris):
-                store.empty()
-            cleanup.finish(ledger, ticket, uris)
-        ledger.engine.dispose()
-
-    @contextmanager
-    def tidying(self):
-        """Afterwards nothing has leaked, and the submissions that were made meanwhile are gone."""
-        before = {*self.standing(), "resident_v1"}
-        yield
-        leaks = self.leaks()
-        self.clear_away(set(self.standing()) - before)
-        assert leaks == []
-
-    @contextmanager
-    def node_full(self, room=0):
-        """It takes no more pods than `room`, beside those that it has."""
-        pods = str(room and room + len(self.cluster.find(Resource.POD, {})))
-        self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": pods}}})
-        try:
-            yield
-        finally:
-            self.cluster.call("PATCH", "/api/v1/nodes/sandbox/status", {"status": {"allocatable": {"pods": "110"}}})
-
-    def evict(self, pod):
-        """Has the node evict it, for filling its disk."""
-        with (self.home.path / "pods" / pod["metadata"]["uid"] / "sparse").open("wb") as file:
-            file.truncate(1 << 40)
-        eventually(lambda: self.cluster.get(Resource.POD, pod["metadata"]["name"])["status"]["phase"] == "Failed")
-
-    @contextmanager
-    def holding(self, stage):
-        """Keeps a task from beginning its work."""
-        wait = f"IF NEW.name = '{stage}' THEN PERFORM pg_advisory_xact_lock(1); END IF"
-        with self.before_insert("slipway_stages", wait), psycopg.connect(self.home.database_url("slipway")) as db:
-            db.execute("SELECT pg_advisory_xact_lock(1)")
-            yield
-
-    @contextmanager
-    def reconfigured(self, **settings):
-        """Restarts the scheduler, whose tasks then have these settings. It needs the plain sandbox."""
-        variables = self.home.state.airflow_environment
-        try:
-            self.home.state.airflow_environment = variables | settings
-            self.sandbox.stop("scheduler")
-            self.sandbox.start("scheduler")
-            yield
-        finally:
-            self.home.state.airflow_environment = variables
-            self.sandbox.stop("scheduler")
-            self.sandbox.start("scheduler")
-
-    @contextmanager
-    def without(self, *components, **how):
-        self.sandbox.stop(*components, **how)
-        try:
-            yield
-        finally:
-            self.sandbox.start(*components)
-
-    @contextmanager
-    def before_insert(self, table, statement, database="slipway"):
-        """Has Postgres run a statement before each insert, to fail or delay it."""
-        self.sql(
-            f"""CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NEW; END $$;
-            CREATE TRIGGER fault BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION fault()""",
-            database=database,
-        )
-        try:
-            yield
-        finally:
-            self.sql("DROP FUNCTION fault CASCADE", database=database)
-
-    @contextmanager
-    def readdressed(self, submission_id, url):
-        """Sends a deployed submission's chats elsewhere."""
-        its = "WHERE name = (SELECT service_name FROM slipway_submissions WHERE id = %s)"
-        [(before,)] = self.sql(f"SELECT url FROM slipway_services {its}", [submission_id])
-        update = f"UPDATE slipway_services SET url = %s {its}"
-        self.sql(update, [url, submission_id])
-        try:
-            yield
-        finally:
-            self.sql(update, [before, submission_id])
-
-    def failing(self, stages):
-        """Has Postgres fail these tasks, by run id, as they begin. The product has no switch for that."""
-        stage = f"'{json.dumps(stages)}'::json ->> (SELECT run_id FROM slipway_runs WHERE id = NEW.run)"
-        return self.before_insert("slipway_stages", f"IF NEW.name = {stage} THEN RAISE 'an injected fault'; END IF")

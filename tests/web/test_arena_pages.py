@@ -11,13 +11,11 @@ from slipway.ledger.tables import SubmissionRow
 from tests.support.arenas import win
 from tests.support.commands import run, slipway_json
 from tests.support.ledger import admit, deploy
-from tests.support.serving import serving
+from tests.support.serving import predictions, serving
 
 
 def predicting(text):
-    prediction = dict.fromkeys(("input_tokens", "output_tokens"), 1) | {"model_input": "", "reward_input": None}
-    prediction |= {"model_output": text, "candidates": [], "finish_reason": "stop"}
-    return serving(lambda exchange: exchange.reply(200, {"predictions": [prediction]}))
+    return serving(lambda exchange: exchange.reply(200, predictions(text)))
 
 
 @pytest.fixture(scope="module", autouse=True)

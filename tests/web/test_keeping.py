@@ -11,7 +11,7 @@ from slipway.ledger.runs import run_log
 from slipway.ledger.tables import PodRow, now
 from slipway.web.api import logs
 from tests.support.ledger import admit, change_endpoint, clean_up, deploy, fail, withdraw
-from tests.support.serving import serving
+from tests.support.serving import predictions, serving
 
 
 @pytest.fixture
@@ -82,11 +82,9 @@ def test_a_chat_keeps_its_persona_and_a_comparison_its_result(admin, resident):
 
 
 def test_a_comparison_waits_out_a_full_queue(site, resident):
-    prediction = dict.fromkeys(("input_tokens", "output_tokens"), 1) | {"model_input": "", "reward_input": None}
-    prediction |= {"model_output": "Hi", "candidates": [], "finish_reason": "stop"}
     statuses = iter([200, 429, 200, 200])
     with (
-        serving(lambda exchange: exchange.reply(next(statuses), {"predictions": [prediction]})) as url,
+        serving(lambda exchange: exchange.reply(next(statuses), predictions("Hi"))) as url,
         site.readdressed(resident.id, url),
     ):
         assert [each.b.text for each in site.client.compare(resident.id, resident.id, count=1).rounds] == ["Hi"]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from slipway.accounts.keys import digest_of
 from slipway.serving.access import service_token, token_digest
-from slipway.serving.routing import Contest, Grant, Route, RoutingTable
+from slipway.serving.routing import ArenaRoute, Grant, Route, RoutingTable
 from slipway_gateway.addresses import Address
 from slipway_gateway.refusals import no_key, no_model
 
@@ -32,7 +32,7 @@ def admit(table: RoutingTable, grant: Grant | None, address: Address, named: str
     raise no_model(name) if grant else no_key()
 
 
-def admit_to_arena(table: RoutingTable, grant: Grant | None, name: str) -> Contest:
+def admit_to_arena(table: RoutingTable, grant: Grant | None, name: str) -> ArenaRoute:
     if (arena := table.arenas.get(name)) and may_call(grant, arena.route):
         return arena
     raise no_model(name, "arena") if grant else no_key()

@@ -7,7 +7,7 @@ from typing import Self
 from slipway.cluster.api import Cluster, Object, Resource
 from slipway.cluster.labels import INSTALLATION, KSERVE_SERVICE, PORT_ANNOTATION, ROLE, attempt_of, label
 from slipway.cluster.mirror import Mirror
-from slipway.cluster.state.status import is_ready, passes_its_probe
+from slipway.cluster.state.pods import is_ready, passes_its_probe
 from slipway.serving.routing import Backend
 from slipway.settings import Settings
 

@@ -22,7 +22,7 @@ from slipway.ledger.arenas import battles
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import thumbs
 from slipway.serving.feedback import VOTING_TIME, Origin, checksum
-from slipway.serving.routing import Contest, Grant
+from slipway.serving.routing import ArenaRoute, Grant
 from slipway_gateway.forwarding import Call, Forwarding
 from slipway_gateway.refusals import RefusalError
 from slipway_gateway.tables import Tables
@@ -73,7 +73,7 @@ class Voting:
         endpoint = next((name for name in table.endpoints if checksum(name) == origin.route), "")
         await self._write(partial(thumbs.record, is_up=is_up), answer_id, origin, endpoint)
 
-    def pair_for(self, arena: Contest, body: Mapping[str, Any]) -> list[str]:
+    def pair_for(self, arena: ArenaRoute, body: Mapping[str, Any]) -> list[str]:
         if body.get("stream") or body.get("n") not in (None, 1):
             raise RefusalError(400, "A battle has one whole reply from each side. Leave out stream and n.")
         try:

@@ -11,7 +11,7 @@ from slipway.accounts.usage import PodLifetime
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.labels import STOP_ANNOTATION, is_going, is_stopped
 from slipway.cluster.state.lifetimes import lifetimes
-from slipway.cluster.state.status import is_finished, is_ready, lacks_a_node, live_pods
+from slipway.cluster.state.pods import is_finished, is_ready, lacks_a_node, live_pods
 from slipway.ledger.accounts import metering, traffic
 from slipway.ledger.database import Ledger
 from slipway.serving.sleep import Standing, Tenancy, next_moves

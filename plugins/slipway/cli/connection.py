@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from slipway.client import Client
     from slipway.reports.report import Report
 
+_Found = TypeVar("_Found")
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 IdOrRun = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or a run's.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run to its end, and print the report.")]
@@ -61,3 +62,15 @@ def follow_all(client: Client, runs: list[Started], wait: bool, as_json: bool) -
     for succeeded, report in ended:
         if not succeeded:
             raise typer.Exit((report.failure.owner if report.failure else Owner.PLATFORM).exit_code)
+
+
+def by_id_or_run(name: str, by_id: Callable[[str], _Found], by_run: Callable[[str], _Found]) -> _Found:
+    try:
+        return by_id(name)
+    except SlipwayError as missing:
+        if missing.code is not Code.INVALID_SUBMISSION:
+            raise
+        try:
+            return by_run(name)
+        except SlipwayError:
+            raise missing from None

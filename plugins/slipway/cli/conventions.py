@@ -17,6 +17,7 @@ from slipway.core.text import printable
 from slipway.submission.intake.limits import MAX_BYTES
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
 File = Annotated[
     Path,
     typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON, YAML or a copied record; - for stdin."),
@@ -58,6 +59,11 @@ def print_json(value: BaseModel | dict[str, Any] | list[Any]) -> None:
 
 def emit(value: Any, as_json: bool, show: Callable[[Any], None]) -> None:
     (print_json if as_json else show)(value)
+
+
+def require_one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise typer.BadParameter("Choose this or --json.", param_hint="--csv")
 
 
 def exit_for(failure: Failure | None) -> NoReturn:

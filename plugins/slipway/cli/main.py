@@ -13,14 +13,18 @@ from slipway.cli.commands import (
     apply,
     arenas,
     chat,
-    fleet,
+    compare,
+    endpoints,
     hub_token,
     installation,
     keys,
     local,
+    logs,
     sandbox,
+    services,
     submissions,
     teardown,
+    usage,
 )
 from slipway.cli.conventions import guarded
 from slipway.submission.status import Action
@@ -39,7 +43,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         "runs": submissions.list_command(
             "runs", "List deploy runs, newest first, with those refused before they had an id."
         ),
-        "logs": submissions.logs,
+        "logs": logs.logs,
         "chat": chat.chat,
         "hub-token": (
             "Set, check and remove your own Hugging Face token.",
@@ -54,19 +58,19 @@ _PANELS: dict[str, dict[str, Any]] = {
     },
     "Run a fleet": {
         "apply": apply.apply,
-        "promote": fleet.promote,
-        "split": fleet.split,
-        "rollback": fleet.rollback,
-        "endpoints": fleet.endpoints,
-        "delete-endpoint": fleet.delete_endpoint,
+        "promote": endpoints.promote,
+        "split": endpoints.split,
+        "rollback": endpoints.rollback,
+        "endpoints": endpoints.endpoints,
+        "delete-endpoint": endpoints.delete_endpoint,
         "keys": (
             "Make, list and revoke the keys with which apps call models.",
             {"create": keys.create, "list": keys.list_, "revoke": keys.revoke},
         ),
-        "services": fleet.services,
-        "scale": fleet.scale,
-        "usage": fleet.usage,
-        "compare": fleet.compare,
+        "services": services.services,
+        "scale": services.scale,
+        "usage": usage.usage,
+        "compare": compare.compare,
     },
     "Let users decide": {"arenas": arenas.arenas, "arena": arenas.arena, "leaderboard": arenas.leaderboard},
     "The sandbox": {"up": sandbox.up, "down": sandbox.down, "env": sandbox.env},

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 from slipway.cluster.api import Cluster, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, ROLE, selector
+from slipway.cluster.state.pods import is_ready
 from slipway.cluster.state.replicas import by_service
-from slipway.cluster.state.status import NO_POD_IS_READY, asleep, health_of_pods, is_ready
+from slipway.cluster.state.status import NO_POD_IS_READY, asleep, health_of_pods
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import serving_queries
 from slipway.ledger.serving.sightings import Sighting, record_services

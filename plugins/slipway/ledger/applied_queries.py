@@ -3,7 +3,7 @@
 from sqlalchemy import JSON, select, type_coerce
 
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving.serving_queries import list_endpoints
+from slipway.ledger.serving.endpoint_queries import list_endpoints
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, SubmissionRow
 from slipway.reports.applied import APPLY_TAG, Applied, Version
 from slipway.submission.status import Status

@@ -13,7 +13,7 @@ from slipway.ledger.database import Ledger
 from slipway.ledger.runs.run_queries import last_try
 from slipway.ledger.runs.tickets import find, find_run
 from slipway.ledger.serving import thumbs
-from slipway.ledger.serving.serving_queries import pointing_to
+from slipway.ledger.serving.endpoint_queries import pointing_to
 from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
 from slipway.reports.accuracy import accuracy_warnings, build_figures

@@ -52,7 +52,7 @@ class Backend(NamedTuple):
     number: int
 
 
-class Contest(NamedTuple):
+class ArenaRoute(NamedTuple):
     """An arena."""
 
     route: Route
@@ -72,7 +72,7 @@ class RoutingTable(NamedTuple):
     """Which endpoint's own address each is."""
     tenancies: Mapping[str, Tenancy]
     """By service."""
-    arenas: Mapping[str, Contest]
+    arenas: Mapping[str, ArenaRoute]
 
     def may_sleep(self, service: str) -> bool:
         return service in self.tenancies and bool(self.tenancies[service].may_sleep)

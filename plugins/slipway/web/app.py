@@ -18,8 +18,17 @@ from slipway.core.problems import Problem
 from slipway.core.text import shorten
 from slipway.web.access import is_not_forged, may_read
 from slipway.web.addresses import PREFIX
-from slipway.web.api import arena_routes, chat, comparison, key_routes, serving_routes, submission_routes, usage_routes
-from slipway.web.pages import arena_pages, fleet_pages, submission_pages
+from slipway.web.api import (
+    arena_routes,
+    chat_routes,
+    comparison,
+    hub_token_routes,
+    key_routes,
+    serving_routes,
+    submission_routes,
+    usage_routes,
+)
+from slipway.web.pages import account_pages, arena_pages, fleet_pages, submission_pages
 from slipway.web.pages.rendering import STYLE_SHEET, page
 from slipway.web.problems import BusyError, RefusedError, problem_of, status_of
 from slipway.web.threads import in_own_thread
@@ -43,14 +52,15 @@ _MESSAGES = {401: "You are not logged in, or your login has expired"}
 _API = (
     serving_routes.router,
     key_routes.router,
+    hub_token_routes.router,
     arena_routes.router,
-    chat.router,
+    chat_routes.router,
     comparison.router,
     usage_routes.router,
     submission_routes.router,
 )
 _PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
-ROUTERS = {"/api": _API, "": (submission_pages.router, fleet_pages.router, arena_pages.router)}
+ROUTERS = {"/api": _API, "": (submission_pages.router, fleet_pages.router, account_pages.router, arena_pages.router)}
 """By prefix."""
 
 

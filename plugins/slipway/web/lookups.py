@@ -7,7 +7,7 @@ from slipway.core.errors import MARKED_FAILED, Code, Owner, SlipwayError
 from slipway.core.findings import refusal
 from slipway.core.text import printable, quote
 from slipway.ledger import reports
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
@@ -76,7 +76,7 @@ def airflow_run(airflow: AirflowApi, run_id: str) -> dict[str, Any] | None:
 
 
 def endpoint(platform: PlatformHook, name: str) -> EndpointDetail:
-    if not (found := name.isprintable() and serving_queries.endpoint_detail(platform.ledger, name)):
+    if not (found := name.isprintable() and endpoint_queries.endpoint_detail(platform.ledger, name)):
         raise not_found("endpoint", name)
     return found
 

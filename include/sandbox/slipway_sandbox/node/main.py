@@ -15,7 +15,7 @@ import psutil
 from slipway.cluster.api import ClusterError, Object, Resource
 from slipway.cluster.labels import PORT_ANNOTATION, is_going
 from slipway.cluster.mirror import Mirror
-from slipway.cluster.state.status import is_finished
+from slipway.cluster.state.pods import is_finished
 from slipway_sandbox.certificates import mutual_tls
 from slipway_sandbox.home import Home
 from slipway_sandbox.node.logs import serve_logs

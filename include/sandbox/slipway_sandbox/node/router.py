@@ -14,7 +14,7 @@ from functools import partial
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.mirror import Mirror
-from slipway.cluster.state.status import is_ready
+from slipway.cluster.state.pods import is_ready
 from slipway_sandbox.home import free_port
 from slipway_sandbox.node.pod import PodRunner
 from slipway_sandbox.stand_ins import LOCAL_PORT

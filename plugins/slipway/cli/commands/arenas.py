@@ -6,7 +6,7 @@ import typer
 
 from slipway.arenas.arena import as_csv
 from slipway.cli.connection import connect
-from slipway.cli.conventions import AsJson, emit
+from slipway.cli.conventions import AsCsv, AsJson, emit, require_one_format
 from slipway.cli.tables import show_arenas, show_leaderboard
 
 _Name = Annotated[str, typer.Argument(metavar="ARENA", help="An arena's name.")]
@@ -42,13 +42,12 @@ def arena(
     emit(found, as_json, lambda _: show_arenas([found]))
 
 
-def leaderboard(
-    name: _Name, csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False, as_json: AsJson = False
-) -> None:
+def leaderboard(name: _Name, csv: AsCsv = False, as_json: AsJson = False) -> None:
     """Show an arena's members, best first.
 
     Example: `slipway leaderboard tuning`
     """
+    require_one_format(csv, as_json)
     with connect() as client:
         found = client.arena(name)
     emit(found.leaderboard, as_json, lambda rows: print(as_csv(rows), end="") if csv else show_leaderboard(found))

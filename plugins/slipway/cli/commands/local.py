@@ -4,12 +4,11 @@ from typing import Annotated
 
 import typer
 
-from slipway.cli.commands.apply import Fleet, conclude_all, validate_all, with_conflicts
-from slipway.cli.commands.submissions import read_submission
 from slipway.cli.connection import connect
 from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
 from slipway.cli.display import line, show_architectures, show_report, show_stress, show_validation
 from slipway.cli.environment import adopt, adopt_sandbox
+from slipway.cli.submission_files import Fleet, conclude_all, read_submission, validate_all, with_conflicts
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.planning.workload import STANDARD_INPUT_TOKENS, STANDARD_OUTPUT_TOKENS, Workload

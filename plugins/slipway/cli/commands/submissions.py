@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import re
-import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-from slipway.cli.connection import Id, IdOrRun, Wait, connect, follow, follow_all
-from slipway.cli.conventions import AsJson, emit, print_json, read_file
-from slipway.cli.display import out, show_report
+from slipway.cli.connection import Id, IdOrRun, Wait, by_id_or_run, connect, follow, follow_all
+from slipway.cli.conventions import AsJson, emit
+from slipway.cli.display import show_report
+from slipway.cli.submission_files import read_submission
 from slipway.cli.tables import show_page, show_runs
-from slipway.core.errors import Code, SlipwayError
-from slipway.core.findings import refusal
+from slipway.core.errors import Code
 from slipway.core.text import printable
 from slipway.reports.lists import Outcome
-from slipway.submission.intake.parse import parse_file
-from slipway.submission.intake.validate import validate
-from slipway.submission.model import Policy
 from slipway.submission.status import Action, Status
-
-_Found = TypeVar("_Found")
 
 ACTION_HELP = {
     Action.RETRY: "Repeat a failed submission's run. Builds that are kept are reused.",
@@ -32,25 +24,6 @@ ACTION_HELP = {
     Action.DEACTIVATE: "Delete a submission's service, and keep its builds.",
     Action.TEARDOWN: "Delete a submission's service and builds, cancelling its run if one is running.",
 }
-
-
-def _by_id_or_run(name: str, by_id: Callable[[str], _Found], by_run: Callable[[str], _Found]) -> _Found:
-    try:
-        return by_id(name)
-    except SlipwayError as missing:
-        if missing.code is not Code.INVALID_SUBMISSION:
-            raise
-        try:
-            return by_run(name)
-        except SlipwayError:
-            raise missing from None
-
-
-def read_submission(file: Path) -> dict[str, Any]:
-    record = parse_file(read_file(file))
-    if not isinstance(record, dict):
-        raise refusal(validate(record, Policy()).errors)
-    return record
 
 
 def _file_or_repo(given: str) -> dict[str, Any]:
@@ -90,7 +63,7 @@ def status(
     Example: `slipway status smollm2_v1 --json`
     """
     with connect() as client:
-        report = _by_id_or_run(name, client.report, client.run_report)
+        report = by_id_or_run(name, client.report, client.run_report)
         emit(client.run_report(str(report.run_id), number) if number else report, as_json, show_report)
 
 
@@ -115,51 +88,13 @@ def list_command(name: str, help_text: str) -> Callable[..., None]:
     return command
 
 
-def logs(
-    name: IdOrRun,
-    task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
-    keep_on: Annotated[bool, typer.Option("--follow", "-f", help="Go on until its run has ended.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Print the logs of a submission's run and its pods.
-
-    Example: `slipway logs smollm2_v1 --task quantize`
-    """
-    shown: dict[str, Counter[str]] = {}
-    with connect() as client:
-        while True:
-            is_last = not keep_on or _by_id_or_run(name, client.report, client.run_report).status is not Status.PENDING
-            found = _by_id_or_run(name, client.submission_logs, client.run_logs)
-            by_name = {log.name: log.lines for log in found if task in (None, re.split(r"[\[ ]", log.name)[0])}
-            if not as_json:
-                _print_new_lines(by_name, shown)
-            if is_last:
-                break
-            time.sleep(2)
-    if as_json:
-        print_json(by_name)
-
-
-def _print_new_lines(by_name: dict[str, tuple[str, ...]], shown: dict[str, Counter[str]]) -> None:
-    """A long log loses its first lines, so their places do not tell what is new."""
-    for heading, lines in by_name.items():
-        before, seen, new = shown.get(heading, Counter()), Counter[str](), []
-        for text in lines:
-            seen[text] += 1
-            new += [text] if seen[text] > before[text] else []
-        shown[heading] = before | seen
-        if new:
-            out.print(f"\n{printable(heading)}", style="bold")
-            out.print(printable("\n".join(new)))
-
-
 def cancel(name: IdOrRun, wait: Wait = False, as_json: AsJson = False) -> None:
     """Stop a deploy run, even one that has no submission yet, and remove what it has made.
 
     Example: `slipway cancel smollm2_v1 --wait`
     """
     with connect() as client:
-        run_id = str(_by_id_or_run(name, client.report, client.run_report).run_id)
+        run_id = str(by_id_or_run(name, client.report, client.run_report).run_id)
         follow(client, client.cancel(run_id), wait, as_json)
 
 

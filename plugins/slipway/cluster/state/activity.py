@@ -5,7 +5,7 @@ import re
 from slipway.cluster.api import Cluster, Object, Resource
 from slipway.cluster.labels import ROLE, label, selector
 from slipway.cluster.objects.manifests import PREDICTOR_CONTAINER, QUANTIZER_CONTAINER
-from slipway.cluster.state.status import is_ready
+from slipway.cluster.state.pods import is_ready
 from slipway.pod_main import DOWNLOADED, PROGRESS
 from slipway.settings import Settings
 

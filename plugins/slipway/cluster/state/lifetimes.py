@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from slipway.accounts.usage import PodLifetime
 from slipway.cluster.api import Object
 from slipway.cluster.labels import ROLE, SUBMISSION, label
-from slipway.cluster.state.status import is_finished
+from slipway.cluster.state.pods import is_finished
 from slipway.settings import Settings
 
 _HALF_SECOND = timedelta(seconds=0.5)  # Kubernetes rounds its times down to the second.

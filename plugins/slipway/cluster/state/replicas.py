@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from slipway.cluster.api import Object
 from slipway.cluster.labels import KNATIVE_REVISION, KSERVE_SERVICE, attempt_of, label
-from slipway.cluster.state.status import is_finished, is_ready
+from slipway.cluster.state.pods import is_finished, is_ready
 from slipway.serving.replicas import Replicas
 
 

@@ -14,6 +14,7 @@ from slipway.cluster.state.exits import (
     explain_predictor_exit,
     explain_quantizer_exit,
 )
+from slipway.cluster.state.pods import condition_of, container_status, is_finished, is_ready, live_pods
 from slipway.core.errors import REPRODUCE_REMEDY, Code, Failure, SlipwayError
 from slipway.core.text import printable, shorten
 from slipway.serving.service import Health
@@ -60,7 +61,7 @@ def judge_quantizer(pod: Object, now: datetime, settings: Settings) -> State:
     status = pod.get("status", {})
     if status.get("phase") == "Succeeded":
         return State(Phase.DONE)
-    ended = _container(pod, QUANTIZER_CONTAINER).get("state", {}).get("terminated")
+    ended = container_status(pod, QUANTIZER_CONTAINER).get("state", {}).get("terminated")
     if status.get("phase") == "Failed" or (ended and ended["exitCode"]):
         exit_reason = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}" if ended else "no reason given"
         how = ": ".join(filter(None, [status.get("reason") or exit_reason, status.get("message")]))
@@ -81,7 +82,7 @@ def judge_service(
 
     `since` is when the wait for a shared service began, which may have slept until then.
     """
-    live, said = live_pods(pods), _condition(service, "Ready")
+    live, said = live_pods(pods), condition_of(service, "Ready")
     if any(map(is_ready, live)) and said.get("status") == "True" and service_url(service, settings):
         return State(Phase.DONE)
     if said.get("reason") == "ReconcileFailed" and _age(said.get("lastTransitionTime"), now) > _REFUSED_S:
@@ -126,10 +127,6 @@ def asleep(now: datetime) -> Health:
     return Health(ready=True, reason=None, at=now, asleep=True)
 
 
-def lacks_a_node(pod: Object) -> bool:
-    return _condition(pod, "PodScheduled").get("status") == "False"
-
-
 def _unhealthy(state: State, now: datetime) -> Health:
     waiting = "Its pod is waiting for a node or for quota." if state.phase is Phase.QUEUED else NO_POD_IS_READY
     return Health(ready=False, reason=printable(state.error.message) if state.error else waiting, at=now)
@@ -142,28 +139,12 @@ def service_url(service: Object, settings: Settings) -> str | None:
     return url and url.partition("/v1/models/")[0]
 
 
-def is_ready(pod: Object) -> bool:
-    return not is_going(pod) and passes_its_probe(pod)
-
-
-def passes_its_probe(pod: Object) -> bool:
-    return _condition(pod, "Ready").get("status") == "True"
-
-
-def is_finished(pod: Object) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-
-
-def live_pods(pods: list[Object]) -> list[Object]:
-    return [pod for pod in pods if not (is_going(pod) or is_finished(pod))]
-
-
 def is_retrying_pull(pod: Object) -> bool:
-    return _container(pod, QUANTIZER_CONTAINER).get("state", {}).get("waiting", {}).get("reason") in _PULL_ERRORS
+    return container_status(pod, QUANTIZER_CONTAINER).get("state", {}).get("waiting", {}).get("reason") in _PULL_ERRORS
 
 
 def find_crash(pod: Object) -> SlipwayError | None:
-    container = _container(pod, PREDICTOR_CONTAINER)
+    container = container_status(pod, PREDICTOR_CONTAINER)
     ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
     if not ended:
         return None
@@ -179,23 +160,23 @@ def _judge_pods(live: list[Object], running_s: int, now: datetime, settings: Set
 def _judge_predictor(pod: Object, running_s: int, now: datetime, settings: Settings) -> State:
     if crash := find_crash(pod):
         return State(Phase.FAILED, crash)
-    running = _container(pod, PREDICTOR_CONTAINER).get("state", {}).get("running")
+    running = container_status(pod, PREDICTOR_CONTAINER).get("state", {}).get("running")
     if not running or _age(running["startedAt"], now) <= running_s:
         return _judge_start(pod, PREDICTOR_CONTAINER, now, settings)
-    if _condition(pod, "Ready").get("status") == "True":
+    if condition_of(pod, "Ready").get("status") == "True":
         message = "The predictor is ready, but KServe does not report its service as ready, with an address."
         return _failed(Code.CLUSTER_NOT_READY, message, "Check KServe's controller and ingress, then retry.")
     return State(Phase.FAILED, NotReadyError(running_s))
 
 
 def _judge_start(pod: Object, name: str, now: datetime, settings: Settings) -> State:
-    placed = _condition(pod, "PodScheduled")
+    placed = condition_of(pod, "PodScheduled")
     if placed.get("status") != "True":
         if (now - created_at(pod)).total_seconds() <= settings.schedule_timeout_s:
             return State(Phase.QUEUED if placed else Phase.STARTING)
         message = f"No node had room for {settings.schedule_timeout_s} s: {placed.get('message', 'no reason given')}"
         return _failed(Code.NO_CAPACITY, message, "Retry when GPUs are free, or add some.")
-    state = _container(pod, name).get("state", {"waiting": {}})
+    state = container_status(pod, name).get("state", {"waiting": {}})
     if (waiting := state.get("waiting")) is None:
         return State(Phase.STARTING)
     reason, detail = waiting.get("reason", "Pending"), waiting.get("message", "")
@@ -228,7 +209,7 @@ def _judge_podless(service: Object, leaving: list[Object], now: datetime, settin
         return State(Phase.QUEUED) if age_s <= settings.schedule_timeout_s else State(Phase.FAILED, error)
     # KServe takes an evicted pod's exit for a failed load, and its replacement comes a moment later.
     if leaving and not settings.on_knative:
-        last_change = max(_condition(pod, "Ready").get("lastTransitionTime") or "" for pod in leaving)
+        last_change = max(condition_of(pod, "Ready").get("lastTransitionTime") or "" for pod in leaving)
         if _age(last_change, now) <= settings.pull_timeout_s:
             return State(Phase.STARTING)
     elif failure.get("reason") == "ModelLoadFailed":
@@ -239,14 +220,6 @@ def _judge_podless(service: Object, leaving: list[Object], now: datetime, settin
         message = f"KServe made no pod for the service. {said}".strip()
         return _failed(Code.CLUSTER_NOT_READY, message, "Check KServe's controller, then retry.")
     return State(Phase.STARTING)
-
-
-def _condition(found: Object, kind: str) -> Object:
-    return next((each for each in found.get("status", {}).get("conditions", []) if each["type"] == kind), {})
-
-
-def _container(pod: Object, name: str) -> Object:
-    return next((each for each in pod.get("status", {}).get("containerStatuses", []) if each["name"] == name), {})
 
 
 def _age(timestamp: str | None, now: datetime) -> float:

@@ -1,5 +1,7 @@
 """Makes arenas, sets their rules, and lets submissions join."""
 
+import shlex
+
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -32,7 +34,10 @@ def require_may_join(db: Session, name: str, user: str | None, settings: Setting
         raise NotAllowedError("A run without a user cannot join an arena.", "Trigger it as a user.", field="arena")
     arena = _find_or_make(db, name, user)
     if not (may_manage(user, arena.owner, settings) or user in arena.rules.guests):
-        remedy = f"Ask them to run `slipway arena {name} --guest {user}`, or choose another name."
+        guests = " ".join(
+            f"--guest {shlex.quote(each)}" for each in (*arena.rules.guests, user)
+        )  # They replace the list.
+        remedy = f"Ask them to run `slipway arena {name} {guests}`, or choose another name."
         raise NotAllowedError(f"The arena {name} belongs to {arena.owner}.", remedy, field="arena")
     if db.scalars(select(func.count()).select_from(EntrantRow).filter_by(arena=name)).one() >= MAX_MEMBERS:
         message = f"The arena {name} has had {MAX_MEMBERS} members, which is the limit."

@@ -16,7 +16,7 @@ from slipway.ledger.arenas.arena_queries import entrants_of, records_of
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import find_run
 from slipway.ledger.serving import endpoints, thumbs
-from slipway.ledger.serving.serving_queries import pointing_to, running_canary, weights_of
+from slipway.ledger.serving.endpoint_queries import pointing_to, running_canary, weights_of
 from slipway.ledger.tables import ArenaRow, EntrantRow, RunRow, SubmissionRow, now
 from slipway.serving.endpoints import EndpointAction, EndpointRequest
 from slipway.serving.feedback import VOTING_TIME

@@ -14,7 +14,7 @@ from slipway.ledger.database import Ledger
 from slipway.ledger.runs.requests import overtaken_by
 from slipway.ledger.runs.tickets import require_deployed, require_found, ticket_of
 from slipway.ledger.serving import canaries, targets
-from slipway.ledger.serving.serving_queries import pointing_to, running_canary, weights_of
+from slipway.ledger.serving.endpoint_queries import pointing_to, running_canary, weights_of
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, SubmissionRow
 from slipway.serving.endpoints import EndpointAction, EndpointRequest
 from slipway.settings import Settings

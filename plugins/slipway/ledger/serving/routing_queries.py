@@ -6,12 +6,13 @@ from sqlalchemy import JSON, select, type_coerce
 from sqlalchemy.orm import Session
 
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving.serving_queries import all_weights, secret
+from slipway.ledger.serving.endpoint_queries import all_weights
+from slipway.ledger.serving.service_tokens import secret
 from slipway.ledger.tables import ArenaRow, CanaryRow, EndpointRow, EntrantRow, KeyRow, ServiceRow, SubmissionRow
 from slipway.serving.canary import CanaryState
-from slipway.serving.routing import Backend, Contest, Grant, Route, RoutingTable
+from slipway.serving.routing import ArenaRoute, Backend, Grant, Route, RoutingTable
 from slipway.serving.sleep import Tenancy
-from slipway.submission.status import LIVE, Status
+from slipway.submission.status import LIVE
 
 
 def read_table(ledger: Ledger) -> RoutingTable:
@@ -31,7 +32,7 @@ def _submissions(db: Session) -> tuple[dict[str, Backend], dict[str, Route]]:
     row, stress = SubmissionRow, type_coerce(SubmissionRow.stress, JSON)
     served = row.id, ServiceRow.name, ServiceRow.attempt, ServiceRow.url, stress["concurrency"], stress["abilities"]
     query = select(row.submitted_by, row.created_at, *served, row.number).join_from(row, ServiceRow)
-    found = db.execute(query.where(row.status == Status.DEPLOYED, row.closing.is_(None))).all()
+    found = db.execute(query.where(row.should_serve)).all()
     routes = {name: Route(name, owner, since, {name: 1}) for owner, since, name, *_ in found}
     return {each.id: Backend._make(each[2:]) for each in found}, routes
 
@@ -66,9 +67,9 @@ def _endpoints(db: Session) -> tuple[dict[str, Route], dict[str, str]]:
     return routes, {urlsplit(each.url).netloc.lower(): each.name for each in found if each.url}
 
 
-def _arenas(db: Session, backends: dict[str, Backend]) -> dict[str, Contest]:
+def _arenas(db: Session, backends: dict[str, Backend]) -> dict[str, ArenaRoute]:
     found = db.execute(select(ArenaRow.name, ArenaRow.owner, ArenaRow.created_at))
-    arenas, row = {name: Contest(Route(name, owner, since, {}), {}) for name, owner, since in found}, EntrantRow
+    arenas, row = {name: ArenaRoute(Route(name, owner, since, {}), {}) for name, owner, since in found}, EntrantRow
     members = select(row.arena, row.submission_id, row.points, row.error).filter_by(retired_at=None)
     for arena, member, points, error in db.execute(members):
         if member in backends:

@@ -1,31 +1,24 @@
-"""Reads what should be serving, and the endpoints with their history."""
+"""Reads what should be serving."""
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Select, case, func, select
-from sqlalchemy.orm import Session, load_only
+from sqlalchemy import case, func, select
 
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving import canary_queries, thumbs
+from slipway.ledger.serving.service_tokens import secret
 from slipway.ledger.tables import (
-    CanaryRow,
     EndpointChangeRow,
     EndpointRow,
     RunRow,
-    SecretRow,
     ServiceRow,
     SubmissionRow,
     TargetRow,
 )
 from slipway.planning.plan import Plan
-from slipway.serving.access import SUBMISSION, TOKEN, service_token
-from slipway.serving.canary import CanaryState
-from slipway.serving.endpoints import Endpoint, EndpointChange, EndpointDetail
 from slipway.serving.replicas import Replicas
 from slipway.submission.status import Status
 
-_HISTORY = 100
 _IS_ATTACHED = SubmissionRow.attached & ServiceRow.attempt.is_not(None)  # The second lets an index be used.
 _LABELLED_AS = case((ServiceRow.pool.is_(None), SubmissionRow.id), else_=ServiceRow.name)
 
@@ -106,20 +99,6 @@ def read_wanted(ledger: Ledger, submission_id: str | None) -> Wanted:
         )
 
 
-def secret(db: Session) -> str:
-    return db.scalars(select(SecretRow.value)).one()
-
-
-def headers_for(ledger: Ledger, row: SubmissionRow) -> dict[str, str]:
-    """With which Airflow calls its service."""
-    return {TOKEN: token_of(ledger, row.service_name), SUBMISSION: row.id}
-
-
-def token_of(ledger: Ledger, service_name: str) -> str:
-    with ledger.reading() as db:
-        return service_token(secret(db), service_name)
-
-
 def shared_service_of(ledger: Ledger, submission_id: str) -> ServiceRow | None:
     query = select(ServiceRow).join(SubmissionRow).where(SubmissionRow.id == submission_id)
     with ledger.reading() as db:
@@ -139,73 +118,3 @@ def deployed_services(ledger: Ledger, submission_id: str | None) -> list[tuple[S
     its_own = ServiceRow.name.in_(select(SubmissionRow.service_name).filter_by(id=submission_id).correlate(None))
     with ledger.reading() as db:
         return [(service, sleeps) for service, sleeps in db.execute(query.where(its_own) if submission_id else query)]
-
-
-def pointing_to(db: Session, submission_id: str) -> list[EndpointRow]:
-    query = select(EndpointRow).join(TargetRow).where(TargetRow.submission_id == submission_id)
-    return list(db.scalars(query.order_by(EndpointRow.name)))
-
-
-def weights_of(db: Session, name: str) -> dict[str, int]:
-    """The heaviest first."""
-    return all_weights(db, TargetRow.name == name).get(name, {})
-
-
-def all_weights(db: Session, *chosen: ColumnElement[bool]) -> dict[str, dict[str, int]]:
-    query = select(TargetRow.name, TargetRow.submission_id, TargetRow.weight).where(*chosen)
-    weights: dict[str, dict[str, int]] = {}
-    for name, target, weight in db.execute(query.order_by(TargetRow.weight.desc(), TargetRow.submission_id)):
-        weights.setdefault(name, {})[target] = weight
-    return weights
-
-
-def running_canary(db: Session, name: str) -> CanaryRow | None:
-    return db.scalar(select(CanaryRow).filter_by(name=name, state=CanaryState.RUNNING))
-
-
-def list_endpoints(ledger: Ledger) -> list[Endpoint]:
-    with ledger.reading() as db:
-        weights, found = all_weights(db), db.execute(_with_submissions().order_by(EndpointRow.name))
-        return [_describe(endpoint, row, weights[endpoint.name]) for endpoint, row in found]
-
-
-def endpoint_detail(ledger: Ledger, name: str) -> EndpointDetail | None:
-    changes = select(EndpointChangeRow, RunRow).join(RunRow).where(EndpointChangeRow.name == name)
-    with ledger.reading() as db:
-        if not (found := db.execute(_with_submissions().where(EndpointRow.name == name)).first()):
-            return None
-        history = tuple(
-            EndpointChange(
-                action=change.action,
-                submission_id=change.submission_id,
-                at=change.at,
-                by=f"{run.dag_id}/{run.run_id}",
-                user=run.user_name,
-            )
-            for change, run in db.execute(changes.order_by(EndpointChangeRow.id.desc()).limit(_HISTORY))
-        )
-        return EndpointDetail(
-            **dict(_describe(found[0], found[1], weights_of(db, name))),
-            history=history,
-            canary=canary_queries.latest(db, name),
-            thumbs=thumbs.of_endpoint(db, name),
-        )
-
-
-def _with_submissions() -> Select[EndpointRow, SubmissionRow]:
-    columns = load_only(SubmissionRow.status, SubmissionRow.closing)
-    on = SubmissionRow.id == EndpointRow.submission_id
-    return select(EndpointRow, SubmissionRow).join(SubmissionRow, on).options(columns)
-
-
-def _describe(endpoint: EndpointRow, row: SubmissionRow, weights: dict[str, int]) -> Endpoint:
-    is_applied = endpoint.applied_generation == endpoint.generation
-    return Endpoint(
-        name=endpoint.name,
-        url=endpoint.url,
-        submission_id=str(endpoint.submission_id),
-        previous=endpoint.previous,
-        serving=is_applied and row.is_serving,
-        weights=weights,
-        open=endpoint.is_open,
-    )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
-from slipway.ledger.serving.serving_queries import running_canary, weights_of
+from slipway.ledger.serving.endpoint_queries import running_canary, weights_of
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, TargetRow, now
 from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import EndpointAction

@@ -39,7 +39,7 @@ def admit(
         require_not_cancelled(db, run, settings)
         row = find(db, submission.submission_id)
         if row and not _is_same(submission, row, settings):
-            raise _duplicate(row, f"is {row.status} already" if row.status in LIVE else "exists, with other content")
+            raise _taken(row)
         if row:
             require_may_manage(run.user_name, row, settings)
         if row is None or lifecycle.may_redeploy(row):
@@ -157,6 +157,10 @@ def why_id_is_taken(ledger: Ledger, submission: Submission, settings: Settings) 
         row = find(db, submission.submission_id)
     if row is None or (lifecycle.may_redeploy(row) and _is_same(submission, row, settings)):
         return None
+    return _taken(row)
+
+
+def _taken(row: SubmissionRow) -> SlipwayError:
     return _duplicate(row, f"is {row.status} already" if row.status in LIVE else "exists, with other content")
 
 

@@ -14,8 +14,8 @@ from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.requests import require_last
 from slipway.ledger.runs.tickets import find, find_held, find_run, ticket_of
+from slipway.ledger.serving.endpoint_queries import pointing_to
 from slipway.ledger.serving.endpoints import require_no_endpoint
-from slipway.ledger.serving.serving_queries import pointing_to
 from slipway.ledger.submissions import lifecycle
 from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.submissions.builds import drop_claim

@@ -7,7 +7,7 @@ from slipway.cluster.changes import service_manifest
 from slipway.core.errors import Code, SlipwayError
 from slipway.evaluation.gate.sharing import attach
 from slipway.ledger.serving import services
-from slipway.ledger.serving.serving_queries import headers_for
+from slipway.ledger.serving.service_tokens import headers_for
 from slipway.ledger.submissions import build_queries, builds
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink

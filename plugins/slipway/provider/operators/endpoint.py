@@ -7,7 +7,7 @@ from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import reports
 from slipway.ledger.arenas import verdicts
-from slipway.ledger.serving import canaries, canary_queries, endpoints, serving_queries
+from slipway.ledger.serving import canaries, canary_queries, endpoint_queries, endpoints
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
@@ -84,7 +84,7 @@ def route_callers(run: Run) -> None:
     def have_addresses() -> bool:
         run.workloads.reconcile()
         with run.ledger.reading() as db:
-            return all(each.url for each in serving_queries.pointing_to(db, str(run.ticket.submission_id)))
+            return all(each.url for each in endpoint_queries.pointing_to(db, str(run.ticket.submission_id)))
 
     happens_soon(have_addresses, run.settings)
 

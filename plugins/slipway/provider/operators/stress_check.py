@@ -7,7 +7,8 @@ from slipway.core.findings import Finding
 from slipway.evaluation.gate.check import Verdict, check_service
 from slipway.evaluation.gate.fidelity import over_base
 from slipway.evaluation.gate.sharing import check_amid_neighbours
-from slipway.ledger.serving.serving_queries import has_deployed_neighbours, headers_for
+from slipway.ledger.serving.service_tokens import headers_for
+from slipway.ledger.serving.serving_queries import has_deployed_neighbours
 from slipway.ledger.submissions import build_queries, progress
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink

@@ -1,7 +1,6 @@
 """The steps of a teardown, shared by the failure branch, `teardown_submission`, the sweeper and the judge."""
 
 import logging
-from collections.abc import Callable, Iterable
 from typing import Self
 
 from pydantic import model_validator
@@ -62,19 +61,6 @@ def end_unasked(run: Run, row: SubmissionRow, how: Closing, cause: SlipwayError,
         run.store(uri).empty()
     if finish_cleanup(run, ticket):
         announce(run, ticket)
-
-
-def despite_failures(steps: Iterable[Callable[[], object]]) -> None:
-    """Takes every step, and then raises the first failure."""
-    errors = []
-    for step in steps:
-        try:
-            step()
-        except SlipwayError as error:
-            log.warning("%s", error.message)
-            errors.append(error)
-    if errors:
-        raise errors[0]
 
 
 class TeardownRequest(Conf):

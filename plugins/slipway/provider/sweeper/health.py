@@ -4,7 +4,7 @@ import logging
 
 from airflow.providers.common.compat.sdk import Stats
 
-from slipway.ledger.serving import serving_queries, sightings
+from slipway.ledger.serving import endpoint_queries, sightings
 from slipway.ledger.serving.serving_queries import read_wanted
 from slipway.provider.notifying.alerts import alert
 from slipway.provider.run import Run
@@ -22,7 +22,7 @@ def report_health(run: Run) -> None:
     }
     Stats.gauge("slipway.services.ready", len(deployed) - len(down))
     Stats.gauge("slipway.services.not_ready", len(down))
-    endpoints = serving_queries.list_endpoints(run.ledger)
+    endpoints = endpoint_queries.list_endpoints(run.ledger)
     Stats.gauge("slipway.endpoints.not_serving", sum(not endpoint.serving for endpoint in endpoints))
     for line in down.values():
         log.warning("%s", line)

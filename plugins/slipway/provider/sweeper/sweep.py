@@ -15,13 +15,14 @@ from slipway.cluster.state.lifetimes import lifetimes
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import sweep_queries
 from slipway.ledger.runs import run_queries
-from slipway.ledger.serving import canaries, canary_queries, serving_queries
+from slipway.ledger.serving import canaries, canary_queries, endpoint_queries
 from slipway.ledger.submissions.transitions import Actor
 from slipway.ledger.tables import Closing, RunRow, SubmissionRow
+from slipway.provider.chores import despite_failures
 from slipway.provider.notifying.webhook import deliver_waiting
 from slipway.provider.run import Run
 from slipway.provider.steps.stored_builds import delete_build
-from slipway.provider.steps.teardown import despite_failures, end_unasked
+from slipway.provider.steps.teardown import end_unasked
 from slipway.provider.sweeper.health import report_health
 from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide
 from slipway.provider.waiting.polling import happens_soon
@@ -84,7 +85,7 @@ def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
         """True once every endpoint has its address, which a load balancer takes a moment to give."""
         pods = lifetimes(reconciler.reconcile().pods, run.settings)
         Stats.gauge("slipway.gpus.held", sum(pod.gpus for pod in pods if pod.ended_at is None))
-        return all(endpoint.url for endpoint in serving_queries.list_endpoints(run.ledger))
+        return all(endpoint.url for endpoint in endpoint_queries.list_endpoints(run.ledger))
 
     steps: list[Callable[[], object]] = [
         partial(happens_soon, reconcile, run.settings),

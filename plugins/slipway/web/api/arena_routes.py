@@ -15,7 +15,7 @@ from slipway.provider.hooks import PlatformHook
 from slipway.submission.model import ArenaName
 from slipway.web.access import Platform, may_trigger
 from slipway.web.airflow_api import Airflow
-from slipway.web.api import chat
+from slipway.web.api import chat, chat_rights
 from slipway.web.downloads import MAY_BE_CSV, csv_download
 from slipway.web.threads import in_own_thread
 
@@ -75,7 +75,7 @@ def _draw_pair(platform: PlatformHook, name: str, user: str) -> list[chat.Callee
         arena_queries.require_arena(db, name)
         battling = [each for each in arena_queries.entrants_of(db, name) if each.is_battling]
     for each in battling:
-        chat.require_may_chat(platform, each.submission, user)
+        chat_rights.require_may_chat(platform, each.submission, user)
     pair = draw({each.submission_id: (each.points, each.error) for each in battling}, random.SystemRandom())
     return [chat.callee(platform, member, user) for member in pair]
 

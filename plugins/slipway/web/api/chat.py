@@ -1,15 +1,12 @@
 """Passes a chat on to a predictor. While it waits it holds no thread, and only so many wait at once."""
 
 import hashlib
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import anyio
 import httpx
-from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
@@ -27,29 +24,23 @@ from slipway.chat.protocol import (
     predict_url,
     with_verb,
 )
-from slipway.core.errors import Code, Owner, SlipwayError
-from slipway.core.refusals import NotAllowedError
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.hub.hub_repo import tls_context
 from slipway.ledger.runs.tickets import require_deployed
-from slipway.ledger.serving.serving_queries import headers_for
+from slipway.ledger.serving.service_tokens import headers_for
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
-from slipway.provider.repos import UsersRepos
 from slipway.serving.access import CALLER
 from slipway.web import lookups
-from slipway.web.access import Platform
-from slipway.web.airflow_api import Airflow
+from slipway.web.api.chat_rights import require_may_chat
 from slipway.web.problems import RefusedError
 from slipway.web.slots import Slots
 from slipway.web.threads import in_own_thread
 
 _TIMEOUT_S = 120
-_RIGHTS_HOLD_S = 30
-_Temperature = Annotated[float | None, Query(ge=0, le=2, description="Left out, it is the submission's.")]
 _REMEDY = "Try again, or look at its pod."
 _chats = Slots("chats")
-router = APIRouter()
 
 
 class Callee(NamedTuple):
@@ -68,56 +59,6 @@ def callee(platform: PlatformHook, submission_id: str, user: str) -> Callee:
     # Only the gateway can wake it, and knows whether it is idle.
     url = f"{platform.settings.gateway_address}/submissions/{row.id}" if row.may_sleep else str(row.service.url)
     return Callee(row, predict_url(url, row.service_name), headers, platform.settings.max_chats)
-
-
-def require_may_chat(platform: PlatformHook, row: SubmissionRow, user: str) -> None:
-    if row.plan and user not in (row.submitted_by, *platform.settings.admins):
-        repos = tuple(row.plan.commits) if row.plan.restricted_repos is None else row.plan.restricted_repos
-        if repos and not _may_read(user, repos, int(time.monotonic() // _RIGHTS_HOLD_S)):
-            remedy = "Set a token that can, with `slipway hub-token set`, or ask its owner for a key."
-            raise NotAllowedError(f"{row.id} is made from a repo that you cannot read.", remedy)
-
-
-@lru_cache(1024)
-def _may_read(user: str, repos: tuple[str, ...], _period: int) -> bool:
-    try:
-        UsersRepos(PlatformHook(), user).require_readable(repos)
-    except SlipwayError as error:
-        if error.code.owner is Owner.PLATFORM:
-            raise
-        return False
-    return True
-
-
-@router.post("/submissions/{submission_id}/chat")
-async def chat(
-    submission_id: str,
-    conversation: Conversation,
-    platform: Platform,
-    airflow: Airflow,
-    temperature: _Temperature = None,
-) -> Prediction:
-    """Asks a deployed model for its next reply."""
-    return await ask(
-        await in_own_thread(callee)(platform, submission_id, airflow.user_name), conversation, _with(temperature)
-    )
-
-
-@router.post("/submissions/{submission_id}/chat/stream", response_class=StreamingResponse)
-async def chat_stream(
-    submission_id: str,
-    conversation: Conversation,
-    platform: Platform,
-    airflow: Airflow,
-    temperature: _Temperature = None,
-) -> StreamingResponse:
-    """The same from one candidate, as server-sent events: `text` as it is written, then `prediction` or `error`."""
-    model = await in_own_thread(callee)(platform, submission_id, airflow.user_name)
-    return await ask_streaming(model, conversation, _with(temperature))
-
-
-def _with(temperature: float | None) -> dict[str, object]:
-    return {} if temperature is None else {"temperature": temperature}
 
 
 async def ask(model: Callee, conversation: Conversation, parameters: dict[str, object] | None = None) -> Prediction:

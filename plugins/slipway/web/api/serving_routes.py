@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends
 
 from slipway.core.dags import ENDPOINT_DAG, SCALE_DAG, Started
-from slipway.ledger.serving import endpoints, fleet_queries, services, serving_queries
+from slipway.ledger.serving import endpoint_queries, endpoints, fleet_queries, services
 from slipway.ledger.tables import now
 from slipway.serving.endpoints import Endpoint, EndpointAction, EndpointDetail, EndpointRequest, Weights
 from slipway.serving.replicas import ScaleRequest
@@ -59,7 +59,7 @@ def list_services(platform: Platform) -> list[RunningService]:
 @in_own_thread
 def list_endpoints(platform: Platform) -> list[Endpoint]:
     refresh_health()
-    return serving_queries.list_endpoints(platform.ledger)
+    return endpoint_queries.list_endpoints(platform.ledger)
 
 
 @router.get("/endpoints/{name}")

@@ -1,9 +1,10 @@
 """The routes for GPU time and tokens."""
 
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
 from slipway.accounts.usage import Period, TokenUsage, Usage, as_csv, tokens_as_csv
 from slipway.ledger.accounts import usage_queries
@@ -16,43 +17,44 @@ from slipway.web.threads import in_own_thread
 
 router = APIRouter()
 
-Day = Annotated[date | None, BlankIsNone]
+_Day = Annotated[date | None, BlankIsNone]
 
 
-def days_of(since: date | None, until: date | None) -> tuple[date, date]:
-    """By default, this month so far."""
-    today = datetime.now(UTC).date()
-    since = since or min(until or today, today).replace(day=1)
-    if until and until < since:
-        raise RefusedError(422, f"The period would end on {until}, before it begins on {since}.", "Swap the two.")
-    return since, max(since, min(until or today, today))
+@dataclass
+class Asked:
+    """The query of both routes, and of the page."""
+
+    since: _Day = None
+    until: _Day = None
+    period: Period = Period.MONTH
+    developer: ByText = None
+
+    @property
+    def days(self) -> tuple[date, date]:
+        """By default, this month so far."""
+        today, until = datetime.now(UTC).date(), self.until
+        since = self.since or min(until or today, today).replace(day=1)
+        if until and until < since:
+            raise RefusedError(422, f"The period would end on {until}, before it begins on {since}.", "Swap the two.")
+        return since, max(since, min(until or today, today))
+
+
+UsageQuery = Annotated[Asked, Depends()]
 
 
 @router.get("/usage", response_model=list[Usage], responses=MAY_BE_CSV)
 @in_own_thread
-def usage(
-    platform: Platform,
-    since: Day = None,
-    until: Day = None,
-    period: Period = Period.MONTH,
-    developer: ByText = None,
-    format: Literal["json", "csv"] = "json",
-) -> list[Usage] | Response:
+def usage(platform: Platform, asked: UsageQuery, format: Literal["json", "csv"] = "json") -> list[Usage] | Response:
     """GPU time by developer and period, from the start of `since` to the end of `until`, in UTC."""
-    rows = usage_queries.usage(platform.ledger, *days_of(since, until), period, developer)
+    rows = usage_queries.usage(platform.ledger, *asked.days, asked.period, asked.developer)
     return rows if format == "json" else csv_download(as_csv(rows), "slipway-usage.csv")
 
 
 @router.get("/usage/tokens", response_model=list[TokenUsage], responses=MAY_BE_CSV)
 @in_own_thread
 def token_usage(
-    platform: Platform,
-    since: Day = None,
-    until: Day = None,
-    period: Period = Period.MONTH,
-    developer: ByText = None,
-    format: Literal["json", "csv"] = "json",
+    platform: Platform, asked: UsageQuery, format: Literal["json", "csv"] = "json"
 ) -> list[TokenUsage] | Response:
     """Requests and tokens by key, model and period. `developer` is the keys' owner."""
-    rows = usage_queries.tokens(platform.ledger, *days_of(since, until), period, developer)
+    rows = usage_queries.tokens(platform.ledger, *asked.days, asked.period, asked.developer)
     return rows if format == "json" else csv_download(tokens_as_csv(rows), "slipway-tokens.csv")

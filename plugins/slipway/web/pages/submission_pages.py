@@ -13,7 +13,7 @@ from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Code, Failure, Owner, SlipwayError
 from slipway.ledger import listing
 from slipway.ledger.runs import run_queries
-from slipway.ledger.serving import serving_queries
+from slipway.ledger.serving import endpoint_queries
 from slipway.ledger.submissions import build_queries, submission_queries
 from slipway.provider.hooks import PlatformHook
 from slipway.reports.lists import Outcome
@@ -79,7 +79,7 @@ def submission(submission_id: str, platform: Platform, airflow: Airflow) -> Resp
         viewer=viewer,
         offered=offered,
         activities=_activities(platform, row.id) if row.status is Status.PENDING else [],
-        endpoints=serving_queries.list_endpoints(platform.ledger) if report.service or report.endpoints else [],
+        endpoints=endpoint_queries.list_endpoints(platform.ledger) if report.service or report.endpoints else [],
         layer_errors=build_queries.layer_errors(platform.ledger, row.id),
         prompt=preview_prompt(row.served.formatter),
         example=EXAMPLE,

@@ -1,0 +1,124 @@
+"""The tables of endpoints, their canaries, and thumbs."""
+
+from datetime import datetime
+
+from sqlalchemy import (
+    ForeignKey,
+    Index,
+    text,
+)
+from sqlalchemy.orm import Mapped, mapped_column
+
+from slipway.ledger.tables.base import Base, now
+from slipway.ledger.tables.runs import RunRow
+from slipway.ledger.tables.submissions import SubmissionRow
+from slipway.serving.canary import CanaryState
+from slipway.serving.endpoints import EndpointAction
+
+
+class EndpointRow(Base):
+    """A deleted endpoint keeps its row, so that an older request cannot bring it back."""
+
+    __tablename__ = "slipway_endpoints"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    """The target with the most weight, or a canary's incumbent. None once it is deleted."""
+    is_open: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    """When it was last made anew. A key for an earlier endpoint of this name does not open it."""
+    previous: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id))
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    """The run that last changed it."""
+    generation: Mapped[int] = mapped_column(default=0)
+    """Goes up when it is made or deleted."""
+    applied_generation: Mapped[int] = mapped_column(default=0)
+    """The last that its Service was seen to have."""
+    url: Mapped[str | None]
+
+
+class TargetRow(Base):
+    """A submission that gets a share of an endpoint's traffic."""
+
+    __tablename__ = "slipway_targets"
+
+    name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name), primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id), primary_key=True, index=True)
+    weight: Mapped[int]
+
+
+class CanaryRow(Base):
+    __tablename__ = "slipway_canaries"
+    __table_args__ = (
+        Index("slipway_canaries_running", "name", unique=True, postgresql_where=text("state = 'running'")),
+    )
+
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id), primary_key=True)
+    name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name), index=True)
+    candidate: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id))
+    incumbent: Mapped[str] = mapped_column(ForeignKey(SubmissionRow.id))
+    state: Mapped[CanaryState]
+    weight: Mapped[int]
+    weight_since: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    deadline: Mapped[datetime]
+    reason: Mapped[str | None]
+
+
+class CanaryCountRow(Base):
+    """One side's requests in one second, at one of the gateway's processes."""
+
+    __tablename__ = "slipway_canary_counts"
+
+    canary: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(primary_key=True)
+    process: Mapped[str] = mapped_column(primary_key=True)
+    is_candidate: Mapped[bool] = mapped_column(primary_key=True)
+    requests: Mapped[int]
+    failed: Mapped[int]
+    empty: Mapped[int]
+    cut_off: Mapped[int]
+    latencies: Mapped[dict[int, int]]
+
+
+class EndpointChangeRow(Base):
+    __tablename__ = "slipway_endpoint_changes"
+    __table_args__ = (Index("slipway_endpoint_changes_by_name", "name", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name))
+    action: Mapped[EndpointAction]
+    submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
+    at: Mapped[datetime] = mapped_column(default=now)
+
+
+class SecretRow(Base):
+    """The installation's one secret, from which its services' tokens are derived."""
+
+    __tablename__ = "slipway_secret"
+
+    value: Mapped[str] = mapped_column(primary_key=True)
+
+
+class ThumbRow(Base):
+    """One answer's rating, kept for as long as it can be replaced."""
+
+    __tablename__ = "slipway_thumbs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    submission_id: Mapped[str]
+    endpoint: Mapped[str]
+    """Empty if the submission was called by its id."""
+    canary: Mapped[int | None] = mapped_column(index=True)
+    is_up: Mapped[bool]
+    at: Mapped[datetime] = mapped_column(index=True)
+
+
+class ThumbTotalRow(Base):
+    __tablename__ = "slipway_thumb_totals"
+
+    submission_id: Mapped[str] = mapped_column(primary_key=True)
+    endpoint: Mapped[str] = mapped_column(primary_key=True)
+    up: Mapped[int]
+    down: Mapped[int]
