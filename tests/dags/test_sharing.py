@@ -53,8 +53,8 @@ def test_an_adapter_and_a_variant_share_a_pod_that_sleeps_wakes_and_ends_with_th
 
     put_to_sleep(stack, adapter)
     assert said(stack, adapter.service.url) == expected  # It arrives as the service goes to sleep.
-    put_to_sleep(stack, adapter)
-    eventually(lambda: not stack.pods(name))
+    # For a second the gateway's pods still tell each other that it was waited for, and so may wake it again.
+    eventually(lambda: put_to_sleep(stack, adapter) or not stack.pods(name), every_s=1)
     assert (stack.sweep(), stack.client.report(variant.submission_id).health.asleep) == ([], True)
     assert stack.answers(variant.submission_id).candidates
     [line] = [each for each in stack.command("services")[1] if each["name"] == name]

@@ -12,7 +12,7 @@ from slipway.cluster.api import Resource
 from slipway.cluster.labels import is_stopped
 from slipway.ledger import reports
 from slipway.ledger.serving.service_tokens import headers_for
-from slipway.serving.sleep import Standing, Tenancy, next_moves
+from slipway.serving.sleep import IN_USE_S, Standing, Tenancy, next_moves
 from slipway.settings import Settings
 from tests.support.gateway import Door, answer_well, chat
 from tests.support.scheduler import SETTINGS
@@ -63,6 +63,7 @@ def test_with_room_for_two_the_longest_idle_gives_way(world, room, quota):
     with sleepers(world, "abcd", room, idle_s=600, max_gpus=quota) as door:
         eventually(lambda: quota is None or len(asleep(world)) == 2, 10, 0.05)  # They were deployed without it.
         for number, name in enumerate("abcd"):
+            time.sleep(IN_USE_S)  # Meanwhile stopped pods go, and both of the gateway's pods hear of the last call.
             assert door.call(name, number).is_success
             assert quota is None or len(asleep(world)) >= 2
         assert asleep(world) == {"a", "b"}
