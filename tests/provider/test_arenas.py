@@ -9,6 +9,7 @@ from slipway.core.refusals import NotAllowedError
 from slipway.ledger import reports
 from slipway.ledger.arenas import arena_queries, joining, verdicts
 from slipway.ledger.serving import canaries, canary_queries, endpoint_queries
+from slipway.provider.run import TaskFailedError
 from slipway.serving.canary import Step
 from tests.support.arenas import win
 from tests.support.ledger import PORTAL, admit, deploy
@@ -119,5 +120,6 @@ def test_an_arena_that_cannot_be_judged_holds_up_no_other(world, monkeypatch):
     monkeypatch.setattr(
         verdicts, "fit", lambda members, records: 1 / 0 if "first" in members else fit(members, records)
     )
-    (run := world.trigger(JUDGE_DAG)).advance()
-    assert (run.state, world.status("worst")) == ("failed", "inactive")
+    with pytest.raises(TaskFailedError, match="ZeroDivisionError"):
+        world.trigger(JUDGE_DAG).advance()
+    assert world.status("worst") == "inactive"

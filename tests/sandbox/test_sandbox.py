@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+import sys
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -119,6 +120,27 @@ def test_what_does_not_fit_stays_pending_and_the_node_refuses_what_it_cannot_hon
         eventually(lambda name=name, said=said: said in json.dumps(stack.cluster.get(Resource.POD, name)["status"]))
         assert stack.cluster.get(Resource.POD, name)["status"]["phase"] == ("Pending" if name == "gpu" else "Failed")
         stack.kubectl("delete", "pod", name)
+
+
+DETACHING = """
+import setproctitle, subprocess, sys, time
+if len(sys.argv) == 2:
+    subprocess.run([sys.executable, "-c", sys.argv[1], "as", "child"], process_group=0)
+setproctitle.setproctitle("an engine with a title that is longer than its command " * 100)
+time.sleep(600)
+"""
+
+
+def test_a_killed_pod_leaves_no_process_even_one_that_detached_and_renamed_itself_as_vllm_does(stack):
+    pod = image_probe("detaching", "quantizer", Settings())
+    pod["spec"]["containers"][0] |= {"command": [sys.executable, "-c", DETACHING, DETACHING], "args": []}
+    made = stack.cluster.create(Resource.POD, pod)
+    [engine] = eventually(
+        lambda: [each for each in processes.family(stack.home, "node") if each.name().startswith("an engine")]
+    )
+    assert processes.MARK in engine.environ()  # By which `down` finds it, if the node was killed first.
+    stack.cluster.delete(Resource.POD, made, gracePeriodSeconds=0)
+    eventually(lambda: not engine.is_running() or engine.status() == "zombie", 20)
 
 
 def test_a_component_that_ends_while_it_is_awaited_is_started_anew(stack):

@@ -26,8 +26,16 @@ def _start(command: list[str], environment: dict[str, str], folder: Path) -> sub
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        process_group=0,
+        start_new_session=True,
     )
+
+
+def _kill_session(leader: int) -> None:
+    """A container's other processes end with its first, even those in a process group of their own, as vLLM's are."""
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
 
 
 class Container:
@@ -54,8 +62,7 @@ class Container:
         reader = threading.Thread(target=self._read, daemon=True)
         reader.start()
         code = self._process.wait()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)  # A container's other processes end with its first.
+        _kill_session(self.pid)
         reader.join(2)
         self.ended = {
             "exitCode": code if code >= 0 else 128 - code,

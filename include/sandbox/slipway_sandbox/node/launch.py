@@ -21,7 +21,7 @@ _PROGRAMS = {
     "slipway-tidy-cache": [sys.executable, "-m", "slipway_predictor.cache_tidier"],
 }
 # What an image would bring with it, and what this machine needs to reach the Hub.
-_INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|(?i:\w+_proxy)")
+_INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|SPT_NOENV|(?i:\w+_proxy)")
 
 
 class WaitingError(Exception):

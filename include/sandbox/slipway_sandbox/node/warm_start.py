@@ -51,7 +51,7 @@ class WarmProcess:
 
 
 def _run(arguments: list[str], environment: dict[str, str], folder: Path, output: Connection) -> None:
-    os.setpgid(0, 0)
+    os.setsid()
     os.chdir(folder)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output.fileno(), stream.fileno())
