@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import secrets
@@ -65,6 +66,12 @@ def pytest_collection_modifyitems(config, items):
         chosen = random.Random(config.getoption("sample_seed")).sample(short, min(count, len(short)))
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = [item for item in items if item in chosen]
+
+
+def pytest_collection_finish():
+    """With torch and Airflow loaded, collecting garbage would take a seventh of the tests' time."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def pytest_unconfigure():

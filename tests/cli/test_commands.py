@@ -53,7 +53,9 @@ def test_preflight_takes_a_hub_repo_or_a_folder(hub, repo):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize(("limit", "code", "status"), [(None, 0, "deployed"), (1e-6, 1, "failed")])
+@pytest.mark.parametrize(
+    ("limit", "code", "status"), [(None, 0, "deployed"), pytest.param(1e-6, 1, "failed", marks=pytest.mark.soak)]
+)
 def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_llama, tmp_path):
     conf = {"model_repo": str(tiny_llama), "max_latency_s": limit, "max_output_tokens": 8}
     env = {"TMPDIR": str(tmp_path), "SLIPWAY_MAX_BITS_PER_BYTE": "50"}  # The tiny model is random.

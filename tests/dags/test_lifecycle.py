@@ -167,6 +167,7 @@ def test_a_duplicate_changes_nothing_of_the_original(stack, resident, tiny):
     assert stack.answers(resident.id).candidates
 
 
+@pytest.mark.soak
 def test_a_teardown_cancels_a_run_and_the_run_that_waited_for_its_build_takes_over(stack, tiny, outside):
     tiny.hold_from = 0
     builder = stack.submit(tiny, submission_id="builder_v1")

@@ -36,6 +36,7 @@ def test_a_cluster_without_kserve_is_found_before_any_pod_and_wakes_on_call(stac
     eventually(lambda: f"{run.run_id} cluster_not_ready" in outside.pages.read_text())
 
 
+@pytest.mark.soak
 def test_a_native_template_that_fails_is_refused_before_any_gpu_even_if_the_build_exists(stack, hub, repo):
     edit_json(repo / "tokenizer_config.json", chat_template="{{ raise_exception(why) if why }}" + CHATML)
     with stack.failing({"built": "upload_spec"}):

@@ -79,6 +79,7 @@ def test_nor_does_triggering_a_dag(stack, users, hers):
     assert her_runs[0] == hers.run_id
 
 
+@pytest.mark.soak
 def test_a_resubmit_is_the_resubmitters_own_and_leaves_the_endpoint_where_it_is(stack, users, hers, tidy):
     def billed():
         return Counter({each.developer_uid: each.submissions for each in stack.client.usage()})

@@ -1,12 +1,12 @@
 """The routes for GPU time and tokens."""
 
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Query, Response
 
 from slipway.accounts.usage import Period, TokenUsage, Usage, as_csv, tokens_as_csv
+from slipway.core.frozen import Frozen
 from slipway.ledger.accounts import usage_queries
 from slipway.reports.lists import BlankIsNone
 from slipway.web.access import Platform
@@ -20,10 +20,7 @@ router = APIRouter()
 _Day = Annotated[date | None, BlankIsNone]
 
 
-@dataclass
-class Asked:
-    """The query of both routes, and of the page."""
-
+class UsageFilters(Frozen):
     since: _Day = None
     until: _Day = None
     period: Period = Period.MONTH
@@ -39,22 +36,21 @@ class Asked:
         return since, max(since, min(until or today, today))
 
 
-UsageQuery = Annotated[Asked, Depends()]
+class _UsageQuery(UsageFilters):
+    format: Literal["json", "csv"] = "json"
 
 
 @router.get("/usage", response_model=list[Usage], responses=MAY_BE_CSV)
 @in_own_thread
-def usage(platform: Platform, asked: UsageQuery, format: Literal["json", "csv"] = "json") -> list[Usage] | Response:
+def usage(platform: Platform, asked: Annotated[_UsageQuery, Query()]) -> list[Usage] | Response:
     """GPU time by developer and period, from the start of `since` to the end of `until`, in UTC."""
     rows = usage_queries.usage(platform.ledger, *asked.days, asked.period, asked.developer)
-    return rows if format == "json" else csv_download(as_csv(rows), "slipway-usage.csv")
+    return rows if asked.format == "json" else csv_download(as_csv(rows), "slipway-usage.csv")
 
 
 @router.get("/usage/tokens", response_model=list[TokenUsage], responses=MAY_BE_CSV)
 @in_own_thread
-def token_usage(
-    platform: Platform, asked: UsageQuery, format: Literal["json", "csv"] = "json"
-) -> list[TokenUsage] | Response:
+def token_usage(platform: Platform, asked: Annotated[_UsageQuery, Query()]) -> list[TokenUsage] | Response:
     """Requests and tokens by key, model and period. `developer` is the keys' owner."""
     rows = usage_queries.tokens(platform.ledger, *asked.days, asked.period, asked.developer)
-    return rows if format == "json" else csv_download(tokens_as_csv(rows), "slipway-tokens.csv")
+    return rows if asked.format == "json" else csv_download(tokens_as_csv(rows), "slipway-tokens.csv")

@@ -1,13 +1,15 @@
 """The pages for keys and usage."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 
 from slipway.accounts.usage import Period
 from slipway.ledger.accounts import keys, usage_queries
 from slipway.ledger.tables import now
 from slipway.web.access import Platform
 from slipway.web.airflow_api import Airflow
-from slipway.web.api.usage_routes import UsageQuery
+from slipway.web.api.usage_routes import UsageFilters
 from slipway.web.pages.rendering import page
 from slipway.web.pages.viewer import Viewer
 from slipway.web.threads import in_own_thread
@@ -25,9 +27,9 @@ def key_list(request: Request, platform: Platform, airflow: Airflow) -> Response
 
 @router.get("/usage")
 @in_own_thread
-def usage(platform: Platform, asked: UsageQuery) -> Response:
+def usage(platform: Platform, asked: Annotated[UsageFilters, Query()]) -> Response:
     if is_swapped := bool(asked.since and asked.until and asked.until < asked.since):
-        asked.since, asked.until = asked.until, asked.since
+        asked = asked.model_copy(update={"since": asked.until, "until": asked.since})
     (since, until), period, developer = asked.days, asked.period, asked.developer
     rows = usage_queries.usage(platform.ledger, since, until, period, developer)
     tokens = usage_queries.tokens(platform.ledger, since, until, period, developer)
