@@ -124,6 +124,8 @@ def variant(scratch):
         stack.clear_away(["first", "second"])
         before = [pod["metadata"]["uid"] for pod in stack.pods()]
         [seconds] = medians(lambda: timed(lambda: stack.deploy(repo, placement="shared", temperature=0.8)))
+        stages = stack.client.report(stack.client.submissions().submissions[0].submission_id).stages
+        print("The last variant's stages:", ", ".join(f"{each.name} {each.seconds:.1f} s" for each in stages))
         assert [pod["metadata"]["uid"] for pod in stack.pods()] == before
         assert stack.sql("SELECT count(*) FROM slipway_pods WHERE role = 'quantizer'") == [(1,)]
     for name, theirs in (("with its build", first), ("whose build exists", dedicated)):

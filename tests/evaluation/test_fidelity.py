@@ -21,8 +21,8 @@ from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.http.server import app_for
-from slipway_predictor.predictor import Predictor
 from tests.support.models import edit_json, save_model
+from tests.support.predicting import predictor_with
 from tests.support.repos import quantized
 from tests.support.serving import serving, serving_app
 
@@ -41,7 +41,7 @@ def gate_on(build, manifest=None):
         Spec(service="chat", model_uri="m", formatter=preset("chatml"), generation_params=PARAMS),
         Tokens(build),
     )
-    predictor = Predictor(spec, tokens, TorchEngine(build, PARAMS, torch.device("cpu")), None)
+    predictor = predictor_with(spec, tokens, TorchEngine(build, PARAMS, torch.device("cpu")), None)
     with serving_app(app_for(predictor, spec, at_once=1, queue=1)) as url:
         return run_gate(
             predict_url(url, "chat"), Workload(input_tokens=128), 600, SETTINGS, manifest or manifest_of(build)

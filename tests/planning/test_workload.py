@@ -16,7 +16,7 @@ NOTHING_MORE = {name: False for name, field in Abilities.model_fields.items() if
 GATE = {"stress_min_requests": 2, "stress_max_requests": 2, "capacity_budget_s": 0}
 
 
-def check(given, engine="torch", answer=lambda _: (200, {"model_output": "A fine day for it."})):
+def check(given, engine="torch", answer=lambda _: (200, {"model_output": "A fine day for it."}), **options):
     """The verdict, and the limits and characters of each request."""
     sent = []
 
@@ -31,7 +31,9 @@ def check(given, engine="torch", answer=lambda _: (200, {"model_output": "A fine
     asked = Submission(model_repo="a/b", generation_params=given, max_latency_s=30)
     with serving(predictor) as url:
         served = asked.with_params(**WIDE | given)
-        return check_service(url, "chat", asked, served, Settings(predictor_engine=engine, **GATE), None), sent
+        return check_service(
+            url, "chat", asked, served, Settings(predictor_engine=engine, **GATE), None, **options
+        ), sent
 
 
 @pytest.mark.parametrize(
@@ -65,3 +67,9 @@ def test_a_model_that_thinks_for_longer_than_the_standard_size_is_judged_on_whol
 
     (_, fault), _ = check(given, "vllm", thinks)
     assert (fault and fault.code) == code
+
+
+def test_a_service_that_others_use_gets_only_the_requests_that_are_measured(monkeypatch):
+    monkeypatch.setitem(GATE, "capacity_budget_s", 60)
+    (stress, fault), sent = check({}, "vllm", is_in_use=True)
+    assert (fault, stress.requests, len(sent)) == (None, 2, 2)

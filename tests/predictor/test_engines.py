@@ -21,9 +21,8 @@ from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.engines.vllm_engine import VllmEngine
 from slipway_predictor.http.server import app_for
-from slipway_predictor.predictor import Predictor
 from tests.support.models import edit_json
-from tests.support.predicting import CPU, spec_of
+from tests.support.predicting import CPU, predictor_with, spec_of
 from tests.support.repos import quantized
 from tests.support.schemas import SCHEMAS, objects
 from tests.support.serving import eventually, serving_app
@@ -74,7 +73,7 @@ def source(tmp_path_factory):
 
 @contextmanager
 def serving_spec(spec, tokens, engine):
-    app = app_for(Predictor(spec, tokens, engine, None), spec, at_once=engine.at_once, queue=MAX_INSTANCES)
+    app = app_for(predictor_with(spec, tokens, engine, None), spec, at_once=engine.at_once, queue=MAX_INSTANCES)
     with serving_app(app) as url, httpx.Client(base_url=url, timeout=120) as http:
         yield http
 

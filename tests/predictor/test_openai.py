@@ -23,9 +23,8 @@ from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.openai.completions import CompletionRequest
 from slipway_predictor.http.openai.responses import ResponsesRequest
 from slipway_predictor.http.server import app_for
-from slipway_predictor.predictor import Predictor
 from tests.support.models import edit_json, save_model
-from tests.support.predicting import spec_of
+from tests.support.predicting import predictor_with, spec_of
 from tests.support.serving import eventually, serving_app
 from tests.support.templates import CHATML
 
@@ -70,7 +69,7 @@ def http(folder):
         ),
         Tokens(folder),
     )
-    predictor = Predictor(spec, tokens, Held(folder, PARAMS, torch.device("cpu")), None)
+    predictor = predictor_with(spec, tokens, Held(folder, PARAMS, torch.device("cpu")), None)
     with (
         serving_app(app_for(predictor, spec, at_once=1, queue=0)) as url,
         httpx.Client(base_url=url, timeout=60) as client,

@@ -19,11 +19,10 @@ from slipway.submission.model import Policy
 from slipway_modeling.tokens import Tokens
 from slipway_predictor import reward as reward_module
 from slipway_predictor.asking import Call
-from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
 from tests.support.cases import REWARD_MODEL, real_model
 from tests.support.models import save_reward_model
-from tests.support.predicting import Writing
+from tests.support.predicting import Writing, predictor_with
 from tests.support.repos import quantized
 from tests.support.tokenizers import save_sentencepiece, save_tekken
 
@@ -49,7 +48,7 @@ def predictor_for(tokens, engine, reward=None, **conf):
     submission = validate(json.loads(json.dumps({"model_repo": "a/b", **conf})), Policy()).submission
     submission = submission.with_formatter(submission.formatter or preset(), Policy())
     spec = Spec.read(Spec.of(submission, "s", {"model": "m"}).model_dump_json().encode())
-    return partial(Predictor(spec, tokens, engine, reward).predict, call=Call(spec.generation_params))
+    return partial(predictor_with(spec, tokens, engine, reward).predict, call=Call(spec.generation_params))
 
 
 @given(

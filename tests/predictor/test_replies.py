@@ -20,10 +20,9 @@ from slipway.settings import GateSettings
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.asking import Call, Wanted
 from slipway_predictor.http.server import app_for
-from slipway_predictor.predictor import Predictor
 from slipway_predictor.reward import RewardModel
 from tests.support.models import edit_json, save_reward_model
-from tests.support.predicting import CPU, Writing, spec_of
+from tests.support.predicting import CPU, Writing, predictor_with, spec_of
 from tests.support.serving import serving_app
 from tests.support.templates import CHATML, save_with_template
 from tests.support.tokenizers import VOCABULARY, save_sentencepiece
@@ -39,7 +38,7 @@ def tokens(tiny_build):
 def predict(tokens, text, instance=EXAMPLE_CHAT, reward=None, **options):
     parts, spec = [], spec_of(temperature=0, **options)
     call = Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
-    return Predictor(spec, tokens, Writing(tokens, text), reward).predict(instance, call), parts
+    return predictor_with(spec, tokens, Writing(tokens, text), reward).predict(instance, call), parts
 
 
 PARTS = st.sampled_from(
@@ -79,7 +78,7 @@ def test_reasoning_is_kept_out_of_the_reply_and_of_what_the_reward_model_reads(t
 
 def test_a_model_that_only_thinks_fails_the_gate_with_that_remedy(tokens):
     app = app_for(
-        Predictor(spec := spec_of(temperature=0), tokens, Writing(tokens, "<think>\nHm, so"), None),
+        predictor_with(spec := spec_of(temperature=0), tokens, Writing(tokens, "<think>\nHm, so"), None),
         spec,
         at_once=1,
         queue=4,
@@ -119,7 +118,7 @@ def native(request, tiny_build, tmp_path_factory):
         save_sentencepiece(folder)
     edit_json(folder / "tokenizer_config.json", chat_template=CHATML)
     tokens, spec = Tokens(folder), spec_of("native", temperature=0, stopping_words=())
-    return Predictor(spec, tokens, None, None), spec, tokens, transformers.AutoTokenizer.from_pretrained(folder)
+    return predictor_with(spec, tokens, None, None), spec, tokens, transformers.AutoTokenizer.from_pretrained(folder)
 
 
 @settings(max_examples=300)
@@ -195,7 +194,7 @@ def test_only_candidates_that_finished_their_schema_are_ranked(tokens):
     spec = spec_of(best_of=3)
     engine = Writing(tokens, ('{"a": "\\n', 0), ('{"a": 1}</s>', -2), ('{"a"</s>', -1))
     call = Call(spec.generation_params, wanted=Wanted({"type": "object"}))
-    answer = Predictor(spec, tokens, engine, None).predict(EXAMPLE_CHAT, call)
+    answer = predictor_with(spec, tokens, engine, None).predict(EXAMPLE_CHAT, call)
     assert [candidate.text for candidate in answer.candidates] == [answer.model_output] == ['{"a": 1}']
 
 
@@ -205,7 +204,7 @@ def test_the_gate_fails_a_service_that_crashes_on_an_ability_which_it_claims(tok
             assert not job.grammar, "no kernel for masks"
             return super().run(job)
 
-    predictor = Predictor(spec := spec_of(), tokens, Crashing(tokens, "Yes."), None)
+    predictor = predictor_with(spec := spec_of(), tokens, Crashing(tokens, "Yes."), None)
     with (
         serving_app(app_for(predictor, spec, at_once=1, queue=4)) as url,
         pytest.raises(SlipwayError, match=r"forced_tools.*no kernel for masks") as raised,

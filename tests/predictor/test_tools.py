@@ -18,9 +18,8 @@ from slipway_modeling.control_tokens import any_of
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.server import app_for
-from slipway_predictor.predictor import Predictor
 from slipway_predictor.prompting import Prompting
-from tests.support.predicting import Writing, spec_of, torch_predictor
+from tests.support.predicting import Writing, predictor_with, spec_of, torch_predictor
 from tests.support.serving import serving_app
 from tests.support.teaching import taught
 from tests.support.templates import save_with_template
@@ -70,7 +69,7 @@ def family(published_templates, tmp_path_factory):
     def load(name):
         folder = save_with_template(tmp_path_factory.mktemp(name), published_templates[name])
         tokens, stock = Tokens(folder), transformers.TokenizersBackend.from_pretrained(folder)
-        predictor = Predictor(SPEC, tokens, None, None)
+        predictor = predictor_with(SPEC, tokens, None, None)
 
         def ids(**body):
             predictor.engine = Writing(tokens, "")

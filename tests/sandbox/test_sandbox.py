@@ -211,5 +211,7 @@ def test_a_sandbox_of_the_release_comes_up_with_its_service_at_the_same_address(
     environment = SETTINGS | {"HF_ENDPOINT": hub.url}
     url = release.python(DEPLOY_ON_THE_RELEASE, tmp_path, json.dumps(environment), tiny.name).split()[-1]
     with running_stack(tmp_path, environment) as stack:
-        assert (stack.sweep(), stack.client.report("kept_v1").service.url) == ([], url)
+        assert (stack.sweep(), stack.sql("SELECT url FROM slipway_services")) == ([], [(url,)])
+        through_gateway = f"{stack.client.report('kept_v1').service.url}/v1/models/default:predict"
+        assert httpx.post(through_gateway, json={"instances": ["Hi"]}, headers=stack.with_key, timeout=60).is_success
         assert (len(stack.pods()), len(stack.answers("kept_v1").candidates)) == (1, 2)

@@ -9,6 +9,7 @@ from slipway_modeling.tokens import Tokens
 from slipway_predictor.asking import Call
 from slipway_predictor.engines.engine import Sample
 from slipway_predictor.engines.torch_engine import TorchEngine
+from slipway_predictor.formats import Formats
 from slipway_predictor.predictor import Predictor
 
 CPU = torch.device("cpu")
@@ -44,10 +45,14 @@ def spec_of(formatter="chatml", reward_formatter=None, **params):
 
 def torch_predictor(folder, spec, device=CPU, tokens=None, reward=None):
     engine = TorchEngine(folder, spec.generation_params, device)
-    return Predictor(spec, tokens or Tokens(folder, spec.formatter), engine, reward)
+    return predictor_with(spec, tokens or Tokens(folder, spec.formatter), engine, reward)
 
 
 def complete(folder, prompt, **params):
     """The prediction for a finished prompt, as text or as ids, with no stop words unless they are given."""
     spec = spec_of(**{"stopping_words": ()} | params)
     return torch_predictor(folder, spec).predict(prompt, Call(spec.generation_params))
+
+
+def predictor_with(spec, tokens, engine, reward):
+    return Predictor(spec, Formats(spec, tokens, reward), engine)

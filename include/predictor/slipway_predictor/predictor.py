@@ -1,17 +1,13 @@
 """One prediction: format, sample, rank. Or one text's score."""
 
-import copy
 import json
 import math
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Sequence
 
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
 from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Score
 from slipway.storage.formats import Spec
-from slipway_modeling.tokens import Tokens
-from slipway_predictor.abilities import find_abilities
 from slipway_predictor.asking import (
     MAX_ECHOED_TOKENS,
     Answer,
@@ -23,30 +19,21 @@ from slipway_predictor.asking import (
     Wanted,
 )
 from slipway_predictor.engines.engine import Engine, Job, Sample
-from slipway_predictor.grammars.shaping import Shape, Shaping
-from slipway_predictor.prompting import Prompt, Prompting
+from slipway_predictor.formats import Formats
+from slipway_predictor.grammars.shaping import Shape
+from slipway_predictor.prompting import Prompt
 from slipway_predictor.replies.logprobs import spelt
 from slipway_predictor.replies.reply import Reply, Said
 from slipway_predictor.replies.stopping import Stops
-from slipway_predictor.reward import RewardModel
 
 _LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
 
 
 class Predictor:
-    def __init__(self, spec: Spec, tokens: Tokens, engine: Engine, reward: RewardModel | None) -> None:
-        self.engine = engine
-        self._spec, self._tokens, kwargs = spec, tokens, spec.chat_template_kwargs
-        self._prompting = Prompting(tokens, spec.formatter, kwargs)
-        self._shaping = Shaping(tokens, self._prompting.call_form)
-        self._reward = reward and (reward, Prompting(reward.tokens, spec.reward_formatter or spec.formatter, kwargs))
-        self.abilities = find_abilities(self._prompting, self._shaping)
-
-    def variant(self, spec: Spec, engine_for: Callable[[Tokens], Engine]) -> Self:
-        """For a spec with the same tokenizer and templates, whose processes and memory it then shares."""
-        other = copy.copy(self)
-        other._spec, other.engine = spec, engine_for(self._tokens)
-        return other
+    def __init__(self, spec: Spec, formats: Formats, engine: Engine) -> None:
+        self._spec, self.formats, self.engine, self.abilities = spec, formats, engine, formats.abilities
+        self._tokens, self._prompting, self._shaping = formats.tokens, formats.prompting, formats.shaping
+        self._reward = formats.reward
 
     def try_templates(self) -> None:
         """Raises what a template does, as the inspector would."""

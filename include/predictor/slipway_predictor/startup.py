@@ -120,6 +120,7 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
         from slipway_modeling.tokens import Tokens
         from slipway_predictor.engines.torch_engine import TorchEngine
         from slipway_predictor.engines.vllm_engine import VllmEngine
+        from slipway_predictor.formats import Formats
         from slipway_predictor.predictor import Predictor
         from slipway_predictor.reward import RewardModel
 
@@ -138,12 +139,15 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
         if spec.formatter.native and not tokens.chat_template:
             raise no_chat_template("The model")
         engine: SharedEngine
-        if options.engine == "vllm":
-            sizes = {"gpus": options.gpus, "at_once": options.concurrency}
-            engine = VllmEngine(model.folder, tokens, params, device, pool=pool, kernels=kernels, **sizes)
-        else:
-            engine = TorchEngine(model.folder, params, device)
-        predictor = Predictor(spec, tokens, stack.enter_context(closing(engine)), ranker)
+        with ThreadPoolExecutor(1) as thread:
+            formats = thread.submit(Formats, spec, tokens, ranker)  # While the engine loads.
+            if options.engine == "vllm":
+                sizes = {"gpus": options.gpus, "at_once": options.concurrency}
+                engine = VllmEngine(model.folder, tokens, params, device, pool=pool, kernels=kernels, **sizes)
+            else:
+                engine = TorchEngine(model.folder, params, device)
+            stack.enter_context(closing(engine))
+        predictor = Predictor(spec, formats.result(), engine)
         short = {"max_output_tokens": min(params.max_output_tokens, _WARM_UP_TOKENS[device.type])}
         predictor.predict("Hello" if pool else EXAMPLE_CHAT, Call(params.model_copy(update=short)))
     return _Loaded(model, engine, ranker, predictor)

@@ -49,18 +49,25 @@ def check_service(
     settings: Settings,
     build: Manifest | None,
     headers: Headers = None,
+    *,
+    is_in_use: bool = False,
 ) -> Verdict:
-    """The stress check of a run, and of `slipway try`."""
+    """The stress check of a run, and of `slipway try`.
+
+    A service that others already use needs no warm-up, and they are spared the search for its capacity.
+    """
     url, params = predict_url(base_url, service), served.generation_params
     workload = Workload.of(asked.generation_params, params)
-    stress, fault = run_gate(url, workload, served.max_latency_s or settings.max_latency_s, settings, build, headers)
+    limit_s = served.max_latency_s or settings.max_latency_s
+    stress, fault = run_gate(url, workload, limit_s, settings, build, headers, is_warm=is_in_use)
     if fault:
         return Verdict(stress, fault)
     stress = stress.model_copy(update={"abilities": prove_abilities(base_url, service, settings.stress_max_s, headers)})
     # vLLM reserves the memory for its whole window when it starts.
     if settings.predictor_engine == "torch" and params.max_input_tokens > workload.input_tokens:
         stress = prove_full_window(url, params.max_input_tokens, workload, stress, settings, headers)
-    return Verdict(measure_capacity(url, workload, stress, settings, headers), None)
+    budget = settings.model_copy(update={"capacity_budget_s": 0}) if is_in_use else settings
+    return Verdict(measure_capacity(url, workload, stress, budget, headers), None)
 
 
 def run_gate(
@@ -70,6 +77,8 @@ def run_gate(
     settings: GateSettings,
     build: Manifest | None,
     headers: Headers = None,
+    *,
+    is_warm: bool = False,
 ) -> Verdict:
     """Raises if the service cannot be reached, which says nothing about the model.
 
@@ -82,10 +91,10 @@ def run_gate(
         def start() -> Future[Answer]:
             return pool.submit(send, http, url, next(pending), workload.parameters, timeout_s)
 
-        warm_up = [future.result() for future in [start() for _ in range(settings.concurrency)]]
+        warm_up = [] if is_warm else [future.result() for future in [start() for _ in range(settings.concurrency)]]
         failed = [outcome for outcome in warm_up if outcome.error]
         fidelity = check_fidelity(http, url, build, settings) if build and not failed else None
-        outcomes = failed or (warm_up if fidelity and fidelity.fault else _measure(start, limit_s, settings))
+        outcomes = failed or (warm_up if fidelity and fidelity.fault else []) or _measure(start, limit_s, settings)
         replies = [outcome.reply for outcome in outcomes if outcome.reply is not None]
         if "max_output_tokens" not in workload.from_submission and 2 * sum(map(is_only_reasoning, replies)) > len(
             replies

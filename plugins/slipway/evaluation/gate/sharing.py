@@ -23,12 +23,10 @@ def attach(url: str, headers: Headers, settings: Settings) -> float:
     raise SlipwayError(Code.CLUSTER_NOT_READY, message, "Read its pod's log, then retry.")
 
 
-def check_amid_neighbours(
-    check: Callable[[Settings], Verdict], url: str, headers: Headers, settings: Settings, *, spare_them: bool
-) -> Verdict:
+def check_amid_neighbours(check: Callable[[], Verdict], url: str, headers: Headers, settings: Settings) -> Verdict:
     """Latencies leave out the wait behind others. vLLM also runs them side by side, which cannot be taken out."""
     before = attach(url, headers, settings)
-    stress, fault = check(settings.model_copy(update={"capacity_budget_s": 0}) if spare_them else settings)
+    stress, fault = check()
     if fault and fault.code is Code.TOO_SLOW and attach(url, headers, settings) != before:
         message = f"{fault.message} Others were using the shared service meanwhile."
         remedy = "Retry when it is quieter, or resubmit with the placement dedicated."

@@ -1,5 +1,7 @@
 """The task that holds a service to the gate."""
 
+from functools import partial
+
 from airflow.sdk import BaseOperator, Context
 
 from slipway.core.errors import Code, SlipwayError
@@ -16,7 +18,6 @@ from slipway.provider.operators.pod_log import copy_predictor_log
 from slipway.provider.operators.scale import await_replicas
 from slipway.provider.run import Run, stage
 from slipway.provider.waiting.service import await_service, explain_failure
-from slipway.settings import Settings
 
 
 class StressCheckOperator(BaseOperator):
@@ -50,14 +51,19 @@ class StressCheckOperator(BaseOperator):
     def _check(self, run: Run, row: SubmissionRow, url: str) -> Verdict:
         manifests = {kind: each.manifest for kind, each in build_queries.builds_of(run.ledger, run.ticket).items()}
         build, headers = over_base(manifests.get("adapter"), manifests["model"]), headers_for(run.ledger, row)
-
-        def check(settings: Settings) -> Verdict:
-            return check_service(url, row.service_name, row.asked, row.served, settings, build, headers)
-
-        if not row.shared_service:
-            return check(run.settings)
-        has_neighbours = has_deployed_neighbours(run.ledger, row)
-        return check_amid_neighbours(check, url, headers, run.settings, spare_them=has_neighbours)
+        is_in_use = has_deployed_neighbours(run.ledger, row)
+        check = partial(
+            check_service,
+            url,
+            row.service_name,
+            row.asked,
+            row.served,
+            run.settings,
+            build,
+            headers,
+            is_in_use=is_in_use,
+        )
+        return check_amid_neighbours(check, url, headers, run.settings) if row.shared_service else check()
 
     def _crash(self, run: Run, row: SubmissionRow) -> SlipwayError | None:
         """Of a service that has passed all the same. One that is shared may have crashed long ago."""
