@@ -187,7 +187,7 @@ def stand_in(ledger, monkeypatch):
     monkeypatch.setattr(PlatformHook, "store", lambda _, uri: MemoryStore(World.current.objects, uri))
     monkeypatch.setattr(Settings, "load", lambda: SETTINGS)
     monkeypatch.setattr(events, "_announce", lambda *_: None)
-    monkeypatch.setattr(stress_check, "check_service", lambda *_: judged([World.current.latency_s]))
+    monkeypatch.setattr(stress_check, "check_service", lambda *_, **__: judged([World.current.latency_s]))
     for module in (sharing, deploy):
         monkeypatch.setattr(module, "attach", lambda *_: 0)
     supervisor = SimpleNamespace(send=lambda message: World.current.send(message))
