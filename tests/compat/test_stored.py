@@ -93,7 +93,7 @@ from slipway.core.submission import Policy, Profile
 from slipway.hub.folder import FolderRepo
 from slipway.intake.validate import validate
 from slipway.storage.folder import FolderStore
-from tests.support.predicting import predictor_with
+from slipway_predictor.predictor import Predictor
 from slipway_predictor.tokens import Tokens
 from slipway_predictor.torch_engine import TorchEngine
 from slipway_quantizer.build import build
@@ -111,7 +111,7 @@ for conf in confs:
     spec = Spec.of(validate(conf, Policy()).accepted().with_defaults(Policy()), "chat", {"model": "m"})
     tokens = Tokens(out / "whole", spec.formatter)
     engine = TorchEngine(out / "whole", tokens, spec.generation_params, torch.device("cpu"))
-    predictor = predictor_with(spec, tokens, engine, None)
+    predictor = Predictor(spec, tokens, engine, None)
     answers = [predictor.predict(talk if isinstance(talk, str) else Conversation(**talk)) for talk in talks]
     prompts = [[each.model_input, each.input_tokens, each.candidates[0].score] for each in answers]
     served.append([spec.model_dump_json(), prompts])

@@ -161,9 +161,14 @@ def on_faulty_vllm(build, tmp_path, **params):
             process.terminate()
 
 
+def vllm_of(predictor):
+    [child] = (each for each in psutil.Process(predictor.pid).children() if "serve" in each.cmdline())
+    return child
+
+
 def test_an_error_inside_vllms_stream_keeps_its_owner_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
     with on_faulty_vllm(tiny_build, tmp_path, best_of=3) as (process, http):
-        [child] = (each for each in psutil.Process(process.pid).children() if "serve" in each.cmdline())
+        child = vllm_of(process)
         assert {"--tensor-parallel-size=2", "--max-model-len=1088", "--host=127.0.0.1"} <= set(child.cmdline())
         assert (child.environ()["USE_HUB_KERNELS"], child.environ()["VLLM_NO_USAGE_STATS"]) == ("0", "1")
         for status in (400, 500):
@@ -202,7 +207,7 @@ def test_a_client_that_leaves_halfway_is_counted_and_is_no_crash(http):
 
 def test_when_vllm_dies_so_does_the_predictor_with_the_cause_in_its_log(tiny_build, tmp_path):
     with on_faulty_vllm(tiny_build, tmp_path, temperature=0) as (process, _):
-        psutil.Process(process.pid).children()[0].send_signal(signal.SIGUSR1)
+        vllm_of(process).send_signal(signal.SIGUSR1)
         failure = Failure.from_log(process.stderr.read())
         assert (process.wait(60), failure.code) == (1, Code.MODEL_CRASHED)
         assert failure.message.startswith("vLLM exited with code 1. RuntimeError: the cause\n")

@@ -133,7 +133,8 @@ time.sleep(600)
 
 def test_a_killed_pod_leaves_no_process_even_one_that_detached_and_renamed_itself_as_vllm_does(stack):
     pod = image_probe("detaching", "quantizer", Settings())
-    pod["spec"]["containers"][0] |= {"command": [sys.executable, "-c", DETACHING, DETACHING], "args": []}
+    python = f"/{sys.executable}"  # The node would take a path that starts with /tmp for the pod's own.
+    pod["spec"]["containers"][0] |= {"command": [python, "-c", DETACHING, DETACHING], "args": []}
     made = stack.cluster.create(Resource.POD, pod)
     [engine] = eventually(
         lambda: [each for each in processes.family(stack.home, "node") if each.name().startswith("an engine")]
