@@ -16,19 +16,22 @@ _CLOCK_SKEW = timedelta(minutes=1)  # A node may say that a pod began before it 
 
 
 def choose_shared_service(db: Session, row: SubmissionRow, settings: Settings) -> None:
-    """The fullest that it fits on, or a new one. Its place is kept from now on, though it has yet to attach."""
+    """The fullest that it fits on, or a new one. Its place is kept from now on, though it has yet to attach.
+
+    Of two that are as full it takes the smaller window, which leaves the larger to those who need it.
+    """
     assert row.plan
     uris = {claim.kind: build.uri for claim, build in claimed_builds(db, row.id)}
     own, before = Pool.of(row.plan, uris["model"], uris.get("reward"), settings), row.service
     others = func.count().filter(SubmissionRow.id != row.id)
     in_use = select(ServiceRow, others).join(SubmissionRow).where(ServiceRow.pool.is_not(None))
     in_use = in_use.where(SubmissionRow.status.in_(LIVE), SubmissionRow.closing.is_(None)).group_by(ServiceRow.name)
-    fitting = (
-        service
-        for service, taken in db.execute(in_use.order_by(others.desc(), ServiceRow.name)).all()
+    fitting = {
+        (-taken, service.pool.window, service.name): service
+        for service, taken in db.execute(in_use)
         if service.pool and taken < service.pool.room and service.pool.takes(own)
-    )
-    row.service = next(fitting, None) or ServiceRow(name=f"shared-{uuid.uuid4().hex[:10]}", pool=own)
+    }
+    row.service = fitting[min(fitting)] if fitting else ServiceRow(name=f"shared-{uuid.uuid4().hex[:10]}", pool=own)
     db.flush()
     if not before.pool:  # It was given one at admission, in case its adapter must be merged.
         db.delete(before)
