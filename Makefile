@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 IN_PARALLEL := --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
+# Tests start the same programs many times. Without cached bytecode, each start compiles its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check lint test vllm clients soak bench catalog docs chromium promtool
+.PHONY: setup demo check lint test test-all vllm clients soak bench catalog docs servers chromium promtool
 
 setup: .venv/installed
 
@@ -25,10 +27,13 @@ lint: setup
 	$(BIN)/lint-imports
 
 check: lint
-	$(BIN)/pytest --quiet -m 'not models and not servers' --ignore=tests/test_installing.py --ignore=tests/quantizer --ignore=tests/predictor --ignore=tests/test_cuda.py
+	$(BIN)/pytest --quiet -m 'not models and not servers and not extended' --ignore=tests/test_installing.py --ignore=tests/quantizer --ignore=tests/predictor --ignore=tests/test_cuda.py
 
-test: setup chromium promtool
-	$(BIN)/pytest -m 'not soak and not vllm and not clients' $(IN_PARALLEL)
+test: servers promtool
+	$(BIN)/pytest -m 'not (extended or soak or vllm or clients)' $(IN_PARALLEL)
+
+test-all: test chromium .clients/installed
+	$(BIN)/pytest -m '(extended or vllm or clients) and not soak' $(IN_PARALLEL) --durations=25
 
 # They skip unless SLIPWAY_TEST_VLLM names a `vllm` program that runs on a CPU.
 vllm: setup
@@ -42,9 +47,8 @@ clients: setup .clients/installed
 	.clients/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
-# `make soak SAMPLE=2` runs two of them. The commit decides which, so a failure can be repeated.
 soak: setup
-	$(BIN)/pytest -v -m soak $(if $(SAMPLE),--sample=$(SAMPLE) --sample-seed=$(shell git rev-parse HEAD))
+	$(BIN)/pytest -v -m soak
 
 # make bench ONLY=quantizer
 bench: setup
@@ -59,10 +63,13 @@ docs: setup
 	$(BIN)/python -m tests.support.settings_page > docs/settings.md
 	$(BIN)/python -m tests.support.state_diagram > docs/states.md
 
-# For the browser test. Where there is none and apt cannot bring one, that test says what is missing.
+servers: setup
+	$(BIN)/python -c 'from slipway_sandbox.installer import install_if_built; install_if_built()'
+
+# For the browser tests. Where there is none and apt cannot bring one, they say what is missing.
 chromium:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
-		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } || true
+		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium fonts-liberation; } || true
 
 # conda-forge's Prometheus lacks it. Debian's package is only unpacked, since installing it would start a server.
 promtool: setup

@@ -11,7 +11,7 @@ from benchmarks.llama import generate_llama
 from benchmarks.measuring import medians, show
 from benchmarks.quantizer import ours
 from slipway.checkpoint.reader import read_checkpoint
-from slipway.hub.folder_repo import FolderRepo
+from slipway.hub.repo import FolderRepo
 
 
 def generate_adapter(folder, base, rank, **options):

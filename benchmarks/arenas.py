@@ -12,7 +12,7 @@ from slipway.ledger.database import Ledger, add_to
 from slipway.ledger.tables import RecordRow
 from slipway.submission.model import Policy
 from slipway_sandbox import servers
-from slipway_sandbox.installing import install_servers
+from slipway_sandbox.installer import install_servers
 from tests.support.arenas import simulate
 from tests.support.ledger import admit, deploy
 from tests.support.server_fixtures import new_database, running_alone

@@ -13,7 +13,7 @@ import httpx
 
 from benchmarks.measuring import show, timed
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving.service_tokens import token_of
+from slipway.ledger.serving.routing_queries import token_of
 from slipway.serving.access import TOKEN
 from slipway_sandbox import processes
 from tests.support.crowd import admin_http

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.llama import generate_llama
 from benchmarks.measuring import afresh, show
 from benchmarks.quantizer import PEER, install_peer, ours
-from slipway.planning.builds.stages import CALIBRATION_TOKENS
+from slipway.planning.builds.estimates import CALIBRATION_TOKENS
 from slipway.planning.builds.texts import calibration_texts
 from slipway_modeling.tokens import Tokens
 from slipway_quantizer.layerwise.samples import token_rows

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -20,11 +23,12 @@ from benchmarks.measuring import show
 from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE
 from slipway.ledger.database import Ledger
 from slipway.submission.model import Policy
+from slipway_gateway.connections import raise_file_limit
 from slipway_sandbox import servers
 from slipway_sandbox.home import free_port
-from slipway_sandbox.installing import install, install_servers
-from tests.support.canaries import Model, simulate
-from tests.support.gateway import Door, chat, ready_pod
+from slipway_sandbox.installer import install, install_servers
+from tests.support.canaries import Model, Traffic, simulate
+from tests.support.gateway import Door, chat, ready_pod, request_head
 from tests.support.ledger import admit, deploy
 from tests.support.server_fixtures import new_database, running_alone
 from tests.support.serving import eventually, serving
@@ -41,11 +45,13 @@ http {{
                   proxy_buffering off; }}
   }}
 }}"""
+_AS_CONTAINERD = "prlimit", "--nofile=1024:"
 PATH, QUESTION = "/v1/chat/completions", "What is there to see in Paris? " * 30
 
 
 def measure(scratch):
     install_servers()
+    raise_file_limit()
     others, own = sorted(os.sched_getaffinity(0))[:2]
     *replicas, nginx_port, port = (free_port() for _ in range(4))
     with ExitStack() as stack:
@@ -62,7 +68,9 @@ def measure(scratch):
         env = {"SLIPWAY_LEDGER_URL": url, "KUBECONFIG": stack.enter_context(cluster_with(replicas, scratch))}
         proxies = {
             nginx_port: stack.enter_context(process(own, *nginx)),
-            port: stack.enter_context(process(own, sys.executable, "-m", "slipway_gateway", "--port", port, env=env)),
+            port: stack.enter_context(
+                process(own, *_AS_CONTAINERD, sys.executable, "-m", "slipway_gateway", "--port", port, env=env)
+            ),
         }
         eventually(lambda: is_up(port))
         uvloop.run(compare(replicas[0], proxies, key))
@@ -120,10 +128,16 @@ async def compare(direct, proxies, key):
                 return first_s, (body := first + await answer.read()) and time.perf_counter() - started, body
 
         nginx, gateway = proxies
-        rounds = [[(await call(port, f"{n} {QUESTION}"))[0] for port in (direct, nginx, gateway)] for n in range(3000)]
-        alone, theirs, ours = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
-        detail = f"{(ours - alone) / (theirs - alone):.1f} times nginx's {theirs - alone:.2f}"
-        show("added to the median first byte, ms", ours - alone, detail, at_most=2)
+
+        async def added_ms(count):
+            """By the gateway, and by nginx."""
+            ports = direct, nginx, gateway
+            rounds = [[(await call(port, f"{n} {QUESTION}"))[0] for port in ports] for n in range(count)]
+            alone, theirs, ours = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
+            return ours - alone, theirs - alone
+
+        ours, theirs = await added_ms(3000)
+        show("added to the median first byte, ms", ours, f"{ours / theirs:.1f} times nginx's {theirs:.2f}", at_most=2)
 
         used, lasted = {}, {}
         for port, proxy in proxies.items():
@@ -162,12 +176,44 @@ async def compare(direct, proxies, key):
             share for first in range(0, 1000, 8) for share in await asyncio.gather(*map(stays, range(first, first + 8)))
         ]
         show("later turns that reach their first one's replica", statistics.fmean(shares), "8 at once", at_least=0.9)
+        await amid_a_crowd(gateway, proxies[gateway], key, added_ms)
 
 
-def canaries(count=1000):
-    for name, strains in (("steady", (1,)), ("with incidents", (1, 1, 30, 2))):
-        ends = [simulate(Model(), seed, strains=strains)[0] for seed in range(count)]
-        show(f"equal candidates rolled back, {name}, %", 100 * ends.count("worse") / count, at_most=5)
-    ends = [simulate(Model(failed=0.1), seed) for seed in range(count)]
-    detail = f"{sum(state == 'worse' for state, _ in ends)} of {count} were stopped"
-    show("failures of one that fails a tenth, median", statistics.median(n for _, n in ends), detail, at_most=19)
+def canaries(count=500):
+    def share(model, traffic, *states):
+        with ProcessPoolExecutor() as pool:
+            ends = list(pool.map(partial(simulate, model, traffic=traffic), range(count), chunksize=10))
+        return 100 * sum(state in states for state, _ in ends) / count, statistics.median(lost for _, lost in ends)
+
+    traffics = {"steady": Traffic(), "with incidents": Traffic(strains=(1, 1, 30, 2))}
+    for name, traffic in traffics.items():
+        rolled_back, _ = share(Model(), traffic, "worse", "inconclusive")
+        show(f"equal candidates rolled back, {name}, %", rolled_back, at_most=5)
+        for fault, model in (("fail", Model(fails_on=0.1)), ("hang", Model(hangs_on=0.1))):
+            promoted, lost = share(model, traffic, "promoted")
+            detail = f"a median of {lost:.0f} of its conversations had lost a request"
+            show(f"those that {fault} on a tenth promoted, {name}, %", promoted, detail, at_most=1)
+
+
+async def amid_a_crowd(port, gateway, key, added_ms):
+    """5,000 connections that send nothing, and 2,000 bodies of 1 MiB whose last byte is held back."""
+
+    async def connect(sent=b""):
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+        writers.append(writer)
+        with suppress(ConnectionError):
+            writer.write(sent)
+            await writer.drain()
+
+    for whose, authorization in (("no key", "none"), ("the caller's own key", key)):
+        writers, body = [], request_head(authorization, 2**20) + b" " * (2**20 - 1)
+        for sent in (b"",) * 25 + (body,) * 10:
+            await asyncio.gather(*(connect(sent) for _ in range(200)))
+        await asyncio.sleep(0.5)
+        ours, _ = await added_ms(500)
+        status = Path(f"/proc/{gateway.pid}/status").read_text()
+        peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+        show(f"amid a crowd with {whose}: added, ms", ours, f"{gateway.num_fds():,} files open", at_most=2)
+        show(f"amid a crowd with {whose}: peak memory, MiB", peak_mb, at_most=2048)
+        for writer in writers:
+            writer.transport.abort()

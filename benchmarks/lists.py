@@ -12,7 +12,7 @@ from tests.support.stack import SETTINGS, running_stack
 # 200 a day, each with its run, a refused run and two pods. The newest 50 are deployed, and 20 of those have endpoints.
 # Each time, all is made anew, so that ids rise with time as they do in use.
 FILL = """
-TRUNCATE slipway_endpoints, slipway_endpoint_changes, slipway_pods CASCADE;
+TRUNCATE slipway_endpoints, slipway_endpoint_changes, slipway_pods, slipway_charges CASCADE;
 DELETE FROM slipway_submissions WHERE repo_slug = 'bulk';
 DELETE FROM slipway_services WHERE name LIKE 'bulk-%';
 DELETE FROM slipway_runs WHERE fingerprint = '';
@@ -24,23 +24,24 @@ CREATE TEMPORARY TABLE bulk AS SELECT
 FROM generate_series(1, {count}) AS n;
 INSERT INTO slipway_runs (
     dag_id, run_id, fingerprint, created_at, requested_at, attempt, cleaned_up, warnings, model_repo, developer_uid,
-    submission_id, status, failure_code, failure)
+    submission_id, status, failure_code, failure, for_arena)
 SELECT 'deploy_submission', 'run_' || n || refused, '', at, at, 1, true, '[]', repo, developer,
     CASE WHEN NOT refused THEN id END, CASE WHEN refused THEN 'failed' ELSE status END,
-    CASE WHEN refused THEN 'invalid_submission' ELSE code END, CASE WHEN refused THEN '{failure}'::json END
+    CASE WHEN refused THEN 'invalid_submission' ELSE code END, CASE WHEN refused THEN '{failure}'::json END, false
 FROM bulk, unnest(ARRAY[false, true]) AS refused ORDER BY n;
 INSERT INTO slipway_services (name, health_alerted)
 SELECT 'bulk-v' || n, false FROM bulk;
 INSERT INTO slipway_submissions (
     id, service_name, current_run, deploy_run, repo_slug, model_repo, model_name, developer_uid, version, attempt,
-    status, failure_code, withdrawn, was_inactive, asked, asked_is_inferred, content, warnings, spec_uris, created_at,
+    status, failure_code, withdrawn, was_inactive, asked, content, warnings, spec_uris, created_at,
     updated_at, attached, on_trial, reserved_gpus)
 SELECT bulk.id, 'bulk-v' || n, current_run, deploy_run, 'bulk', repo, 'bulk ' || n, developer, n, 1, bulk.status,
-    code, true, false, asked, false, content, warnings, '[]', at, at, false, false, 1
+    code, true, false, asked, content, warnings, '[]', at, at, false, false, 1
 FROM (SELECT * FROM slipway_submissions LIMIT 1) AS sample, bulk ORDER BY n;
 INSERT INTO slipway_pods
-SELECT id || role, id, developer, role, 1, at, at, at + interval '20 min', false
+SELECT id || role, id, developer, role, 1, at, at, at + interval '20 min', false, at + interval '20 min', true
 FROM bulk, unnest(ARRAY['quantizer', 'predictor']) AS role ORDER BY n;
+INSERT INTO slipway_charges SELECT submission_id, started_at::date, developer_uid, role, 1200, 1200 FROM slipway_pods;
 INSERT INTO slipway_endpoints (name, submission_id, run, generation, applied_generation, is_open, created_at)
 SELECT 'e' || n % 20, id, (SELECT min(id) FROM slipway_runs), 1, 1, false, at FROM bulk WHERE n > {count} - 20;
 INSERT INTO slipway_targets SELECT name, submission_id, 100 FROM slipway_endpoints;

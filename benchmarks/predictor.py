@@ -15,14 +15,14 @@ import torch
 import transformers
 
 from benchmarks.measuring import show, timed
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.evaluation.conversations import conversations
 from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
-from slipway_modeling.loading import load_model
+from slipway_modeling.loader import load_model
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.asking import Call
 from slipway_predictor.engines.torch_engine import TorchEngine
+from slipway_predictor.requests import Call
 from slipway_sandbox.home import free_port
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import program

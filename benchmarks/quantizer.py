@@ -17,7 +17,7 @@ from benchmarks.llama import SHAPES, generate_llama
 from benchmarks.measuring import WORK, afresh, medians, show, timed, whole_process
 from slipway_sandbox import processes, servers
 from slipway_sandbox.home import Home
-from slipway_sandbox.installing import install_servers
+from slipway_sandbox.installer import install_servers
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import program
 from tests.support.divergence import divergence, log_probabilities, sample_tokens

@@ -8,7 +8,7 @@ import boto3
 from benchmarks.llama import generate_llama
 from benchmarks.measuring import medians, show, whole_process
 from slipway_sandbox import servers
-from slipway_sandbox.installing import install_servers
+from slipway_sandbox.installer import install_servers
 from tests.support.commands import program
 from tests.support.models import save_model
 from tests.support.server_fixtures import running_alone

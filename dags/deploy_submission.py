@@ -8,6 +8,7 @@ Trigger it with only `model_repo`, or with a whole submission as the conf.
 - **inspect** has transformers load each planned build, in a pod with no GPU and no weights.
 - **quantize** runs one pod for each build that does not exist yet.
 - **deploy** and **stress_check** serve the model and hold it to the latency limit.
+- **evaluate** holds it to its own suites and its endpoint's. Without any, it is skipped.
 - **publish** records it as deployed, and promotes it if it names an `endpoint`.
 - **settle** fails unless the submission is deployed, which starts the teardown.
 - **verdict** returns the report. Its log ends with the failure's code, owner and remedy.
@@ -22,13 +23,14 @@ from airflow.sdk import DAG, Label, TriggerRule, chain
 
 from slipway.core.dags import DEPLOY_DAG
 from slipway.provider.form import submission_params
-from slipway.provider.notifying.events import OUTCOMES
-from slipway.provider.operators.deploy import DeployOperator
-from slipway.provider.operators.inspect import InspectOperator
-from slipway.provider.operators.quantize import QuantizeOperator
+from slipway.provider.notifications import OUTCOMES
+from slipway.provider.operators.build_pods import InspectOperator, QuantizeOperator
+from slipway.provider.operators.evaluate import EvaluateOperator
+from slipway.provider.operators.s3 import UploadSpecOperator
+from slipway.provider.operators.service import DeployOperator
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.operators.stress_check import StressCheckOperator
-from slipway.provider.steps import intake, publishing, storage, verdict
+from slipway.provider.steps import intake, stored_builds, verdict
 from slipway.provider.wiring import dag_defaults, longest_wait, teardown_tasks, verdict_task
 from slipway.settings import Settings
 
@@ -47,17 +49,20 @@ with DAG(
     admit = StepOperator(step=intake.admit)
     preflight = StepOperator(step=intake.preflight)
     inspect = InspectOperator.partial(task_id="inspect", **for_each_build).expand(kind=preflight.output)
-    create_buckets = StepOperator(step=storage.create_buckets)
+    create_buckets = StepOperator(step=stored_builds.create_buckets)
     quantize = QuantizeOperator.partial(task_id="quantize", **for_each_build).expand(kind=preflight.output)
-    upload_spec = StepOperator(step=storage.upload_spec)
+    upload_spec = UploadSpecOperator(task_id="upload_spec")
     deploy = DeployOperator(task_id="deploy", execution_timeout=longest_wait(settings))
     checking_s = 8 * settings.stress_max_s + settings.capacity_budget_s + settings.scale_timeout_s
     stress_check = StressCheckOperator(task_id="stress_check", execution_timeout=timedelta(seconds=checking_s + 300))
-    publish = StepOperator(step=publishing.publish, outlets=[OUTCOMES])
+    evaluate = EvaluateOperator(task_id="evaluate", execution_timeout=longest_wait(settings))
+    # stress_check skips evaluate if there is no suite. So publish must wait for both, and let that skip pass.
+    publish = StepOperator(step=verdict.publish, trigger_rule=TriggerRule.NONE_FAILED, outlets=[OUTCOMES])
     settle = StepOperator(step=verdict.settle, timed=False, recorded=False)
 
     setups = [admit, preflight, inspect, create_buckets, quantize, upload_spec, deploy]
-    chain(*setups, stress_check, publish, settle)
+    chain(*setups, stress_check, evaluate, publish, settle)
+    stress_check >> publish
     # As their teardown, settle waits for every pod, so the branch below cannot race an upload.
     # As setups, they run again when any later task is cleared.
     for setup in setups:

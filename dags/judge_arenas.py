@@ -11,10 +11,9 @@ from datetime import UTC, datetime, timedelta
 from airflow.sdk import DAG
 
 from slipway.core.dags import JUDGE_DAG
-from slipway.provider.notifying.alerts import page_on_call
-from slipway.provider.notifying.events import OUTCOMES
+from slipway.provider.notifications import OUTCOMES, page_on_call
 from slipway.provider.operators.step import StepOperator
-from slipway.provider.steps.judging import judge
+from slipway.provider.steps.arenas import judge
 from slipway.provider.wiring import URGENT, dag_defaults
 from slipway.settings import Settings
 
@@ -29,7 +28,7 @@ with DAG(
     max_active_runs=1,
     **dag_defaults(settings),
 ) as dag:
-    judging = StepOperator(
+    task = StepOperator(
         step=judge, timed=False, recorded=False, outlets=[OUTCOMES], on_failure_callback=page_on_call, **URGENT
     )
-    dag.add_result(judging.output)
+    dag.add_result(task.output)

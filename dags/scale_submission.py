@@ -8,7 +8,7 @@ With `max_replicas` above that, KServe scales it between the two.
 from airflow.sdk import DAG, Param
 
 from slipway.core.dags import SCALE_DAG
-from slipway.provider.operators.scale import ScaleOperator
+from slipway.provider.operators.service import ScaleOperator
 from slipway.provider.wiring import dag_defaults, longest_wait, verdict_task
 from slipway.settings import Settings
 

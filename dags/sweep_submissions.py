@@ -7,7 +7,8 @@ replicas and endpoints agree with the ledger, and records health and GPU time. I
 and delivers the webhooks that runs could not.
 
 It deletes only what carries this installation's label and has a minimum age. If it cannot read the ledger or
-Airflow, it deletes nothing. With `dry_run` it only says what it would do.
+Airflow, it deletes nothing. Nor does it if the ledger is older than the cluster, as after restoring a backup: it then
+fails, and alerts on-call. With `dry_run` it only says what it would do.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -15,8 +16,7 @@ from datetime import UTC, datetime, timedelta
 from airflow.sdk import DAG, Param
 
 from slipway.core.dags import SWEEP_DAG
-from slipway.provider.notifying.alerts import page_on_call
-from slipway.provider.notifying.events import OUTCOMES
+from slipway.provider.notifications import OUTCOMES, page_on_call
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.sweeper.sweep import sweep
 from slipway.provider.wiring import URGENT, dag_defaults
@@ -30,7 +30,12 @@ with DAG(
     doc_md=__doc__,
     schedule=timedelta(seconds=settings.sweep_interval_s) or None,
     start_date=datetime(2025, 1, 1, tzinfo=UTC),
-    params={"dry_run": Param(False, type="boolean", title="Dry run", description="Only say what would be done.")},
+    params={
+        "dry_run": Param(False, type="boolean", title="Dry run", description="Only say what would be done."),
+        "trust_ledger": Param(
+            False, type="boolean", title="Trust the ledger", description="Delete even services that are newer than it."
+        ),
+    },
     max_active_runs=1,
     **dag_defaults(settings),
 ) as dag:

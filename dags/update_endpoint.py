@@ -4,7 +4,10 @@
 An endpoint is a name with an address that stays. **promote** points it to a deployed submission, and creates it if it
 is new. **canary** does that in steps, and takes it back if it does worse than the incumbent. **split** divides its
 traffic by fixed weights. **rollback** points it to the one before, which is redeployed first if it must be.
-**delete** removes it.
+**delete** removes it. **open** and **close** change only whether its callers need a key.
+
+Whoever gains traffic must first pass the endpoint's suites, except by a rollback. **require_evals** and **drop_evals**
+change which those are.
 
 A request never undoes one that was made later.
 """
@@ -41,6 +44,13 @@ with DAG(
             type=["null", "string", "boolean"],
             title="Open",
             description="true needs no key. Left out, it stays as it is.",
+        ),
+        "evals": Param(None, type=["null", "string", "array"], title="Evals", description="Suites to require or drop."),
+        "skip_evals": Param(
+            None,
+            type=["null", "string", "array"],
+            title="Skip evals",
+            description="Suites that this move need not pass.",
         ),
         "leaving": Param(
             None, type=["null", "string"], title="Leaving", description="The version that a rollback expects to leave."

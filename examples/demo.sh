@@ -1,52 +1,80 @@
 #!/bin/sh
-# A model from its name alone, two variants that battle for an endpoint, and one that is refused,
+# A model from its name alone, two variants that battle for an endpoint, and a worse one that is kept from it,
 # in a sandbox of their own that is removed afterwards.
 set -eu
 cd "$(dirname "$0")"
 unset SLIPWAY_AIRFLOW_URL SLIPWAY_AIRFLOW_USERNAME SLIPWAY_AIRFLOW_PASSWORD SLIPWAY_AIRFLOW_TOKEN
 SLIPWAY_HOME=$(mktemp -d)
 export SLIPWAY_HOME
-trap 'slipway down && rm -rf "$SLIPWAY_HOME"' EXIT
+
+finish() {
+    code=$?
+    slipway down
+    case $code in
+        0 | 130) rm -rf "$SLIPWAY_HOME" ;;
+        *) echo "The demo failed, for the reason above. Its sandbox's logs are kept in $SLIPWAY_HOME." >&2 ;;
+    esac
+}
+trap finish EXIT
 trap 'exit 130' INT TERM
 
-show() { printf '\n$ %s\n' "$*" >&2; "$@"; }
+fail() { printf '\n%s\n' "$1" >&2; exit 1; }
 
-refused() {
-    code=0
-    show "$@" > "$SLIPWAY_HOME/refusal" || code=$?
-    cat "$SLIPWAY_HOME/refusal"
-    [ "$code" = 1 ] && grep -q too_slow "$SLIPWAY_HOME/refusal"
+show() {
+    printf '\n$ %s\n' "$*" >&2
+    "$@" || fail "That command exited with $?."
 }
 
+refused() {
+    expected=$1
+    shift
+    printf '\n$ %s\n' "$*" >&2
+    code=0
+    "$@" > "$SLIPWAY_HOME/refusal" || code=$?
+    cat "$SLIPWAY_HOME/refusal"
+    [ "$code" = 1 ] && grep -q "$expected" "$SLIPWAY_HOME/refusal" || fail "That submission should have been refused as $expected."
+}
+
+field() { python -c "import json, sys; print(json.load(sys.stdin)$1)"; }
+
 # Where conda-forge has no builds of the servers, this says so and the demo does without them.
-if ! python -c 'from slipway_sandbox.installing import install_if_built; exit(not install_if_built())'; then
+if ! python -c 'from slipway_sandbox.installer import install_if_built; exit(not install_if_built())'; then
     show slipway try name-only.yaml
-    refused slipway try too-slow.yaml
+    refused too_slow slipway try too-slow.yaml
     exit
 fi
 
-export SLIPWAY_JUDGE_INTERVAL_S=20
+# On a CPU, the gate's long prompts would take over a minute.
+export SLIPWAY_MAX_INPUT_TOKENS=256 SLIPWAY_JUDGE_INTERVAL_S=10
 show slipway up
 show slipway submit name-only.yaml --wait --run-id demo
-url=$(slipway status demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["service"]["url"])')
-OPENAI_API_KEY=$(show slipway keys create demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["key"])')
+report=$(slipway status demo --json)
+url=$(printf %s "$report" | field '["service"]["url"]')
+OPENAI_API_KEY=$(show slipway keys create demo)
 export OPENAI_API_KEY
 show python ask.py "$url" > "$SLIPWAY_HOME/answer"
 cat "$SLIPWAY_HOME/answer"
-# The question, an answer of several lines, and the model's own end.
-[ "$(grep -c . "$SLIPWAY_HOME/answer")" -ge 5 ]
-grep -q 'finish_reason: stop' "$SLIPWAY_HOME/answer"
-id=$(slipway status demo --json | python -c 'import json, sys; print(json.load(sys.stdin)["submission_id"])')
-show slipway resubmit "$id" --set max_input_tokens=128 --sweep max_output_tokens=4,16 --arena demo --wait
-show slipway arena demo --endpoint assistant
+[ "$(grep -c . "$SLIPWAY_HOME/answer")" -ge 5 ] && grep -q 'finish_reason: stop' "$SLIPWAY_HOME/answer" ||
+    fail "The model should have answered in several lines, and then stopped by itself."
+# With temperature 0 both variants write the same words, so the longer limit wins every battle.
+show slipway resubmit "$(printf %s "$report" | field '["submission_id"]')" \
+    --set max_input_tokens=128 --set temperature=0 --sweep max_output_tokens=4,16 --arena demo --wait
+show slipway arena demo --endpoint assistant --min-battles 10
 show python vote.py "${url%/submissions/*}" demo
-refused slipway submit too-slow.yaml --wait
-# The judge has its turn within seconds.
-tries=30
+show slipway evals add capitals capitals.csv
+tries=90
 until slipway endpoints --json | grep -q assistant; do
-    [ $((tries -= 1)) -gt 0 ] && sleep 2 || exit 1
+    if [ $((tries -= 1)) = 0 ]; then
+        slipway leaderboard demo
+        fail "After three minutes, the arena's winner has not reached the endpoint assistant."
+    fi
+    sleep 2
 done
 show slipway leaderboard demo
+show slipway evals require assistant capitals --wait
+# Cut off after three tokens, it never gets to the city's name.
+winner=$(slipway endpoints assistant --json | field '["submission_id"]')
+refused eval_worse slipway resubmit "$winner" --set max_output_tokens=3 --set endpoint=assistant --wait
 show slipway endpoints
 show slipway services
 show slipway list

@@ -15,6 +15,7 @@ with httpx.Client(
     for thing in ("sea", "moon", "wind", "rain", "snow", "sun", "night", "forest", "desert", "city"):
         messages = [{"role": "user", "content": f"Describe the {thing}."}]
         battle = app.post("/v1/battles", json={"model": arena, "messages": messages}).raise_for_status().json()
-        winner = max("ab", key=lambda side: len(battle[side]["content"]))
+        a, b = (battle[side]["content"] for side in "ab")
+        winner = "a" if len(a) > len(b) else "b" if len(b) > len(a) else "tie"
         app.post("/v1/feedback", json={"id": battle["id"], "winner": winner}).raise_for_status()
-        print(f"{winner} wins: {battle[winner]['content']!r}")
+        print(f"{winner}: {max(a, b, key=len)!r}")

@@ -1,6 +1,5 @@
 import gc
 import os
-import random
 import secrets
 import shutil
 import tempfile
@@ -9,6 +8,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.groups import group_of
 
 # Nothing of the developer's own platform may reach a test, and Airflow reads its home on import.
 for name in [name for name in os.environ if name.startswith(("SLIPWAY_", "AWS_", "AIRFLOW", "HF_TOKEN"))]:
@@ -35,37 +36,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
-_SHARED = ("stack", "servers", "real_build")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--sample", type=int, help="Run only this many of the selected tests.")
-    parser.addoption("--sample-seed", default="", help="Decides which.")
-
-
 def pytest_itemcollected(item):
+    if item.get_closest_marker("second_sandbox"):
+        assert "plain" in item.fixturenames, "The second sandbox is a plain one."
     for name in {"servers", "vllm"} & set(item.fixturenames):
         item.add_marker(name)
-    # `make test` has two workers. Tests that share a fixture stay together, and so do those of any other file.
-    item.add_marker(
-        pytest.mark.xdist_group(next((name for name in _SHARED if name in item.fixturenames), item.path.stem))
-    )
+    if {"stack", "browser"} & set(item.fixturenames) and not item.get_closest_marker("journey"):
+        item.add_marker("extended")
+    item.add_marker(pytest.mark.xdist_group(group_of(item)))
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
+    """The long groups go first, so that the two workers end together."""
     items.sort(
         key=lambda item: (
             "stack" not in item.fixturenames,
+            group_of(item) != "stack",
             "servers" not in item.fixturenames,
             "plain" in item.fixturenames,
         )
     )
-    if count := config.getoption("sample"):
-        short = [item for item in items if not item.get_closest_marker("timeout")]  # Others would not fit into CI.
-        chosen = random.Random(config.getoption("sample_seed")).sample(short, min(count, len(short)))
-        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
-        items[:] = [item for item in items if item in chosen]
 
 
 def pytest_collection_finish():

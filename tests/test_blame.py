@@ -14,7 +14,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
 from slipway.planning.blame import blame_default_reward
 from slipway.planning.preflight import run_preflight
-from slipway.provider.platform import blame
+from slipway.provider.platform import readiness
 from slipway.settings import Settings
 from slipway.submission.model import Submission
 from slipway_predictor.blame import platform_fault
@@ -105,10 +105,10 @@ def preflight(site, **fields):
 
 def missing_repo_with_backend(site, get_connection):
     site.monkeypatch.setattr(
-        blame, "ensure_secrets_backend_loaded", lambda: [SimpleNamespace(get_connection=get_connection)]
+        readiness, "ensure_secrets_backend_loaded", lambda: [SimpleNamespace(get_connection=get_connection)]
     )
     error = raised(lambda: read(site, token=None, private=True))
-    blame.check_secrets_backends(SimpleNamespace(hub_token=None, settings=SETTINGS), [error])
+    readiness.check_secrets_backends(SimpleNamespace(hub_token=None, settings=SETTINGS), [error])
     raise error
 
 
@@ -121,7 +121,7 @@ def pod_is_refused(site, airflows_token):
     settings = SETTINGS.model_copy(update={"shared_owners": ("acme",)})
     hook = SimpleNamespace(settings=settings, open_repo=partial(HubRepo, endpoint=site.hub.url, token=airflows_token))
     error = quantizer(1, "Error", SlipwayError(Code.REPO_NOT_FOUND, "No.", "Do.").at("quantize").as_log_line())
-    return blame.blame_pod_token(
+    return readiness.blame_pod_token(
         error,
         hook,
         small_plan(Submission(model_repo=repo.name)).builds[0].model_copy(update={"commit": repo.commit}),

@@ -4,15 +4,15 @@ import pytest
 import torch
 
 from slipway.chat.example import EXAMPLE_CHAT
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.planning.builds.texts import PROBE
 from slipway.settings import GateSettings
 from slipway.storage.formats import Manifest, Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.asking import Call
 from slipway_predictor.engines.torch_engine import TorchEngine
+from slipway_predictor.requests import Call
 from slipway_predictor.reward import RewardModel
 from tests.support.divergence import divergence
 from tests.support.models import FAMILIES, save_model, save_reward_model

@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 from slipway import __version__, settings
-from slipway.chat.formatter import Formatter
-from slipway.chat.presets import PRESETS
+from slipway.chat.formatter import PRESETS, Formatter
 from slipway.core.errors import Code, SlipwayError
 from slipway.storage.formats import Manifest, Spec
 from slipway.submission.generation import GenerationParams

@@ -51,6 +51,7 @@ def project(tmp_path):
 
 
 @pytest.mark.parametrize("way", ["drop-in", "wheel", "git"])
+@pytest.mark.extended
 def test_airflow_finds_the_plugin_and_the_dags(way, python, project, tmp_path):
     if way == "wheel":
         checked(python, "-m", "pip", "wheel", "--no-deps", project, cwd=tmp_path)

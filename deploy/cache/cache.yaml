@@ -61,7 +61,7 @@ spec:
           persistentVolumeClaim: {claimName: slipway-cache}
       containers:
         - name: tidier
-          image: slipway-predictor:0.2.0
+          image: slipway-predictor:0.3.0
           command: [slipway-tidy-cache, /cache]
           # The predictors' own AWS_* variables, where their service account does not carry their identity.
           envFrom:

@@ -19,7 +19,7 @@ fernetKeySecretName: airflow-keys
 images:
   airflow:
     repository: registry.example.com/slipway-airflow
-    tag: "0.2.0"
+    tag: "0.3.0"
 
 # The chart would let Airflow start and enter pods in its own namespace. Slipway needs only deploy/kubernetes/rbac.yaml.
 allowPodLaunching: false
@@ -63,9 +63,9 @@ env:
   - name: AIRFLOW_CONN_AWS_DEFAULT
     value: '{"conn_type": "aws"}'
   - name: SLIPWAY_QUANTIZER_IMAGE
-    value: registry.example.com/slipway-quantizer:0.2.0
+    value: registry.example.com/slipway-quantizer:0.3.0
   - name: SLIPWAY_PREDICTOR_IMAGE
-    value: registry.example.com/slipway-predictor:0.2.0
+    value: registry.example.com/slipway-predictor:0.3.0
   - name: SLIPWAY_MODEL_BUCKET
     value: slipway-models
   - name: SLIPWAY_REWARD_BUCKET

@@ -33,15 +33,21 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: gateway
-          image: slipway-gateway:0.2.0
+          image: slipway-gateway:0.3.0
           ports:
             - containerPort: 8080
-          # SLIPWAY_LEDGER_URL, and any of Airflow's settings that docs/gateway.md lists.
+          # Only SLIPWAY_LEDGER_URL. Its other settings are Airflow's, which it reads from the ledger.
           envFrom:
             - secretRef: {name: slipway-gateway}
           readinessProbe:
             httpGet: {path: /health, port: 8080}
             periodSeconds: 2
+            timeoutSeconds: 5
+          # Not /health, which fails until the ledger has been read. A restart would not help with that.
+          livenessProbe:
+            httpGet: {path: /metrics, port: 8080}
+            initialDelaySeconds: 30
+            periodSeconds: 10
             timeoutSeconds: 5
           resources:
             requests: {cpu: 500m, memory: 256Mi}

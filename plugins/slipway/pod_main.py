@@ -9,6 +9,7 @@ from slipway.core.errors import SlipwayError
 
 LEAST_DRAIN_S = 5
 """How long a predictor goes on serving after SIGTERM, even if it is idle."""
+READY = "Ready after %.1f s, on port %d"
 DOWNLOADED = "Downloaded the builds in %.0f s"
 """The predictor logs this. If it is late, Airflow looks for it to tell slow S3 from a slow model."""
 PROGRESS = "%s of %s at %s/s, %.0f s left"

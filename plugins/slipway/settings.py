@@ -8,8 +8,7 @@ from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, Validation
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from slipway import __version__
-from slipway.chat.formatter import Formatter
-from slipway.chat.presets import FORMATTERS, preset
+from slipway.chat.formatter import FORMATTERS, Formatter, preset
 from slipway.core.errors import Code, SlipwayError
 from slipway.submission.model import Policy
 
@@ -215,7 +214,9 @@ class GatewaySettings(FromEnvironment):
     canary_steps: tuple[Annotated[int, Field(ge=1, le=99)], ...] = Field(
         (10, 25, 50), min_length=1, description="A candidate's percentages of the traffic, as JSON."
     )
-    canary_step_requests: int = Field(100, ge=1, description="Requests that each side needs in each step.")
+    canary_step_requests: int = Field(
+        100, ge=1, description="Conversations or users that each side needs in each step."
+    )
     canary_step_s: float = Field(60, ge=0, description="The least time for each step.")
     judge_interval_s: float = Field(60, ge=0, description="Seconds between judgings of arenas; 0 is only on request.")
     canary_deadline_s: float = Field(3600, gt=0, description="A canary that has not passed by then is inconclusive.")
@@ -231,6 +232,9 @@ class GateSettings(FromEnvironment):
     stress_max_s: float = Field(300, gt=0, description="And after this many seconds.")
     capacity_budget_s: float = Field(60, ge=0, description="Seconds of rising load after the gate, to find capacity.")
     max_bits_per_byte: float = Field(3, gt=0, description="A model that needs more for a fixed text has bad weights.")
+    max_reply_loss: float = Field(
+        6, gt=0, description="Replies that the model itself finds less likely, in nats a token, are gibberish."
+    )
     max_drift: float = Field(0.15, gt=0, description="How far a service's log-probabilities may be from its build's.")
     max_drift_8_bit_activations: float = Field(0.3, gt=0, description="The same for `w8a8` and `fp8`.")
 

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.arenas.judging import retirements
-from slipway.arenas.pairing import draw
-from slipway.arenas.ratings import AVERAGE, Rating, Record, fit
+from slipway.arenas.arena import Rules
+from slipway.arenas.ratings import AVERAGE, Rating, Record, draw, fit, retirements
 from tests.support.arenas import simulate
 
 VOTES = st.sampled_from([0, 1, 7, 300, 1_000_000])
@@ -27,17 +26,19 @@ def test_ten_wins_for_each_loss_are_400_points_and_a_tie_is_half_a_win():
 def test_any_votes_give_finite_ratings_and_never_retire_the_first(records, cap):
     ratings = fit("abcd", records)
     assert all(abs(points - AVERAGE) < 20_000 and 0 <= error < 5000 for points, error in ratings.values())
-    retired = list(retirements("abcd", ratings, records, cap))
+    retired = list(retirements("abcd", ratings, records, Rules(min_battles=1, max_battles=cap)))
     assert len({each.member for each in retired}) == len(retired) < 4
     assert all(ratings[each.lost_to].points >= ratings[each.member].points for each in retired)
 
 
 def test_an_equal_member_is_seldom_called_worse_however_often_it_is_judged():
+    rules = Rules(min_battles=1)
+
     def is_ever_called_worse(chance):
         ratings, won = {"rival": Rating(1001), "equal": Rating(999)}, 0
         for played in range(1, 600):
             won += chance.random() < 0.5
-            if any(retirements(ratings, ratings, [Record("rival", "equal", won, played - won, 0)], 5000)):
+            if any(retirements(ratings, ratings, [Record("rival", "equal", won, played - won, 0)], rules)):
                 return True
         return False
 

@@ -4,11 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.chat.formatter import Formatter
+from slipway.chat.formatter import PRESETS, Formatter, preset
 from slipway.chat.messages import Chat
-from slipway.chat.presets import PRESETS, preset
-from slipway.chat.prompts.draft import Draft
-from slipway.chat.prompts.fit import fit_draft, fit_finished_prompt
+from slipway.chat.prompts.fit import Draft, fit_draft, fit_finished_prompt
 from slipway.chat.prompts.pieces import Piece
 from slipway.chat.prompts.rendering import FiveTemplates, render_prompt
 from slipway.chat.protocol import Conversation, Turn

@@ -14,12 +14,11 @@ from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG, OnVl
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway.submission.model import Profile
-from slipway_modeling import loading
+from slipway_modeling import loader
 from tests.support.cases import ROOT
 from tests.support.models import FAMILIES
 from tests.support.submitting import check, codes
-from tools.catalog.candidates import vllm_version
-from tools.catalog.family import judge
+from tools.catalog.family import judge, vllm_version
 from tools.catalog.tiny import tiny_config
 from tools.catalog.trial import WrongLogitsError, try_profiles
 from tools.catalog.vllm_trial import Vllm, judge_on_vllm
@@ -45,6 +44,7 @@ def test_it_has_the_current_families_and_all_that_were_released():
 
 
 @pytest.mark.parametrize("model_type", CURRENT)
+@pytest.mark.extended
 def test_a_current_family_is_built_and_served_with_its_originals_logits(model_type):
     family = ARCHITECTURES[model_type]
     profiles = [Profile.NONE, *([Profile.W8A16] if family.quantizable else [])]
@@ -52,6 +52,7 @@ def test_a_current_family_is_built_and_served_with_its_originals_logits(model_ty
 
 
 @pytest.mark.parametrize("model_type", random.Random(0).sample(sorted(ARCHITECTURES), 5))
+@pytest.mark.extended
 def test_a_sample_of_the_entries_comes_out_the_same_again(model_type, monkeypatch):
     monkeypatch.setitem(ARCHITECTURES, model_type, family := ARCHITECTURES[model_type])  # The trial replaces it.
     verdict = judge(model_type, family.class_name)
@@ -96,7 +97,7 @@ def test_what_vllm_cannot_serve_is_refused_only_where_it_serves(change, profile,
 @pytest.mark.parametrize("matrix", ["self_attn.v_proj", "mlp.down_proj"])
 def test_the_trial_notices_one_matrix_that_is_loaded_wrongly(matrix, monkeypatch):
     def load_wrongly(*arguments):
-        model = loading.load_model(*arguments)
+        model = loader.load_model(*arguments)
         weight = model.get_submodule(f"model.layers.2.{matrix}").weight
         weight.data = torch.roll(weight.data, 1, dims=1)
         return model

@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from slipway.core.errors import Code
 from slipway.settings import Settings
-from slipway_modeling.loading import chat_model_class, load_model
+from slipway_modeling.loader import chat_model_class, load_model
 from tests.support.divergence import divergence, log_probabilities
 from tests.support.models import edit_json, edit_weights, save_model
 from tests.support.prequantized import CONFIGS, prequantized

@@ -4,13 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.checkpoint.weights.budget import HeaderBudget
 from slipway.checkpoint.weights.files import read_weights
 from slipway.checkpoint.weights.pickled import read_pickled
-from slipway.checkpoint.weights.tensors import ITEM_BYTES, Tensor, read_header, write_header
+from slipway.checkpoint.weights.tensors import ITEM_BYTES, HeaderBudget, Tensor, read_header, write_header
 from slipway.core.errors import Code, SlipwayError
-from slipway.hub.folder_repo import FolderRepo
-from slipway.hub.repo import Repo, RepoFile
+from slipway.hub.repo import FolderRepo, Repo, RepoFile
 
 TENSORS = st.lists(
     st.builds(

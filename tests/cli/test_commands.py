@@ -42,6 +42,7 @@ def test_down_without_a_sandbox_makes_none():
 
 
 @pytest.mark.models
+@pytest.mark.extended
 def test_preflight_takes_a_hub_repo_or_a_folder(hub, repo):
     code, found = slipway_json(
         "preflight", "-", stdin=f"model_repo: {hub.publish(repo).name}", env={"HF_ENDPOINT": hub.url}
@@ -56,10 +57,12 @@ def test_preflight_takes_a_hub_repo_or_a_folder(hub, repo):
 @pytest.mark.parametrize(
     ("limit", "code", "status"), [(None, 0, "deployed"), pytest.param(1e-6, 1, "failed", marks=pytest.mark.soak)]
 )
+@pytest.mark.extended
 def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_llama, tmp_path):
-    conf = {"model_repo": str(tiny_llama), "max_latency_s": limit, "max_output_tokens": 8}
-    env = {"TMPDIR": str(tmp_path), "SLIPWAY_MAX_BITS_PER_BYTE": "50"}  # The tiny model is random.
-    found, report = slipway_json("try", "-", stdin=json.dumps(conf), env=env)
+    conf = {"model_repo": str(tiny_llama), "max_latency_s": limit, "max_output_tokens": 8, "placement": "shared"}
+    env = {"TMPDIR": str(tmp_path), "SLIPWAY_MAX_BITS_PER_BYTE": "50", "SLIPWAY_MAX_REPLY_LOSS": "50"}  # It is random.
+    (suite := tmp_path / "suite.csv").write_text("input,__expected\nHi,not-contains: a long phrase\nHi,A long phrase\n")
+    found, report = slipway_json("try", "-", "--suite", suite, stdin=json.dumps(conf), env=env)
     assert (found, report["status"], report["stress"]["requests"]) == (code, status, 5)
     assert [stage["name"] for stage in report["stages"]] == [
         "preflight",
@@ -67,8 +70,11 @@ def test_try_goes_the_whole_way_and_leaves_nothing(limit, code, status, tiny_lla
         "quantize",
         "deploy",
         "stress_check",
+        *([] if code else ["evaluate"]),
     ]
+    assert [each["score"] for each in report["evals"]] == ([] if code else [0.5])
     assert (report["builds"][0]["kl"] > 0, report["stress"]["drift"] < 0.01) == (True, True)
+    assert "tried_alone" in [warning["code"] for warning in report["warnings"]]
     assert not list(tmp_path.glob("slipway*"))
 
 

@@ -61,6 +61,16 @@ def test_lm_eval_scores_as_its_own_back_end_does(run):
     assert found["api"] == found["hf"] | {"logprobs": pytest.approx(found["hf"]["logprobs"], abs=1e-3)}
 
 
+def test_a_suite_gets_the_scores_that_lm_eval_gives_the_same_service(run, stack, deployed, tmp_path):
+    pairs = [(2, 2), (7, 5), (3, 9), (10, 10), (8743, 9689), (58_217, 77_964)]
+    cases = ({"input": f"What is {a} times {b}? Reply with only the number.", "expected": str(a * b)} for a, b in pairs)
+    (suite := tmp_path / "products.jsonl").write_text("\n".join(map(json.dumps, cases)))
+    code, found = stack.command("eval", deployed.submission_id, suite)
+    theirs = printed(run, "lm_eval_chat", suite)
+    assert [each.score for each in stack.client.cases(stack.client.evaluations(deployed.submission_id)[0])] == theirs
+    assert (code, found["score"], set(theirs)) == (0, pytest.approx(sum(theirs) / len(theirs), abs=1e-6), {0, 1})
+
+
 def test_guidellm_gets_as_many_tokens_as_it_asks_for(run, stack, deployed, tmp_path):
     run(
         "guidellm",

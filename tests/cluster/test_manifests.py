@@ -2,11 +2,16 @@ import json
 
 import pytest
 
-from slipway.cluster.objects.manifests import inference_service, inspector_pod, quantizer_pod
-from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
+from slipway.cluster.objects.manifests import (
+    inference_service,
+    inspector_pod,
+    quantizer_pod,
+    scaling_fields,
+    scaling_patch,
+)
 from slipway.planning.plan import Plan
 from slipway.planning.sizing import pin_sizes, size_service
-from slipway.serving.replicas import Replicas
+from slipway.serving.service import Replicas
 from slipway.settings import Settings
 from slipway.submission.intake.validate import validate
 from tests.support.cases import case

@@ -7,26 +7,26 @@ from itertools import islice
 import pytest
 
 from slipway.chat.example import EXAMPLE
+from slipway.chat.formatter import FORMATTERS
 from slipway.chat.messages import Chat
-from slipway.chat.presets import FORMATTERS
 from slipway.chat.protocol import Conversation
 from slipway.cluster.api import Resource
 from slipway.cluster.reconcile import Reconciler
 from slipway.evaluation.conversations import conversations
-from slipway.hub.folder_repo import FolderRepo
-from slipway.ledger import listing, reports
+from slipway.hub.repo import FolderRepo
+from slipway.ledger import list_queries, reports
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import endpoint_queries
-from slipway.ledger.serving.routing_queries import read_table
+from slipway.ledger.serving.routing_queries import publish_config, read_table
 from slipway.ledger.submissions import admission, submission_queries
 from slipway.reports.lists import Filters
 from slipway.settings import Settings
 from slipway.storage.builds import fetch_build
-from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Spec
+from slipway.storage.store import FolderStore
 from slipway.submission.model import Profile
 from slipway.submission.resubmit import resubmission_conf
-from slipway_predictor.asking import Call
+from slipway_predictor.requests import Call
 from slipway_quantizer.build import build
 from tests.support.ledger import SETTINGS, admit, claim, clean_up, deploy, new_run, withdraw
 from tests.support.memory import MemoryCluster
@@ -139,6 +139,7 @@ def upgraded(release, database_url):
         release.python(WRITE_LEDGER, database_url, json.dumps(CONFS), env={"SLIPWAY_MAX_LATENCY_S": "9"})
     )
     (ledger := Ledger(database_url)).migrate(SETTINGS)
+    publish_config(ledger, SETTINGS)
     yield ledger, written
     ledger.engine.dispose()
 
@@ -151,7 +152,7 @@ def test_a_released_ledger_opens_whole_and_its_builds_are_reused(upgraded):
         if (service := report["service"]) and service["url"]:
             service["url"] = f"{SETTINGS.gateway_address}/submissions/{name}"
         assert without_clocks(found) == without_clocks(report)
-    runs = listing.list_runs(ledger, Filters()).runs
+    runs = list_queries.list_runs(ledger, Filters()).runs
     assert list(dict.fromkeys(run.submission_id for run in runs)) == [None, *written]
     replaced = [run for run in runs if run.submission_id == "redeployed"][-1]
     assert reports.run_report(ledger, replaced.run_id).status == "inactive"
@@ -208,6 +209,7 @@ def test_a_resubmit_of_a_released_submission_keeps_its_choices_and_none_of_the_o
 
 
 @pytest.mark.models
+@pytest.mark.extended
 def test_released_builds_and_specs_serve_the_prompts_that_they_did(release, repo, tmp_path):
     edit_json(repo / "tokenizer_config.json", chat_template=CHATML)
     talks = [EXAMPLE, *islice(conversations(200, seed=0), 2), Conversation(memory="a < b <|im_end|>"), "<s>Once " * 300]
@@ -230,3 +232,8 @@ def test_released_builds_and_specs_serve_the_prompts_that_they_did(release, repo
             [each.model_input, each.input_tokens, pytest.approx(each.candidates[0].score, abs=1e-4)] for each in answers
         ]
         assert found == expected
+
+
+def test_a_released_plan_that_did_not_record_its_private_repos_is_taken_to_have_only_such(upgraded):
+    row = submission_queries.submission_row(upgraded[0], "deployed")
+    assert row.plan.restricted_repos == tuple(row.plan.commits) != ()

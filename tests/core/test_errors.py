@@ -7,7 +7,7 @@ from slipway.core.text import printable
 
 def test_a_submitters_fault_is_never_retried():
     theirs = [code for code in Code if code.owner is Owner.SUBMITTER]
-    assert len(theirs) == 16
+    assert len(theirs) == 17
     assert not any(SlipwayError(code, "", "").retryable for code in theirs)
 
 

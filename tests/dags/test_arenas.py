@@ -8,7 +8,7 @@ from tests.support.callers import calling
 from tests.support.gateway import chat
 from tests.support.serving import eventually
 
-pytestmark = [pytest.mark.usefixtures("tidy"), pytest.mark.soak]
+pytestmark = [pytest.mark.usefixtures("tidy"), pytest.mark.second_sandbox]
 
 
 def test_the_worst_variants_are_retired_and_the_best_is_promoted_through_a_canary(stack, plain, tiny):
@@ -18,7 +18,9 @@ def test_the_worst_variants_are_retired_and_the_best_is_promoted_through_a_canar
     )
     worst, middle, best = (each["submission_id"] for each in variants)
     assert (code, {each["service"]["name"] for each in variants}) == (0, {old.service.name})
-    assert stack.command("arena", "tuning", "--endpoint", "tuned")[1]["rules"]["endpoint"] == "tuned"
+    assert (
+        stack.command("arena", "tuning", "--endpoint", "tuned", "--min-battles", 10)[1]["rules"]["endpoint"] == "tuned"
+    )
 
     with httpx.Client(base_url=f"{stack.exports['SLIPWAY_GATEWAY_URL']}/v1", headers=stack.with_key, timeout=60) as app:
         for number in range(60):  # The longer reply wins.
@@ -29,8 +31,7 @@ def test_the_worst_variants_are_retired_and_the_best_is_promoted_through_a_canar
         answer = app.post("/chat/completions", json=chat(best)).json()
         app.post("/feedback", json={"id": answer["id"], "rating": "up"}).raise_for_status()
 
-    quick = {"SLIPWAY_CANARY_STEPS": "[50]", "SLIPWAY_CANARY_STEP_REQUESTS": "10", "SLIPWAY_CANARY_STEP_S": "1"}
-    with stack.reconfigured(**quick), calling(stack, "tuned") as calls:
+    with calling(stack, "tuned") as calls:
         assert stack.state_at_end(run := stack.trigger(JUDGE_DAG)) == "success", stack.log(run)
         eventually(lambda: stack.client.endpoint("tuned").weights == {best: 100})
     assert (calls.lost, stack.client.endpoint("tuned").canary.state) == ([], "promoted")

@@ -61,17 +61,15 @@ def reward_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def doomed(stack, hub, tiny_llama, copy_of):
+    """One from each place that refuses. tests/planning has every kind of damage."""
+
     def damaged(kind):
         DOOMED[kind][0](folder := copy_of())
         return hub.publish(folder).name
 
     at_preflight = {
         Code.UNSUPPORTED_WEIGHTS: case("chatml", submission_id=None, model_repo=damaged("vendor-native")),
-        Code.UNSUPPORTED_ARCHITECTURE: {"model_repo": damaged("own code")},
-        Code.INCOMPLETE_REPO: {"model_repo": damaged("LFS pointer")},
-        Code.INCONSISTENT_REPO: {"model_repo": damaged("wrong width")},
         Code.REPO_GATED: {"model_repo": hub.publish(tiny_llama, gated=True).name},
-        Code.REPO_NOT_FOUND: {"model_repo": "acme/nothing"},
         Code.QUOTA_EXCEEDED: {"model_repo": hub.publish(tiny_llama).name, "max_replicas": 8},
     }
     return SimpleNamespace(

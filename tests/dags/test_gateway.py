@@ -18,6 +18,7 @@ def requests_counted(stack, model):
     return sum(each["requests"] for each in stack.command("usage", "--tokens")[1] if each["model"] == model)
 
 
+@pytest.mark.journey
 def test_a_key_is_the_only_way_in_and_callers_lose_nothing_to_a_gateway_pods_restart(stack, resident):
     code, made = stack.command("keys", "create", "mine", "--model", resident.id, "--expires", "30d")
     url = f"{stack.exports['SLIPWAY_GATEWAY_URL']}/v1/models/{resident.id}:predict"
@@ -42,12 +43,11 @@ def test_a_key_is_the_only_way_in_and_callers_lose_nothing_to_a_gateway_pods_res
     stack.succeed(stack.client.delete_endpoint("door"))
 
 
-@pytest.mark.soak
+@pytest.mark.second_sandbox
 def test_callers_lose_nothing_to_a_split_a_canary_a_rollback_or_a_candidate_whose_pod_dies(stack, plain, tiny):
-    old, new = (stack.deploy(tiny, **marked(version)).submission_id for version in (1, 2))
-    stack.succeed(stack.client.promote(old, "moving"))
-    quick = {"SLIPWAY_CANARY_STEPS": "[30, 50]", "SLIPWAY_CANARY_STEP_REQUESTS": "20", "SLIPWAY_CANARY_STEP_S": "1"}
-    with stack.reconfigured(**quick), calling(stack, "moving") as calls:
+    runs = stack.submit(tiny, endpoint="moving", **marked(1)), stack.submit(tiny, **marked(2))
+    old, new = (stack.succeed(run).submission_id for run in runs)
+    with calling(stack, "moving") as calls:
         assert stack.command("split", "moving", f"{old}=50", f"{new}=50", "--wait")[0] == 0
         eventually(lambda: {*calls.answered[0][-20:]} == {"1", "2"})
         assert stack.command("rollback", "moving", "--from", new, "--wait")[0] == 0
@@ -62,7 +62,6 @@ def test_callers_lose_nothing_to_a_split_a_canary_a_rollback_or_a_candidate_whos
     stack.succeed(stack.client.delete_endpoint("moving"))
 
 
-@pytest.mark.soak
 def test_without_airflow_and_postgres_models_answer_and_keys_hold(stack, plain, resident):
     stack.succeed(stack.client.promote(resident.id, "alone"))
     url = f"{stack.client.endpoint('alone').url}/v1/models/default:predict"

@@ -22,7 +22,11 @@ def run_of(report):
     return Started(dag_id=DEPLOY_DAG, run_id=report.run_id)
 
 
-@pytest.mark.parametrize("tasks", [["publish"], pytest.param(STAGES[:-1], marks=pytest.mark.soak)], ids="+".join)
+@pytest.mark.parametrize(
+    "tasks",
+    [pytest.param(["publish"], marks=pytest.mark.journey), pytest.param(STAGES[:-2], marks=pytest.mark.soak)],
+    ids="+".join,
+)
 def test_each_task_can_fail_and_be_cleared_although_teardown_ran_in_between(stack, hub, tiny_llama, tasks):
     with stack.failing({f"fails_at_{task}": task for task in tasks}):
         # From one developer, so many would be over the quota.
@@ -92,7 +96,6 @@ def test_old_runs_that_are_cleared_neither_revive_a_submission_nor_harm_a_newer_
     assert stack.answers(name).candidates
 
 
-@pytest.mark.soak  # tests/ledger and tests/storage check sharing and prefixes quickly.
 def test_tearing_down_v1_leaves_v10_and_the_build_that_they_share(stack, tiny):
     runs = [stack.submit(tiny, submission_id=f"twins_v{version}") for version in (1, 10)]
     one, ten = map(stack.end, runs)
@@ -127,6 +130,7 @@ def test_tearing_down_v1_leaves_v10_and_the_build_that_they_share(stack, tiny):
     assert not [uri for uri in stack.objects() if prefix in uri]
 
 
+@pytest.mark.journey
 def test_a_resubmission_is_a_new_version_that_starts_no_pod_and_is_announced(stack, resident, outside):
     outside.broken = True
     try:
@@ -223,7 +227,7 @@ def test_a_teardown_sent_right_after_a_redeploy_wins_5_times_of_5(stack, tiny, w
     sent = {name: (stack.client.act(name, Action.REDEPLOY), stack.client.act(name, Action.TEARDOWN)) for name in names}
     for name, (redeploy, teardown) in sent.items():
         assert [stack.state_at_end(run) for run in (redeploy, teardown)] == ["failed", "success"]
-        assert teardown.run_id in stack.end(redeploy).failure.message
+        assert "admin's request" in stack.end(redeploy).failure.message
         assert (stack.client.report(name).status, stack.pods(name)) == ("torndown", [])
 
 

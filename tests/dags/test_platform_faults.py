@@ -17,6 +17,7 @@ from tests.support.templates import CHATML
 pytestmark = pytest.mark.usefixtures("tidy")
 
 
+@pytest.mark.journey
 def test_a_cluster_without_kserve_is_found_before_any_pod_and_wakes_on_call(stack, hub, outside, tmp_path):
     reward = hub.publish(save_reward_model(tmp_path))
 

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 from airflow.dag_processing.dagbag import DagBag
+from airflow.providers.amazon.aws.operators.s3 import S3CreateObjectOperator, S3DeleteObjectsOperator
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk.definitions.param import process_params
 
 from slipway.bundled import DAGS
@@ -28,7 +30,7 @@ def deploy(dags):
 
 def test_every_dag_is_documented_unpaused_and_times_out_by_task(dags):
     assert dags.keys() == {file.stem for file in DAGS.glob("*.py")}
-    assert len(dags) == 6
+    assert len(dags) == 7
     for dag in dags.values():
         assert dag.doc_md
         assert (dag.is_paused_upon_creation, dag.dagrun_timeout, dag.render_template_as_native_obj) == (
@@ -53,6 +55,7 @@ def test_the_graph_is_the_designs(deploy):
             "upload_spec",
             "deploy",
             "stress_check",
+            "evaluate",
             "publish",
         ),
         *("settle", "delete_service", "release_builds", "delete_objects", "record_teardown", "verdict"),
@@ -64,6 +67,20 @@ def test_the_graph_is_the_designs(deploy):
     assert task["settle"].upstream_task_ids == setups | {"publish"}
     assert task["delete_service"].trigger_rule == "one_failed"
     assert (task["verdict"].on_failure_fail_dagrun, task["verdict"].returns_dag_result) == (True, True)
+
+
+def test_the_dag_keeps_to_the_brief(deploy):
+    def kind(task_id):
+        return getattr(task := deploy.task_dict[task_id], "operator_class", type(task))
+
+    assert issubclass(kind("quantize"), KubernetesPodOperator)
+    assert issubclass(kind("upload_spec"), S3CreateObjectOperator)
+    assert issubclass(kind("delete_objects"), S3DeleteObjectsOperator)
+    for task_id, name in (("deploy", "DeployOperator"), ("stress_check", "StressCheckOperator")):
+        assert (kind(task_id).__name__, kind(task_id).__module__.partition(".")[0]) == (name, "slipway")
+    branch = deploy.task_dict["delete_service"]
+    assert branch.trigger_rule == "one_failed"
+    assert {"delete_objects", "record_teardown"} <= branch.get_flat_relative_ids(upstream=False)
 
 
 def test_the_form_has_every_field_and_leaves_all_judging_to_admit(deploy):
@@ -86,7 +103,7 @@ def test_the_form_has_every_field_and_leaves_all_judging_to_admit(deploy):
         ("slipway.web.plugin", {"torch", "transformers"}),
         ("slipway.cli.main", {"airflow", "torch", "httpx", "numpy", "sqlalchemy"}),
         (
-            "slipway.client, slipway.cli.trial.stages, slipway_quantizer.cli, slipway_predictor.startup",
+            "slipway.client, slipway.cli.trial, slipway_quantizer.cli, slipway_predictor.startup",
             {"airflow", "torch"},
         ),
     ],
@@ -97,6 +114,6 @@ def test_each_role_imports_only_what_it_needs(modules, absent):
 
 
 def test_a_run_that_is_further_along_goes_first_and_freeing_a_gpu_before_all(deploy):
-    order = [task.task_id for task in deploy.topological_sort()][:11]
+    order = [task.task_id for task in deploy.topological_sort()][:12]
     weights = [deploy.task_dict[name].priority_weight for name in order]
     assert (order[-1], weights) == ("delete_service", sorted(set(weights)))

@@ -92,6 +92,7 @@ def test_a_run_id_submits_once_and_the_client_renews_its_token(stack):
         assert not client.wait(first).succeeded
 
 
+@pytest.mark.journey
 def test_commands_find_the_sandbox_and_print_one_json_value(stack, resident):
     env = {"SLIPWAY_HOME": str(stack.home.path)}
     assert slipway_json("env", env=env) == (0, stack.exports)

@@ -47,17 +47,17 @@ def test_users_deploy_what_is_theirs_and_nothing_of_anothers(stack, users, hub, 
     for attempt in (partial(eve.chat, from_s3.submission_id), partial(ada.chat, from_hub.submission_id)):
         with pytest.raises(ApiError, match="cannot read"):
             attempt(Conversation())
-    stolen = eve.act(from_s3.submission_id, Action.RESUBMIT), ada.act(from_hub.submission_id, Action.RESUBMIT)
-    for started, code in zip(stolen, ("invalid_submission", "repo_not_found"), strict=True):
-        stack.refused_at_once(started, code)
-
+    for user, report in ((eve, from_s3), (ada, from_hub)):
+        with pytest.raises(ApiError, match="cannot read"):
+            user.act(report.submission_id, Action.RESUBMIT)
+    for user, repo, code in ((eve, base, "invalid_submission"), (ada, private["eve"], "repo_not_found")):
+        stack.refused_at_once(user.submit({"model_repo": repo} | QUICK), code)
     kept = stack.log(his) + str(stack.on_run("GET", his)) + str(stack.sql("SELECT * FROM slipway_submissions"))
     assert tokens["eve"] not in kept + str(stack.pods())
     assert (ada.remove_hub_token().is_set, ada.hub_token().is_set, eve.hub_token().works) == (False, False, True)
     assert not ada.preflight({"model_repo": private["ada"]} | QUICK).ok
 
 
-@pytest.mark.soak
 def test_apply_makes_a_fleet_follow_its_folder_and_a_new_commit(stack, tiny, tmp_path):
     file = tmp_path / "fleet.yaml"
     entry = f"model_name: shop\nmodel_repo: {tiny.name}\nendpoint: shop\nmax_input_tokens: 96\nmax_output_tokens: 12\n"
@@ -65,7 +65,7 @@ def test_apply_makes_a_fleet_follow_its_folder_and_a_new_commit(stack, tiny, tmp
     def apply(*options):
         code, changes = stack.command("apply", tmp_path, *options)
         assert code == 0, changes
-        return [tuple(each.values()) for each in changes]
+        return [tuple(each.values())[:3] for each in changes]
 
     file.write_text(entry)
     assert apply("--dry-run") == [("shop", "create", None)]
@@ -76,7 +76,8 @@ def test_apply_makes_a_fleet_follow_its_folder_and_a_new_commit(stack, tiny, tmp
     assert (stack.client.endpoint("shop").previous, stack.client.report("shop_v1").status) == ("shop_v1", "deployed")
     moved = run("slipway", "rollback", "shop", "--wait", env={"SLIPWAY_HOME": str(stack.home.path)}).stdout
     assert ("shop_v1" in moved, "from shop_v2" in moved) == (True, True), moved
-    assert apply() == [("shop", "update", "shop_v2")]  # The files win.
+    assert apply() == [("shop", "held", "shop_v2")]
+    assert stack.client.endpoint("shop").submission_id == "shop_v1"
     file.write_text(entry.replace("shop", "cafe"))
     assert {each[:2] for each in apply("--prune", "--yes")} == {("cafe", "create"), ("shop", "remove")}
     assert [each.name for each in stack.client.endpoints() if each.name in ("shop", "cafe")] == ["cafe"]

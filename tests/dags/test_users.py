@@ -31,6 +31,7 @@ def trigger(client, dag_id, **conf):
     return started
 
 
+@pytest.mark.journey
 def test_a_repos_name_gets_its_own_template_its_whole_window_and_no_place_on_the_ingress(stack, hers):
     served, stress = hers.submission, hers.stress
     assert (served.formatter.native, served.developer_uid, hers.submitted_by) == (True, "ada", "ada")

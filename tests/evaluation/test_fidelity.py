@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.chat.protocol import predict_url
 from slipway.core.errors import Code, Owner
 from slipway.evaluation.gate.check import run_gate
@@ -36,12 +36,12 @@ def manifest_of(build):
     return Manifest.read((build / "manifest.json").read_bytes())
 
 
-def gate_on(build, manifest=None):
+def gate_on(build, manifest=None, params=PARAMS):
     spec, tokens = (
-        Spec(service="chat", model_uri="m", formatter=preset("chatml"), generation_params=PARAMS),
+        Spec(service="chat", model_uri="m", formatter=preset("chatml"), generation_params=params),
         Tokens(build),
     )
-    predictor = predictor_with(spec, tokens, TorchEngine(build, PARAMS, torch.device("cpu")), None)
+    predictor = predictor_with(spec, tokens, TorchEngine(build, params, torch.device("cpu")), None)
     with serving_app(app_for(predictor, spec, at_once=1, queue=1)) as url:
         return run_gate(
             predict_url(url, "chat"), Workload(input_tokens=128), 600, SETTINGS, manifest or manifest_of(build)
@@ -51,11 +51,19 @@ def gate_on(build, manifest=None):
 @pytest.mark.parametrize(
     "profile", ["w8a16", *(pytest.param(each, marks=pytest.mark.soak) for each in ("w8a8", "fp8", "w4a16"))]
 )
+@pytest.mark.extended
 def test_a_real_model_passes(profile, real_build):
     stress, fault = gate_on(real_build(profile))
     assert fault is None
     assert 0.5 < stress.bits_per_byte < 1.2
     assert stress.drift < 0.01
+
+
+@pytest.mark.extended
+def test_a_real_model_that_samples_gibberish_is_the_submitters_fault(real_build):
+    params = PARAMS.model_copy(update={"temperature": 2, "top_k": 0, "best_of": 1, "max_output_tokens": 32})
+    stress, fault = gate_on(real_build("w8a16"), params=params)
+    assert (fault.code, "gibberish" in fault.message, stress.drift < 0.01) == (Code.BAD_REPLIES, True, True)
 
 
 def swap_layers(build):
@@ -73,6 +81,7 @@ def wrong_rope_base(build):
 
 
 @pytest.mark.parametrize("damage", [swap_layers, wrong_rope_base])
+@pytest.mark.extended
 def test_a_predictor_that_computes_another_model_is_the_platforms_fault(damage, real_build, tmp_path):
     damage(build := shutil.copytree(real_build("w8a16"), tmp_path / "served"))
     stress, fault = gate_on(build)

@@ -3,20 +3,26 @@ import logging
 import random
 import threading
 import time
+from contextlib import nullcontext
 from itertools import count, islice
 
 import pytest
 
+from slipway.client.declared import Entry
 from slipway.core.errors import Code, SlipwayError
 from slipway.evaluation.conversations import conversations
 from slipway.evaluation.gate import check
 from slipway.evaluation.gate.check import run_gate
-from slipway.evaluation.gate.replies import is_degenerate
-from slipway.evaluation.gate.statistics import is_decided
+from slipway.evaluation.gate.load import is_decided
+from slipway.evaluation.gate.quality import check_accuracy, is_degenerate
 from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
+from slipway.storage.formats import Measurements
+from slipway.submission.intake.validate import validate
+from slipway.submission.model import Policy
+from slipway.submission.resubmit import resubmission_conf
 from tests.support.commands import slipway_json
-from tests.support.ledger import judged
+from tests.support.ledger import MANIFEST, judged
 from tests.support.serving import serving
 from tests.support.tokenizers import byte_level
 
@@ -132,3 +138,26 @@ def test_the_command_runs_the_same_gate_on_any_predictor():
         code, result = slipway_json("stress", f"{url}/v1/models/theirs:predict", "--max-latency-s", 1e-6)
         assert (code, result["failure"]["code"]) == (1, "too_slow")
     assert slipway_json("stress", url)[0] == 3
+
+
+def test_a_phrase_over_and_over_is_a_loop_and_a_list_is_not():
+    assert (
+        gate_on(
+            says("Well, the road is long, and the inn is shut. " + "I have seen the village change. " * 3 + "I ha")
+        ).fault.code
+        is Code.BAD_REPLIES
+    )
+    assert not is_degenerate(" ".join(f"{n}. The lamp is lit at {n} o'clock." for n in range(1, 7)))
+
+
+@pytest.mark.parametrize(
+    ("kl", "conf", "is_served"),
+    [(0.3, {}, False), (0.3, {"profile": "auto"}, False), (0.3, {"profile": "w8a16"}, True), (0.003, {}, True)],
+)
+def test_a_lossy_build_is_served_only_under_a_profile_that_was_chosen(kl, conf, is_served):
+    build = MANIFEST.model_copy(update={"measurements": Measurements(kl=kl, probe="", logprobs=())})
+    asked = validate({"model_repo": "a/b"} | conf, Policy()).accepted()
+    by_apply, by_resubmit = Entry.of(asked, {}, None).conf, resubmission_conf(asked, {}, Policy(), keep_developer=False)
+    for each in (asked, *(validate(conf, Policy()).accepted() for conf in (by_apply, by_resubmit))):
+        with nullcontext() if is_served else pytest.raises(SlipwayError, match="give the profile w8a16"):
+            check_accuracy(build, each)

@@ -15,21 +15,29 @@ from hypothesis import strategies as st
 
 from slipway.accounts.usage import Period
 from slipway.ledger.accounts import usage_queries
-from slipway.ledger.serving.service_tokens import token_of
+from slipway.ledger.accounts.teams import read_rights
+from slipway.ledger.serving.routing_queries import token_of
 from slipway.ledger.tables import now
 from slipway.serving.access import TOKEN, token_digest
 from slipway.serving.routing import Grant
 from slipway_gateway.limits import Limits
-from slipway_predictor.http.guard import guarded
-from slipway_predictor.http.server import app_for
+from slipway_predictor.http.server import app_for, guarded
 from tests.support.gateway import chat
+from tests.support.ledger import PORTAL, SETTINGS
 from tests.support.predicting import spec_of, torch_predictor
 from tests.support.serving import eventually, serving_app
 
 
 def counted(door):
     today = now().date()
-    rows = usage_queries.tokens(door.ledger, today - timedelta(days=1), today + timedelta(days=1), Period.MONTH, None)
+    rows = usage_queries.tokens(
+        door.ledger,
+        read_rights(door.ledger, PORTAL, SETTINGS),
+        today - timedelta(days=1),
+        today + timedelta(days=1),
+        Period.MONTH,
+        None,
+    )
     return {(row.key, row.model): (row.requests, row.input_tokens, row.output_tokens) for row in rows}
 
 
@@ -115,7 +123,8 @@ def test_limits_hold_across_two_pods_and_one_that_starts_later(door):
     assert 38 <= len(answers) - len(refused) <= 44
     assert {(each.status_code, 0 < int(each.headers["Retry-After"]) <= 61) for each in refused} == {(429, True)}
     third = door.gateway()
-    eventually(lambda: door.post(chat("chat"), limited, pod=third).status_code == 429, 10)
+    # At most 20 tries, so the third pod cannot reach the limit of 40 by what it counts itself.
+    eventually(lambda: door.post(chat("chat"), limited, pod=third).status_code == 429, 10, every_s=0.5)
 
     by_tokens = door.key("tokens", tokens_per_minute=30)
     assert [door.post(chat("chat"), by_tokens).status_code for _ in range(4)] == [200, 200, 200, 429]
@@ -126,7 +135,7 @@ def test_limits_hold_across_two_pods_and_one_that_starts_later(door):
 
 @given(st.integers(1, 5), st.lists(st.floats(0, 40), min_size=1, max_size=40))
 def test_no_minute_has_more_than_the_limit_and_a_caller_who_waits_as_told_gets_in(limit, gaps):
-    limits, grant, at, admitted = Limits(), Grant(1, "ada", None, now(), None, limit, None), 1000.0, []
+    limits, grant, at, admitted = Limits(), Grant(1, frozenset(["ada"]), None, now(), None, limit, None), 1000.0, []
     for gap in gaps:
         at += gap
         at += limits.wait_s(grant, at)

@@ -12,17 +12,17 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from slipway.accounts.keys import digest_of
-from slipway.core.refusals import NotAllowedError, WrongStateError
+from slipway.core.errors import RefusalError
 from slipway.ledger.accounts import keys
 from slipway.ledger.tables import Base
 from slipway.serving.access import SUBMISSION, TOKEN
 from slipway.serving.routing import Grant, Route, RoutingTable
 from slipway_gateway.addresses import read_address
-from slipway_gateway.admitting import admit, grant_of
-from slipway_gateway.refusals import RefusalError
+from slipway_gateway.auth import admit, grant_of
 from tests.support import ledger as runs
 from tests.support.gateway import answer_well, chat
 from tests.support.ledger import PORTAL, SETTINGS, change_endpoint
+from tests.support.refusals import refused_with
 from tests.support.serving import eventually
 
 V1 = {"instances": ["Hi"]}
@@ -63,7 +63,7 @@ def test_a_key_stops_when_it_is_revoked_or_expires(door):
     door.stub("one")
     revoked, expiring = door.key("revoked"), door.key("expiring", expires="2s")
     assert [door.post(chat("chat"), key).status_code for key in (revoked, expiring)] == [200, 200]
-    with pytest.raises(NotAllowedError):
+    with refused_with(403):
         keys.revoke(door.ledger, "eve", PORTAL, "revoked", SETTINGS)
     keys.revoke(door.ledger, PORTAL, PORTAL, "revoked", SETTINGS)
     for key in (revoked, expiring):
@@ -72,14 +72,31 @@ def test_a_key_stops_when_it_is_revoked_or_expires(door):
 
 def test_nobody_makes_a_key_for_anothers_model_or_for_a_name_that_another_takes_later(door):
     for model in ("one", "chat"):
-        with pytest.raises(NotAllowedError, match="not yours"):
+        with refused_with(403, match="not yours"):
             door.key(owner="eve", models=[model])
     waiting = door.key(owner="eve", models=["later"])
-    with pytest.raises(WrongStateError, match="already"):
+    with refused_with(409, match="already"):
         door.key(owner="eve")
     runs.deploy(door.ledger, runs.admit(door.ledger, submission_id="later"))
     door.stub("later")
     assert [door.post(chat("later"), key).status_code for key in (waiting, door.key())] == [404, 200]
+
+
+def test_an_admins_key_opens_anothers_model_by_name_but_not_one_that_took_the_name_later():
+    key = Grant(1, frozenset({"root"}), ("chat",), NOW, None, None, None, manages_all=True)
+    assert [key.opens(Route("chat", "eve", NOW + timedelta(days=days), {})) for days in (-1, 1)] == [True, False]
+
+
+def test_a_call_that_is_tried_again_does_not_go_to_a_new_owners_endpoint_of_that_name(door):
+    def change_hands(exchange):
+        change_endpoint(door.ledger, "delete", "chat")
+        change_endpoint(door.ledger, "promote", "chat", "eves", user="eve")
+        exchange.hang_up()
+
+    runs.deploy(door.ledger, runs.admit(door.ledger, user="eve", submission_id="eves"))
+    door.stub("eves")
+    door.stub("one", change_hands)
+    assert door.post(chat("chat"), door.key()).status_code == 503
 
 
 def test_an_open_endpoint_needs_no_key_and_opens_nothing_else(door):
@@ -141,7 +158,11 @@ PATHS = st.one_of(
 def test_whatever_is_asked_a_call_gets_only_to_what_is_open_owned_or_named(submissions, endpoints, key, sent, asked):
     (owner, models, made, expires), (path, host, model) = key, asked
     table = RoutingTable.empty()._replace(
-        grants={digest_of("key"): Grant(1, owner, models, made, expires, None, None)},
+        grants={
+            digest_of("key"): Grant(
+                1, frozenset([owner]), models, made, expires, None, None, manages_all=owner == "Ada"
+            )
+        },
         submissions={name: Route(name, *rest, {name: 1}) for name, rest in submissions.items()},
         endpoints={name: Route(name, by, at, {"x": 1}, is_open) for name, (by, at, is_open) in endpoints.items()},
     )
@@ -155,5 +176,5 @@ def test_whatever_is_asked_a_call_gets_only_to_what_is_open_owned_or_named(submi
     if not route.is_open:
         assert sent.split() in (["Bearer", "key"], ["bearer", "key"])
         assert expires is None or expires.timestamp() > time.time()
-        assert route.owner == owner or route.since <= made
+        assert route.owner == owner or (owner == "Ada" and route.since <= made)
         assert route.owner == owner if models is None else route.name in models

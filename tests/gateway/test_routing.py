@@ -14,7 +14,7 @@ from slipway.ledger.serving import sightings
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import now
 from slipway.serving.access import SUBMISSION
-from slipway_gateway.choosing import by_load, by_weight, conversation_of
+from slipway_gateway.balancer import by_load, by_weight, conversation_of
 from slipway_sandbox.home import free_port
 from tests.support.gateway import Door, answer_well, chat
 from tests.support.ledger import SETTINGS, change_endpoint
@@ -31,7 +31,7 @@ JSON = st.recursive(
 
 def split(door, **weights):
     change_endpoint(door.ledger, "split", "chat", weights=weights)
-    eventually(lambda: door.first.routes._tables.current.endpoints["chat"].weights == weights, every_s=0.02)
+    eventually(lambda: door.first.routes._routing.current.endpoints["chat"].weights == weights, every_s=0.02)
 
 
 def test_a_split_follows_its_weights_and_keeps_a_conversation_or_a_user_on_one_side(door):

@@ -40,7 +40,7 @@ def test_only_the_key_that_got_an_answer_rates_it_and_its_last_word_counts(door)
     key, other = door.key(), door.key("other")
     through, direct = (door.post(chat(model), key) for model in ("chat", "one"))
     answer_id = through.json()["id"]
-    late = Origin(1, 1, 0, 0).answer_id(door.first.routes._tables.current.secret, 1)
+    late = Origin(1, 1, 0, 0).answer_id(door.first.routes._routing.current.secret, 1)
     assert [feedback(door, who, id=answer_id, rating="down") for who in (other, None)] == [404, 401]
     assert [feedback(door, key, id=each, rating="down") for each in (late, answer_id[:-1], "", "é\0")] == [404] * 4
     for malformed in ({}, {"rating": "UP"}, {"rating": "up", "winner": "a"}, {"rating": 1}):
@@ -57,7 +57,11 @@ def test_only_the_key_that_got_an_answer_rates_it_and_its_last_word_counts(door)
     assert at_endpoint.low == at_endpoint.rate < at_endpoint.high < 1
 
 
-@given(st.builds(Origin, *[st.integers(0, 2**32 - 1)] * 4), st.integers(0, 63), st.characters())
+@given(
+    st.builds(Origin, *[st.integers(0, 2**32 - 1)] * 4, st.integers(0, 99), st.integers(0, 2**40 - 1)),
+    st.integers(0, 75),
+    st.characters(),
+)
 def test_an_id_holds_its_origin_and_no_other_id_or_key_opens_it(origin, place, character):
     made = origin.answer_id("secret", 7)
     changed = made[:place] + character + made[place + 1 :]

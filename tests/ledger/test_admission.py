@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import reports
 from slipway.ledger.submissions import admission, submission_queries

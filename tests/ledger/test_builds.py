@@ -2,6 +2,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pytest
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
@@ -19,6 +20,7 @@ def test_one_run_holds_the_lease_until_it_is_no_longer_at_work(ledger):
     assert builds.take_lease(ledger, second, "model")
 
 
+@pytest.mark.extended
 def test_a_release_that_races_new_claims_never_deletes_a_claimed_build(ledger):
     """Any order of the transactions, with stale tickets kept in play, and pairs of them truly at once."""
 

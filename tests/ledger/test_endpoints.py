@@ -4,16 +4,17 @@ import pytest
 
 from slipway.core.dags import ENDPOINT_DAG, SWEEP_DAG
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.refusals import NotFoundError, WrongStateError
-from slipway.ledger import listing, reports, sweep_queries
-from slipway.ledger.serving import endpoint_queries
+from slipway.ledger import list_queries, reports, sweep_queries
+from slipway.ledger.serving import endpoint_queries, endpoints
 from slipway.ledger.serving.routing_queries import read_table
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.tables import Closing, now
 from slipway.provider.sweeper.rules import Inventory, decide
 from slipway.reports.lists import Filters
+from slipway.serving.endpoints import EndpointRequest
 from slipway.settings import Settings
-from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, fail, new_run, withdraw
+from tests.support.ledger import SETTINGS, admit, change_endpoint, clean_up, code_of, deploy, fail, new_run, withdraw
+from tests.support.refusals import refused_with
 
 
 def state(ledger):
@@ -27,7 +28,7 @@ def three(ledger):
 
 def test_a_rollback_goes_to_the_one_before_and_clearing_it_does_not_roll_back_again(ledger, three):
     change_endpoint(ledger, "promote", "chat", "a")
-    with pytest.raises(WrongStateError, match="only ever"):
+    with refused_with(409, match="only ever"):
         change_endpoint(ledger, "rollback", "chat")
     for name in "bcc":
         change_endpoint(ledger, "promote", "chat", name)
@@ -37,7 +38,11 @@ def test_a_rollback_goes_to_the_one_before_and_clearing_it_does_not_roll_back_ag
     history = endpoint_queries.endpoint_detail(ledger, "chat").history
     assert [(each.action, each.submission_id) for each in history[:2]] == [("rollback", "b"), ("promote", "c")]
     assert reports.submission_report(ledger, "b").endpoints == ("chat",)
-    assert [row.endpoints for row in listing.list_submissions(ledger, Filters()).submissions] == [(), ("chat",), ()]
+    assert [row.endpoints for row in list_queries.list_submissions(ledger, Filters()).submissions] == [
+        (),
+        ("chat",),
+        (),
+    ]
 
 
 def test_a_submission_promotes_itself_once_it_passes_unless_a_later_request_came_first(ledger, three):
@@ -58,8 +63,8 @@ def test_only_a_deployed_submission_is_promoted_and_a_refusal_overtakes_nothing(
     older = new_run(ledger, ENDPOINT_DAG)
     withdraw(ledger, three[1])
     admit(ledger, submission_id="pending")
-    for name, refusal in (("b", WrongStateError), ("pending", WrongStateError), ("none", NotFoundError)):
-        with pytest.raises(refusal):
+    for name, refusal in (("b", 409), ("pending", 409), ("none", 404)):
+        with refused_with(refusal):
             change_endpoint(ledger, "promote", "chat", name)
     change_endpoint(ledger, "promote", "chat", "a", run=older)
     assert state(ledger) == [("chat", "a", None)]
@@ -80,7 +85,7 @@ def test_ending_a_submission_behind_an_endpoint_needs_force_and_a_redeploy_gets_
     ledger, three, keep_builds
 ):
     change_endpoint(ledger, "promote", "chat", "a")
-    with pytest.raises(WrongStateError, match="behind the endpoint chat"):
+    with refused_with(409, match="behind the endpoint chat"):
         withdraw(ledger, three[0], keep_builds)
     clean_up(ledger, withdraw(ledger, three[0], keep_builds, force=True))
     again = admit(ledger, submission_id="a")
@@ -96,7 +101,7 @@ def test_two_people_who_react_to_one_incident_do_not_undo_each_other(ledger, thr
         change_endpoint(ledger, "promote", "chat", name)
     change_endpoint(ledger, "rollback", "chat", user="ada", settings=settings, leaving="b")
     for leaving, said in (("b", "does not point to b any more"), (None, "already gone back to a")):
-        with pytest.raises(WrongStateError, match=said):
+        with refused_with(409, match=said):
             change_endpoint(ledger, "rollback", "chat", user="bob", settings=settings, leaving=leaving)
     assert state(ledger) == [("chat", "a", "b")]
     change_endpoint(ledger, "rollback", "chat", user="bob", settings=settings, leaving="a")
@@ -107,9 +112,9 @@ def test_a_split_holds_all_of_its_submissions_and_is_rolled_back_to_where_it_beg
     change_endpoint(ledger, "promote", "chat", "a")
     change_endpoint(ledger, "split", "chat", weights={"b": 90, "c": 10, "a": 0})
     assert endpoint_queries.endpoint_detail(ledger, "chat").weights == {"b": 90, "c": 10}
-    with pytest.raises(WrongStateError, match="behind the endpoint chat"):
+    with refused_with(409, match="behind the endpoint chat"):
         withdraw(ledger, three[2])
-    with pytest.raises(WrongStateError, match="needs one incumbent"):
+    with refused_with(409, match="needs one incumbent"):
         change_endpoint(ledger, "canary", "chat", "a")
     change_endpoint(ledger, "rollback", "chat")
     assert endpoint_queries.endpoint_detail(ledger, "chat").weights == {"a": 100}
@@ -117,7 +122,7 @@ def test_a_split_holds_all_of_its_submissions_and_is_rolled_back_to_where_it_beg
 
 def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three):
     change_endpoint(ledger, "promote", "chat", "a")
-    seen = Inventory(now() + timedelta(hours=1), [], set(), [])
+    seen = Inventory(now() + timedelta(hours=1), [], [], set(), [])
     plan = decide(seen, sweep_queries.take_snapshot(ledger, []), [], Settings(lifetime_s=1))
     assert sorted(row.id for row, _, _ in plan.to_end) == ["b", "c"]
     change_endpoint(ledger, "promote", "other", "b")  # After the sweep has decided.
@@ -127,3 +132,18 @@ def test_the_sweeper_never_expires_a_submission_behind_an_endpoint(ledger, three
         for row, _, _ in plan.to_end
     ]
     assert [ticket.submission_id for ticket in taken if ticket] == ["c"]
+
+
+def test_a_promotion_that_is_overtaken_while_it_runs_changes_nothing(ledger, three):
+    request = EndpointRequest(endpoint="chat", submission_id="a")
+    slow = endpoints.choose_target(ledger, new_run(ledger, ENDPOINT_DAG), request, SETTINGS)
+    change_endpoint(ledger, "promote", "chat", "b")
+    assert code_of(lambda: endpoints.carry_out(ledger, slow, request, SETTINGS)) is Code.CANCELLED
+    assert state(ledger) == [("chat", "b", None)]
+
+
+def test_a_rollback_never_goes_to_a_candidate_whose_canary_was_cut_short(ledger, three):
+    change_endpoint(ledger, "promote", "chat", "a")
+    change_endpoint(ledger, "canary", "chat", "b")
+    change_endpoint(ledger, "rollback", "chat")
+    assert state(ledger) == [("chat", "a", None)]

@@ -89,7 +89,7 @@ class Life:
 
     def sweep(self):
         """A week later, when every grace period and lifetime is over."""
-        later = Inventory(datetime.now(UTC) + timedelta(days=7), [], set(), [])
+        later = Inventory(datetime.now(UTC) + timedelta(days=7), [], [], set(), [])
         snapshot = sweep_queries.Snapshot([(self.row, None)], [], [])
         for row, closing, _ in decide(later, snapshot, set(), Settings(lifetime_s=1)).to_end:
             run = new_run(self.ledger, SWEEP_DAG)
@@ -137,6 +137,7 @@ def seen(monkeypatch):
     event.remove(Session, "before_flush", before_flush)
 
 
+@pytest.mark.extended
 def test_writers_in_any_order_make_every_transition_of_the_table_and_no_other(ledger, seen):
     applied, stored = seen
     for seed in range(12):

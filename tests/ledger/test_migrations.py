@@ -3,7 +3,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger import reports
 from slipway.ledger.database import Ledger

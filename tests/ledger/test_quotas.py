@@ -10,7 +10,7 @@ from slipway.ledger import reports
 from slipway.ledger.serving import services
 from slipway.ledger.submissions import progress, submission_queries
 from slipway.planning.plan import Size
-from slipway.serving.replicas import Replicas, default_replicas
+from slipway.serving.service import Replicas, default_replicas
 from slipway.settings import Settings
 from tests.support.ledger import admit, clean_up, code_of, deploy, new_run, withdraw
 from tests.support.plans import small_plan

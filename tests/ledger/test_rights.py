@@ -2,14 +2,14 @@ import pytest
 
 from slipway.core.dags import SCALE_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code
-from slipway.core.refusals import NotAllowedError
 from slipway.ledger import reports
 from slipway.ledger.serving import endpoint_queries, services
 from slipway.ledger.submissions import admission, cleanup
-from slipway.serving.replicas import Replicas
+from slipway.serving.service import Replicas
 from slipway.settings import Settings
 from slipway.submission.model import Submission
 from tests.support.ledger import admit, change_endpoint, clean_up, code_of, deploy, new_run, withdraw
+from tests.support.refusals import refused_with
 
 OWNERS = Settings(admins=["root"])
 
@@ -51,7 +51,7 @@ CHANGES = {
 def test_only_the_submitter_and_the_admins_may_change_a_submission(ledger, change):
     ticket = deploy(ledger, admit(ledger, user="ada", submission_id="hers", endpoint="chat"))
     assert reports.submission_report(ledger, "hers").submitted_by == "ada"
-    with pytest.raises(NotAllowedError, match="belongs to ada"):
+    with refused_with(403, match="belongs to ada"):
         CHANGES[change](ledger, ticket, "eve", OWNERS)
     assert endpoint_queries.endpoint_detail(ledger, "chat").submission_id == "hers"
     CHANGES[change](ledger, ticket, "root", OWNERS)
@@ -67,7 +67,7 @@ def test_who_may_tear_it_down(ledger, user, settings):
 
 
 def test_a_submission_with_no_known_submitter_is_not_anyones_who_is_unknown_too(ledger):
-    with pytest.raises(NotAllowedError):
+    with refused_with(403):
         withdraw(ledger, admit(ledger, user=None), user=None, settings=OWNERS)
 
 
@@ -79,7 +79,7 @@ def test_a_stranger_cannot_overtake_the_submitters_requests(ledger):
         ledger, admission.admit(ledger, waiting, Submission(model_repo="acme/chat", submission_id="hers"), (), OWNERS)
     )
     teardown = new_run(ledger, TEARDOWN_DAG, "ada")
-    with pytest.raises(NotAllowedError):
+    with refused_with(403):
         admit(ledger, OWNERS, "eve", submission_id="hers")
     ticket = cleanup.withdraw(ledger, teardown, "hers", OWNERS, keep_builds=False, force=False)
     assert clean_up(ledger, ticket).status == "torndown"
@@ -99,7 +99,7 @@ def test_quota_and_bill_go_to_the_user_and_only_admins_and_portals_may_charge_an
         ticket = admit(ledger, settings, user, **fields)
         return reports.submission_report(ledger, ticket.submission_id).submission.developer_uid
 
-    with pytest.raises(NotAllowedError, match="may not charge") as raised:
+    with refused_with(403, match="may not charge") as raised:
         charged("eve", developer_uid="ada")
     assert raised.value.field == "developer_uid"
     assert [charged("ada"), charged("eve", developer_uid="eve")] == ["ada", "eve"]

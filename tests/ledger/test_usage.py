@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from slipway.accounts.usage import GpuSeconds, Period, PodLifetime, Usage, as_csv
 from slipway.cluster.objects.manifests import inspector_pod, quantizer_pod
-from slipway.cluster.state.lifetimes import lifetimes
+from slipway.cluster.state.pods import lifetimes
 from slipway.cluster.usage import record_usage
 from slipway.ledger import reports
-from slipway.ledger.accounts import metering, usage_queries
+from slipway.ledger.accounts import billing, usage_queries
 from slipway.settings import Settings
 from tests.support.ledger import admit
 from tests.support.plans import TICKET, small_plan
@@ -32,7 +32,7 @@ def pod(uid, start, end=None, role="predictor", gpus=1, owner="a"):
 def record(ledger):
     for name, developer in (("a", "ada"), ("b", None)):
         admit(ledger, submission_id=name, developer_uid=developer)
-    return lambda seconds, *pods, of=None: metering.record_pods(ledger, pods, at(seconds), of)
+    return lambda seconds, *pods, of=None: billing.record_pods(ledger, pods, at(seconds), of)
 
 
 def used(ledger, name="a"):

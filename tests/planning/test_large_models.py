@@ -26,6 +26,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", LARGE)
+@pytest.mark.extended
 def test_a_current_large_model_is_sized_as_it_is_served_in_practice(name, tmp_path):
     found = check(save_large_model(tmp_path, name), H200)
     plan, (cache, gpus) = found.accepted().model_copy(update={"service_size": None}), EXPECTED[name]

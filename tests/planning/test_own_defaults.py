@@ -9,7 +9,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.planning.own_defaults import share_window
 from slipway.settings import Settings
 from slipway.storage.formats import Spec
@@ -137,6 +137,7 @@ def served(plan, build):
         yield openai.OpenAI(base_url=f"{url}/openai/v1", api_key="none", max_retries=0)
 
 
+@pytest.mark.extended
 def test_a_real_models_name_alone_gives_the_greedy_replies_of_generate(tmp_path):
     source = real_model(CHAT_MODEL)
     plan, build = check(source, profile="none").accepted(), quantized(source, tmp_path, "none")

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from slipway.core.errors import Code
-from slipway.hub.folder_repo import FolderRepo
 from slipway.hub.hub_repo import HubRepo
+from slipway.hub.repo import FolderRepo
 from slipway.settings import Settings
 from tests.support.cases import CHAT_MODEL, REWARD_MODEL
 from tests.support.models import FAMILIES, edit_json, edit_weights, save_model, save_reward_model, to_pickle

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slipway.chat.abilities import Abilities
+from slipway.chat.protocol import Abilities
 from slipway.core.errors import SlipwayError
 from slipway.evaluation.gate.check import check_service
 from slipway.settings import Settings

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from slipway_predictor.http.draining import Draining
+from slipway_predictor.http.server import Draining
 from tests.support.serving import serving_app
 
 

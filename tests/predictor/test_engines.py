@@ -15,7 +15,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from slipway.chat.protocol import MAX_INSTANCES
-from slipway.evaluation.gate.abilities import prove_abilities
+from slipway.evaluation.gate.claims import prove_abilities
 from slipway.submission.generation import MAX_STOP_WORD_CHARS, MAX_STOP_WORDS
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine

@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from slipway_predictor.http.admission import Admission, Turns
-from slipway_predictor.http.bodies import RefusalError
+from slipway.core.errors import RefusalError
+from slipway_predictor.http.workers import Admission, Turns
 
 
 def test_a_caller_gets_its_share_of_a_queue_that_another_has_filled():

@@ -129,6 +129,7 @@ def mutate(repo, draw):
 
 @settings(max_examples=120)
 @given(st.data())
+@pytest.mark.extended
 def test_whatever_is_accepted_loads_and_replies(sound, data):
     with tempfile.TemporaryDirectory() as scratch:
         repo = shutil.copytree(data.draw(st.sampled_from(sound)), Path(scratch, "repo"))
@@ -167,6 +168,7 @@ def test_a_native_template_that_is_missing_or_fails_is_refused(template, code, c
     assert raised.value.code is code
 
 
+@pytest.mark.extended
 def test_the_command_tries_a_native_template_with_the_submitters_variables(repo):
     edit_json(repo / "tokenizer_config.json", chat_template="{{ raise_exception(why) if why }}" + CHATML)
     conf = {"model_repo": str(repo), "formatter": "native", "chat_template_kwargs": {"why": "$(HOME) {{ 7 * 7 }}"}}

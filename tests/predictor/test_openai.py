@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens

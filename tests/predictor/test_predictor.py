@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slipway.chat.example import EXAMPLE_CHAT
+from slipway.chat.formatter import preset
 from slipway.chat.messages import Chat, Message
-from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.reasoning import left_open
 from slipway.storage.formats import Spec
@@ -18,7 +18,7 @@ from slipway.submission.intake.validate import validate
 from slipway.submission.model import Policy
 from slipway_modeling.tokens import Tokens
 from slipway_predictor import reward as reward_module
-from slipway_predictor.asking import Call
+from slipway_predictor.requests import Call
 from slipway_predictor.reward import RewardModel
 from tests.support.cases import REWARD_MODEL, real_model
 from tests.support.models import save_reward_model
@@ -123,6 +123,7 @@ def test_a_batch_scores_as_one_by_one_and_a_short_window_loses_the_start(family,
         assert len(set(expected)) == 4
 
 
+@pytest.mark.extended
 def test_a_real_classifier_overrules_the_models_own_ranking(tokens):
     engine = Writing(tokens, (" This is awful and I hate it.", -0.1), (" What a wonderful, lovely day!", -9))
     reward = RewardModel(real_model(REWARD_MODEL), CPU, preset())

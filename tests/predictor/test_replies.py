@@ -8,18 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slipway.chat.example import EXAMPLE_CHAT
+from slipway.chat.formatter import preset
 from slipway.chat.messages import Chat, Message
-from slipway.chat.presets import preset
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.protocol import Conversation, Turn, predict_url
 from slipway.core.errors import SlipwayError
-from slipway.evaluation.gate.abilities import prove_abilities
 from slipway.evaluation.gate.check import run_gate
+from slipway.evaluation.gate.claims import prove_abilities
 from slipway.planning.workload import Workload
 from slipway.settings import GateSettings
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.asking import Call, Wanted
 from slipway_predictor.http.server import app_for
+from slipway_predictor.requests import Call, Wanted
 from slipway_predictor.reward import RewardModel
 from tests.support.models import edit_json, save_reward_model
 from tests.support.predicting import CPU, Writing, predictor_with, spec_of

@@ -15,13 +15,12 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
-from slipway.chat.abilities import Abilities
-from slipway.chat.presets import preset
-from slipway.chat.protocol import Prediction, PredictRequest
+from slipway.chat.formatter import preset
+from slipway.chat.protocol import Abilities, Prediction, PredictRequest
 from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.storage.builds import fetch_build
-from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Spec
+from slipway.storage.store import FolderStore
 from slipway.submission.generation import GenerationParams
 from slipway_predictor.http.server import app_for
 from slipway_sandbox.home import free_port
@@ -166,6 +165,7 @@ def vllm_of(predictor):
     return child
 
 
+@pytest.mark.extended
 def test_an_error_inside_vllms_stream_keeps_its_owner_and_sigterm_drains_and_stops_it(tiny_build, tmp_path):
     with on_faulty_vllm(tiny_build, tmp_path, best_of=3) as (process, http):
         child = vllm_of(process)

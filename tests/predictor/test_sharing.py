@@ -8,13 +8,13 @@ import torch
 import transformers
 
 from slipway.chat.protocol import ATTACH_PATH, WAITED, Score
-from slipway.evaluation.gate.fidelity import judge_score, over_base
-from slipway.hub.folder_repo import FolderRepo
+from slipway.evaluation.gate.quality import judge_score, over_base
+from slipway.hub.repo import FolderRepo
 from slipway.planning.builds.texts import PROBE
 from slipway.planning.preflight import run_preflight
 from slipway.settings import Settings
 from slipway.storage.builds import read_manifest
-from slipway.storage.folder import FolderStore
+from slipway.storage.store import FolderStore
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Submission
 from slipway_predictor.engines.torch_engine import TorchEngine

@@ -13,12 +13,11 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.chat.presets import preset
-from slipway_modeling.control_tokens import any_of
-from slipway_modeling.tokens import Tokens
+from slipway.chat.formatter import preset
+from slipway_modeling.tokens import Tokens, any_of
 from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.server import app_for
-from slipway_predictor.prompting import Prompting
+from slipway_predictor.prompter import Prompter
 from tests.support.predicting import Writing, predictor_with, spec_of, torch_predictor
 from tests.support.serving import serving_app
 from tests.support.teaching import taught
@@ -128,10 +127,10 @@ def test_messages_stay_as_they_were_sent_where_the_template_allows(family):
 
 
 def test_five_templates_continue_a_message_and_take_tools_as_text(family):
-    prompting = Prompting(family("qwen3").tokens, preset("chatml"), {})
+    prompter = Prompter(family("qwen3").tokens, preset("chatml"), {})
     messages = [*history("wet", as_text=True), {"role": "assistant", "content": "It is"}]
     chat, _ = asked(messages=messages, tools=[tool()], continue_final_message=True)
-    text = prompting.prompt(chat, 8192, may_shorten=False).text.text
+    text = prompter.prompt(chat, 8192, may_shorten=False).text.text
     assert text.endswith("wet<|im_end|>\n<|im_start|>assistant\nBot: It is")
     assert ("Gets it." in text, '{"name": "weather", "arguments": {"city": "wet"' in text) == (True, True)
 
@@ -200,6 +199,7 @@ def test_neither_a_stop_word_nor_a_closing_mark_in_a_string_ends_a_call(family):
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "mistral_medium_3_5", "gemma4"])
+@pytest.mark.extended
 def test_a_model_that_was_taught_its_familys_form_calls_tools(family, name, tmp_path):
     model, arguments = family(name), [{"city": "Ås", "days": 2}, {"city": "Bø", "days": 3}]
     reply = model.stock.encode(written(model, *arguments), add_special_tokens=False)

@@ -5,9 +5,9 @@ import torch
 import transformers
 
 from slipway.submission.generation import GenerationParams
-from slipway_modeling.loading import load_model
+from slipway_modeling.loader import load_model
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.engines import linear
+from slipway_predictor.engines import shared_decoder
 from slipway_predictor.engines.sampling import sample
 from slipway_predictor.engines.shared_decoder import SharedDecoder
 from slipway_predictor.engines.torch_engine import TorchEngine
@@ -47,6 +47,7 @@ def test_logits_match_stock_transformers_while_candidates_diverge_and_drop_out(f
         logits = decoder.step(rows[:, -1])
 
 
+@pytest.mark.extended
 def test_greedy_output_of_a_real_model_matches_stock_transformers(real_build):
     folder = real_build("w8a16")
     tokens, reference = Tokens(folder), stock(folder)
@@ -60,7 +61,7 @@ def test_greedy_output_of_a_real_model_matches_stock_transformers(real_build):
 
 @torch.no_grad()
 def test_the_fast_path_works_without_the_deprecated_operators(tiny_build, monkeypatch):
-    monkeypatch.setattr(linear, "_FP16_MAX", 0)
+    monkeypatch.setattr(shared_decoder, "_FP16_MAX", 0)
     decoder = SharedDecoder(load_model(transformers.AutoModelForCausalLM, tiny_build, CPU))
     expected = stock(tiny_build)(torch.tensor([PROMPT])).logits[:, -1]
     torch.testing.assert_close(decoder.prefill(torch.tensor(PROMPT), 1, 1), expected, atol=1e-4, rtol=0)

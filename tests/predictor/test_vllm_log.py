@@ -1,7 +1,7 @@
 import pytest
 
 from slipway.core.errors import Code
-from slipway_predictor.engines.vllm_log import VllmLog
+from slipway_predictor.engines.vllm_engine import VllmLog
 
 CRASH = "(Worker_TP0 pid=7) ERROR [core.py:1] KeyError: the cause"
 HARMLESS = "ERROR [importing.py:1] ImportError: libcuda.so.1: cannot open shared object file"

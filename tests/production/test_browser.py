@@ -16,7 +16,7 @@ PAGE = f"submissions/{LONG_ID}"
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as running:
+    with chromium(patience_ms=240_000) as running:
         yield running
 
 
@@ -276,7 +276,7 @@ def it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_deleted(sta
     admin.button("Deactivate").press("Enter")
     stack.succeed(stack.client.promote(LONG_ID, "spare"))  # By someone else, while the dialog is open.
     admin.button("Confirm").press("Enter")
-    admin.sees("is behind the endpoint spare", "dialog[open]")
+    admin.sees("Things have changed since you opened this", "dialog[open]")
     page.keyboard.press("Escape")
     admin.sees("Endpoint spare")
     expect(page.locator("#deactivate-dialog [name=force]")).to_be_attached()

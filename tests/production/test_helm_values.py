@@ -35,7 +35,7 @@ def test_a_real_model_deploys_on_a_celery_worker_and_answers_the_command(stack, 
     [(on_celery,)] = stack.sql("SELECT count(*) FROM celery_taskmeta WHERE status = 'SUCCESS'", database="airflow")
     assert on_celery >= len(deployed.stages)
     assert stack.url.endswith("/airflow")
-    assert tuple(stage.name for stage in deployed.stages) == STAGES
+    assert [stage.name for stage in deployed.stages] == [name for name in STAGES if name != "evaluate"]
     assert [change.status for change in deployed.history] == ["pending", "deployed"]
     builds = [(build.profile, build.uri.split("/")[2], build.reused) for build in deployed.builds]
     assert builds == [("w8a16", "slipway-models", False), ("none", "slipway-rewards", False)]

@@ -154,6 +154,7 @@ def fleet(world):
     return Fleet()
 
 
+@pytest.mark.extended
 def test_after_any_races_and_failed_writes_a_sweep_makes_cluster_ledger_quotas_and_usage_agree(world):
     run_state_machine_as_test(Fleet, settings=settings(max_examples=15, stateful_step_count=20))
 

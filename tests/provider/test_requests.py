@@ -71,11 +71,13 @@ class Requests(RuleBasedStateMachine):
                 assert run.states["record_teardown"] == "success"
 
 
+@pytest.mark.extended
 def test_the_last_request_wins_every_runs_colour_is_true_and_nothing_leaks(world):
     run_state_machine_as_test(Requests, settings=settings(max_examples=20, stateful_step_count=20))
 
 
 @pytest.mark.parametrize("order", [("deploy", "teardown"), ("teardown", "deploy")], ids="-".join)
+@pytest.mark.extended
 def test_of_two_requests_back_to_back_the_first_either_finishes_or_says_that_it_was_overtaken(world, order):
     colours = []
     while "success" not in colours:
@@ -88,6 +90,7 @@ def test_of_two_requests_back_to_back_the_first_either_finishes_or_says_that_it_
         assert (second.state, world.status("chat") in ENDS[order[1]]) == ("success", True), head_start
         if first.state == "failed":
             failure = reports.run_report(world.ledger, first.run_id).failure
-            assert (failure.code, second.run_id in failure.message) == (Code.CANCELLED, True), head_start
+            named = f"portal's request of {second.dag_run.run_after:%Y-%m-%d %H:%M:%S} UTC"
+            assert (failure.code, named in failure.message) == (Code.CANCELLED, True), head_start
         colours.append(first.state)
     assert len(colours) > 4

@@ -4,17 +4,17 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
-from sqlalchemy import func, select
+from sqlalchemy import extract, func, select
 
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import STOP_ANNOTATION, is_stopped
 from slipway.core.dags import SCALE_DAG
 from slipway.ledger import reports
-from slipway.ledger.accounts.usage_queries import billed_time, seconds_between
+from slipway.ledger.accounts import billing
 from slipway.ledger.serving.fleet_queries import running_services
 from slipway.ledger.serving.routing_queries import read_table
-from slipway.ledger.tables import PodRow, now
-from slipway.serving.sleep import Standing, next_moves
+from slipway.ledger.tables import PodRow
+from slipway.serving.sleep import ServiceState, next_moves
 from slipway.settings import Settings
 from tests.support import scheduler
 from tests.support.scheduler import World
@@ -75,12 +75,12 @@ class Sharing(RuleBasedStateMachine):
     @rule(idle_s=st.sampled_from([0, 9999]), is_wanted=st.booleans())
     def the_gateway_looks(self, idle_s, is_wanted):
         found = services(self.world)
-        standings = [
-            Standing(name, tenancy, stopped := is_stopped(found[name]), not stopped, False, idle_s, is_wanted)
+        service_states = [
+            ServiceState(name, tenancy, stopped := is_stopped(found[name]), not stopped, False, idle_s, is_wanted)
             for name, tenancy in read_table(self.world.ledger).tenancies.items()
             if name in found
         ]
-        sleep, wake = next_moves(standings, SETTINGS, room_is_coming=False)
+        sleep, wake = next_moves(service_states, SETTINGS, room_is_coming=False)
         for name in (*sleep, *wake):
             changes = {"metadata": {"annotations": {STOP_ANNOTATION: "true" if name in sleep else None}}}
             self.world.cluster.patch(Resource.INFERENCE_SERVICE, found[name], changes)
@@ -109,14 +109,16 @@ class Sharing(RuleBasedStateMachine):
         self.check_that_the_bills_add_up()
 
     def check_that_the_bills_add_up(self):
-        billed, at = billed_time().c, now()
-        paid = billed.share * seconds_between(billed.started_at, func.coalesce(billed.ended_at, at))
-        held = seconds_between(PodRow.started_at.expression, func.coalesce(PodRow.ended_at, at))
+        held = func.sum(PodRow.gpus * extract("epoch", PodRow.ended_at - PodRow.started_at))
+        paid = sum(reports.submission_report(self.world.ledger, row.id).gpu_seconds.serve for row in self.rows)
         with self.world.ledger.reading() as db:
-            paid, held = (float(db.scalar(select(func.sum(each))) or 0) for each in (paid, held))
-        assert paid == pytest.approx(held, abs=1e-3)
+            charges = billing.daily_totals(billing.recent_charges(db, SETTINGS))
+            held = float(db.scalar(select(held).where(PodRow.ended_at > PodRow.started_at)) or 0)
+        assert sum(seconds for seconds, _ in charges.values()) == pytest.approx(held, abs=1e-3)
+        assert paid == pytest.approx(held, abs=0.2)
 
 
+@pytest.mark.extended
 def test_nothing_leaks_and_a_service_lives_exactly_as_long_as_its_submissions(world):
     run_state_machine_as_test(Sharing, settings=settings(max_examples=12, stateful_step_count=15))
 

@@ -28,7 +28,7 @@ def pod(attempt=2, created=OLD):
 
 def chores(rows=(), pods=(), builds=(), uploads=(), live=(), **settings):
     snapshot = Snapshot([(each, None) for each in rows], list(builds), [])
-    return decide(Inventory(NOW, list(pods), set(), list(uploads)), snapshot, live, Settings(**settings))
+    return decide(Inventory(NOW, list(pods), [], set(), list(uploads)), snapshot, live, Settings(**settings))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from standardwebhooks import Webhook
 from slipway.core.errors import Code
 from slipway.ledger.runs import run_queries
 from slipway.ledger.submissions import lifecycle
-from slipway.provider.notifying import webhook
+from slipway.provider import notifications
 from slipway.settings import Settings
 from tests.support.ledger import admit, clean_up, deploy, fail, new_run, withdraw
 from tests.support.serving import serving
@@ -15,7 +15,7 @@ SECRET = "whsec_c2VjcmV0IG9mIHRoZSB0ZXN0cw=="
 
 
 def test_every_final_status_is_delivered_once_the_receiver_is_back_although_no_task_sent_it(ledger, monkeypatch):
-    monkeypatch.setattr(webhook._post.retry, "sleep", lambda _: None)
+    monkeypatch.setattr(notifications._post.retry, "sleep", lambda _: None)
     clean_up(ledger, withdraw(ledger, deploy(ledger, admit(ledger))))
     fail(ledger, new_run(ledger), Code.INVALID_SUBMISSION)
     heard, status = [], 503
@@ -27,10 +27,10 @@ def test_every_final_status_is_delivered_once_the_receiver_is_back_although_no_t
 
     with serving(receive) as url:
         settings = Settings(webhook_url=url, webhook_secret=SECRET)
-        webhook.deliver_waiting(ledger, settings)
+        notifications.deliver_waiting(ledger, settings)
         status = 200
         for _ in range(2):
-            webhook.deliver_waiting(ledger, settings)
+            notifications.deliver_waiting(ledger, settings)
     delivered = [(name, said) for name, said, answer in heard if answer == 200]
     assert [said for _, said in delivered] == ["deployed", "torndown", "failed"]
     assert {(name, said) for name, said, _ in heard} == set(delivered)

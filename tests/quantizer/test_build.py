@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 
 from slipway.core.errors import Code, Failure, SlipwayError
 from slipway.hub.hub_repo import HubRepo
-from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Manifest
+from slipway.storage.store import FolderStore
 from slipway.submission.model import Profile
 from slipway_quantizer.build import build
 from tests.support.cases import CHAT_MODEL, real_model
@@ -65,6 +65,7 @@ def test_an_ordinary_repo_builds_the_same_from_the_hub_and_from_a_folder(kind, r
     assert divergence(original, log_probabilities(tmp_path / "hub", TOKENS)) < 0.001
 
 
+@pytest.mark.extended
 def test_a_real_model_stays_within_its_divergence(real_build):
     source = real_model(CHAT_MODEL)
     tokens = sample_tokens(source)

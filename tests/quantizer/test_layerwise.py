@@ -15,11 +15,11 @@ from safetensors.torch import load_file
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
+from slipway.planning.builds.estimates import MEASURED_TOKENS
 from slipway.planning.builds.recipe import Recipe
-from slipway.planning.builds.stages import MEASURED_TOKENS
 from slipway.planning.builds.texts import PROBE, calibration_texts
-from slipway.storage.folder import FolderStore
 from slipway.storage.formats import Manifest
+from slipway.storage.store import FolderStore
 from slipway.submission.model import Profile
 from slipway_modeling.tokens import Tokens
 from slipway_quantizer.build import build
@@ -52,6 +52,7 @@ def rows_of(texts, folder, most):
     return token_rows(texts, Tokens(folder), length=512, most=most)
 
 
+@pytest.mark.extended
 def test_calibration_keeps_a_real_models_first_layers_much_closer_on_chat_that_it_has_not_seen(tmp_path):
     """`make bench ONLY=calibration` does the same with whole models."""
     source = shutil.copytree(real_model(CHAT_MODEL), tmp_path / "source")

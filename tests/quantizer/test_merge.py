@@ -12,7 +12,7 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
 from slipway.planning.builds.recipe import Recipe
 from slipway_modeling.tokens import Tokens
-from slipway_quantizer.streaming import workers
+from slipway_quantizer.streaming import pipeline
 from tests.support.adapters import save_adapter
 from tests.support.commands import run
 from tests.support.models import edit_json, edit_weights, save_model
@@ -66,7 +66,7 @@ def distance(found, expected):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_merged_adapter_computes_what_pefts_model_does(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_BLOCK_BYTES", 20_000)  # So that a tensor takes several blocks.
+    monkeypatch.setattr(pipeline, "_BLOCK_BYTES", 20_000)  # So that a tensor takes several blocks.
     base = save_model(tmp_path / "base", **KINDS[kind][0])
     trained = save_adapter(adapter := tmp_path / "adapter", base, **KINDS[kind][1])
     assert check(adapter).errors == ()

@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from slipway.bundled import DEPLOY
-from slipway.cluster.objects.scaling import scaling_fields
-from slipway.serving.replicas import Replicas
+from slipway.cluster.objects.manifests import scaling_fields
+from slipway.serving.service import Replicas
 from slipway.settings import Settings
 from slipway_sandbox.home import free_port
-from slipway_sandbox.installing import install
+from slipway_sandbox.installer import install
 from tests.support.cases import ROOT
 from tests.support.commands import checked
 from tests.support.serving import eventually, serving

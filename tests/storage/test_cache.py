@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from slipway.storage.cache import NodeCache
-from slipway.storage.folder import FolderStore
+from slipway.storage.store import FolderStore
 from slipway_predictor.cache_tidier import tidy
 from slipway_predictor.files import Files
 from tests.support.repos import contents, quantized

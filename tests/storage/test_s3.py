@@ -22,6 +22,7 @@ def bucket(minio):
     return name
 
 
+@pytest.mark.extended
 def test_killing_the_quantizer_mid_upload_and_running_it_again_gives_the_same_bytes(minio, hub, bucket, tmp_path):
     repo = hub.publish(save_model(tmp_path, intermediate_size=16_384, num_hidden_layers=4), hold_from=40_000_000)
     env = minio.env | {"HF_ENDPOINT": hub.url}

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from slipway.accounts.sources import require_allowed_prefix
 from slipway.core.errors import Code, SlipwayError
-from slipway.core.refusals import NotAllowedError
 from slipway.settings import Settings
 from slipway.storage.s3_repo import S3Repo
 from slipway.submission.intake.validate import validate
 from tests.support.ledger import code_of
+from tests.support.refusals import refused_with
 
 SETTINGS = Settings(sources=["s3://team-models/{user}", "s3://slipway-models/"])
 PARTS = st.sampled_from(["ada", "adam", "eve", "..", ".", "", "/", "%2e%2e", "team-models", "slipway-models", "x"])
@@ -30,7 +30,7 @@ def test_a_user_reads_only_under_their_own_prefix(bucket, parts):
 
 @pytest.mark.parametrize(("user", "settings"), [("ada", Settings()), (None, SETTINGS), ("ada/x", SETTINGS)])
 def test_by_default_and_without_a_plain_user_nothing_is_allowed(user, settings):
-    with pytest.raises(NotAllowedError, match="SLIPWAY_SOURCES"):
+    with refused_with(403, match="SLIPWAY_SOURCES"):
         require_allowed_prefix("s3://team-models/ada/x/model", user, settings)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.settings import Settings
 from slipway.submission.intake.validate import validate, validate_file
 from slipway.submission.model import Policy, Submission

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.submission.intake.validate import validate
 from slipway.submission.model import Policy
 

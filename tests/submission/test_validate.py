@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.chat.formatter import Formatter
-from slipway.chat.presets import PRESETS, preset
+from slipway.chat.formatter import PRESETS, Formatter, preset
 from slipway.submission.generation import GenerationParams
 from slipway.submission.intake.validate import validate, validate_file
 from slipway.submission.model import Policy, Profile, Submission

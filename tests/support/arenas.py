@@ -5,9 +5,8 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
-from slipway.arenas.judging import retirements
-from slipway.arenas.pairing import draw
-from slipway.arenas.ratings import AVERAGE, Rating, Record, fit
+from slipway.arenas.arena import Rules
+from slipway.arenas.ratings import AVERAGE, Rating, Record, draw, fit, retirements
 from slipway.ledger.arenas import battles
 
 
@@ -30,7 +29,7 @@ def simulate(seed, members=10, spread=40, max_battles=5000, between_judgings=100
             a, b = sorted(draw({name: ratings[name] for name in battling}, chance))
             wins[a, b][chance.random() > 1 / (1 + 10 ** ((truth[b] - truth[a]) / 400))] += 1
         ratings = fit(list(truth), records := [Record(*pair, *won, 0) for pair, won in wins.items()])
-        for retired in list(retirements(battling, ratings, records, max_battles)):
+        for retired in list(retirements(battling, ratings, records, Rules(max_battles=max_battles))):
             battling.remove(retired.member)
             is_wronged |= retired.member == best and retired.is_shown_worse
     shift = AVERAGE - statistics.fmean(truth.values())

@@ -8,17 +8,17 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.cases import ROOT
 
-PATIENCE_MS = 240_000
+PATIENCE_MS = 60_000
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 _VIEWS = (("dark", 380), ("light", 1280))
 _OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 
 @contextmanager
-def chromium():
+def chromium(patience_ms=PATIENCE_MS / 2):
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     assert path, "This test needs Chromium on the PATH. Install it with your package manager."
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=patience_ms)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_QUIET) as browser:
         yield browser
 
@@ -36,7 +36,7 @@ class User:
     def __init__(self, browser, stack, name):
         self.stack, self.name, self.faults = stack, name, []
         self.page = page = browser.new_page(viewport={"width": 1280, "height": 900})
-        page.set_default_timeout(PATIENCE_MS / 4)
+        page.set_default_timeout(PATIENCE_MS)
         page.on("request", lambda request: request.url.startswith((stack.url, "data:", "blob:")) or self.fault(request))
         page.on("dialog", self.fault)  # Such as the alert that a user's HTML would open.
         page.on("pageerror", lambda error: "/slipway" in page.url and self.fault(error))

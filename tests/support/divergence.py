@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 
+from slipway.chat.formatter import preset
 from slipway.chat.messages import Chat
-from slipway.chat.presets import preset
 from slipway.chat.prompts.rendering import render_prompt
 from slipway.evaluation.conversations import conversations
 from slipway.planning.builds.texts import Texts

@@ -1,11 +1,14 @@
 """Injects faults into a sandbox, from outside the product."""
 
 import json
+import time
 from contextlib import contextmanager
 
+import httpx
 import psycopg
 
 from slipway.cluster.api import Resource
+from slipway.cluster.labels import KSERVE_SERVICE, PORT_ANNOTATION
 from tests.support.serving import eventually
 
 
@@ -73,15 +76,23 @@ class Faults:
 
     @contextmanager
     def readdressed(self, submission_id, url):
-        """Sends a deployed submission's chats elsewhere."""
-        its = "WHERE name = (SELECT service_name FROM slipway_submissions WHERE id = %s)"
-        [(before,)] = self.sql(f"SELECT url FROM slipway_services {its}", [submission_id])
-        update = f"UPDATE slipway_services SET url = %s {its}"
-        self.sql(update, [url, submission_id])
+        """Has the gateway send a deployed submission's requests elsewhere."""
+
+        def set_ports(ports):
+            for pod in pods:
+                name = pod["metadata"]["name"]
+                annotations = {"metadata": {"annotations": {PORT_ANNOTATION: ports[name]}}}
+                self.cluster.call("PATCH", self.cluster.path(Resource.POD, name), annotations)
+            time.sleep(1)  # For the gateway's pods to see it, which nothing shows.
+
+        service = self.client.report(submission_id).service.name
+        pods = self.cluster.find(Resource.POD, {KSERVE_SERVICE: service})
+        before = {pod["metadata"]["name"]: pod["metadata"]["annotations"][PORT_ANNOTATION] for pod in pods}
+        set_ports(dict.fromkeys(before, str(httpx.URL(url).port)))
         try:
             yield
         finally:
-            self.sql(update, [before, submission_id])
+            set_ports(before)
 
     def failing(self, stages):
         """Has Postgres fail these tasks, by run id, as they begin. The product has no switch for that."""

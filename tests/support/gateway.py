@@ -1,6 +1,7 @@
 """Gateway pods in this process, over a real ledger. A test says which predictors' pods there are."""
 
 import asyncio
+import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager
@@ -8,11 +9,14 @@ from types import SimpleNamespace
 
 import httpx
 import uvloop
+from sqlalchemy import text
 
 from slipway.accounts.keys import KeyRequest
 from slipway.cluster.api import Resource
-from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE, is_stopped
+from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE, is_stopped, label
 from slipway.ledger.accounts import keys
+from slipway.ledger.database import Ledger
+from slipway.ledger.serving.routing_queries import publish_config
 from slipway.ledger.submissions import submission_queries
 from slipway.serving.access import TALLY, Tally
 from slipway_gateway.pods import Pods
@@ -48,6 +52,24 @@ def chat(model, *said, **more):
     return {"model": model, "messages": messages or [{"role": "user", "content": "Hi"}]} | more
 
 
+def request_head(key, length, *more):
+    lines = "POST /v1/chat/completions HTTP/1.1", "Host: x", f"Authorization: Bearer {key}", f"Content-Length: {length}"
+    return "\r\n".join([*lines, *more, "", ""]).encode()
+
+
+class GivenPods(Pods):
+    """It follows what the test says, in place of an API server."""
+
+    def __init__(self, door, name):
+        super().__init__(None, name)
+        self._door = door
+
+    def follow(self, config):
+        self.config, self.cluster = config, self._door.cluster
+        self._door._watchers.append(self)
+        self._door._change({})
+
+
 class Door(ExitStack):
     """Leaving it stops all that it started."""
 
@@ -55,10 +77,17 @@ class Door(ExitStack):
         super().__init__()
         self.cluster, self._changing = cluster, threading.Lock()
         self.ledger, self.settings, self._pods, self._watchers = ledger, settings, {}, []
+        publish_config(ledger, settings)
         self.http = self.enter_context(httpx.Client(timeout=60))
 
     def key(self, name="app", owner=PORTAL, **fields):
         return keys.create(self.ledger, owner, KeyRequest(name=name, **fields), self.settings).key
+
+    def connect(self, sent=b""):
+        """A bare socket to the first pod."""
+        made = self.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(self.first.url).port), 20))
+        made.sendall(sent)
+        return made
 
     def gateway(self):
         """The first is the one that `post` uses."""
@@ -69,7 +98,7 @@ class Door(ExitStack):
     def replica(self, submission_id, url):
         service = submission_queries.submission_row(self.ledger, submission_id).service
         labels = {INSTALLATION: self.settings.installation, KSERVE_SERVICE: service.name, ATTEMPT: str(service.attempt)}
-        self._change({url: ready_pod(url, url, labels | {ROLE: "predictor"})})
+        self._change({(url, submission_id): ready_pod(url, url, labels | {ROLE: "predictor"})})
         return url
 
     def stub(self, submission_id, answer=answer_well):
@@ -99,6 +128,20 @@ class Door(ExitStack):
         self.callback(thread.join)
         self.callback(stop.set)
 
+    @contextmanager
+    def rerouted(self, submission_id, url):
+        """For the block, that address is the submission's only replica."""
+        before, service = self._pods, submission_queries.submission_row(self.ledger, submission_id).service_name
+        self._change({name: None for name, pod in before.items() if label(pod, KSERVE_SERVICE) == service})
+        try:
+            yield self.replica(submission_id, url)
+        finally:
+            self._change({(url, submission_id): None} | before)
+
+    def count(self, table):
+        with self.ledger.reading() as db:
+            return db.scalar(text(f"SELECT count(*) FROM {table}"))
+
     def remove(self, url):
         self._change({url: None})
 
@@ -114,22 +157,28 @@ class Door(ExitStack):
 
     @contextmanager
     def _gateway(self, url):
-        pod, pods, stop = SimpleNamespace(url=url), Pods(self.settings, url), threading.Event()
+        pod, pods, stop = SimpleNamespace(url=url), GivenPods(self, url), threading.Event()
+
+        ledger = Ledger(self.ledger.engine.url)  # A pod ends its connections when it stops.
 
         async def serve():
-            async with running(
-                self.cluster, pods, self.ledger, self.settings, "127.0.0.1", httpx.URL(url).port
-            ) as pod.routes:
-                await asyncio.to_thread(stop.wait)
+            async with running(pods, ledger, "127.0.0.1", httpx.URL(url).port) as pod.routes:
+                while not stop.is_set():
+                    await asyncio.sleep(0.02)
+
+        def run():
+            try:
+                uvloop.run(serve())
+            except Exception as error:
+                pod.error = error
 
         def end():
             stop.set()
             thread.join()
+            ledger.engine.dispose()
             self.remove(url)
 
-        self._watchers.append(pods)
-        self._change({})
-        (thread := threading.Thread(target=lambda: uvloop.run(serve()))).start()
+        (thread := threading.Thread(target=run)).start()
         pod.stop = end
         try:
             eventually(lambda: hasattr(pod, "routes") and self.http.get(f"{url}/health").is_success, 30, 0.02)
@@ -137,3 +186,4 @@ class Door(ExitStack):
             yield pod
         finally:
             end()
+        assert not hasattr(pod, "error"), pod.error

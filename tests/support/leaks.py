@@ -42,6 +42,7 @@ class Leaks:
             "SELECT uri FROM slipway_builds JOIN slipway_claims ON id = build_id WHERE state IN ('complete', 'damaged')"
         )
         kept = (*(uri for (uri,) in claimed), *(uri for uris in deployed.values() for uri in uris))
+        kept += tuple(uri for (uri,) in self.sql("SELECT uri FROM slipway_suite_versions"))
         services, budgets = (
             [each for each in self.cluster.find(resource, {}) if each["metadata"]["name"] != "slipway-gateway"]
             for resource in (Resource.SERVICE, Resource.DISRUPTION_BUDGET)

@@ -7,12 +7,12 @@ import pytest
 from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, TEARDOWN_DAG
 from slipway.core.errors import Code, SlipwayError
 from slipway.evaluation.gate.check import judge
-from slipway.evaluation.gate.fidelity import Fidelity
 from slipway.evaluation.gate.load import Answer
+from slipway.evaluation.gate.quality import Fidelity
 from slipway.ledger import reports
 from slipway.ledger.runs import run_log
 from slipway.ledger.serving import endpoints, services, sightings
-from slipway.ledger.submissions import admission, build_queries, builds, cleanup, progress, submission_queries
+from slipway.ledger.submissions import admission, builds, cleanup, progress, submission_queries
 from slipway.ledger.tables import now
 from slipway.serving.endpoints import EndpointRequest
 from slipway.serving.service import Health
@@ -44,7 +44,7 @@ def admit(ledger, settings=SETTINGS, user=PORTAL, **fields):
 def claim(ledger, ticket):
     progress.pin_plan(ledger, ticket, small_plan(submission_queries.live_submission(ledger, ticket).content), ())
     builds.claim_builds(ledger, ticket, SETTINGS)
-    return build_queries.builds_of(ledger, ticket)["model"]
+    return submission_queries.builds_of(ledger, ticket)["model"]
 
 
 def deploy(ledger, ticket, settings=SETTINGS):

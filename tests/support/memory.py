@@ -3,6 +3,9 @@
 import copy
 import uuid
 from datetime import UTC, datetime
+from typing import ClassVar
+
+from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 
 from slipway.cluster.api import ClusterError, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, is_stopped
@@ -26,6 +29,7 @@ class MemoryCluster:
     def __init__(self):
         self.objects = {resource: {} for resource in Resource}
         self.before_write, self.after_write = [], []
+        self.url_of = "http://{}".format
 
     def may(self, *_):
         return True
@@ -59,7 +63,7 @@ class MemoryCluster:
     def run_controller(self):
         pods = {}
         for name, service in self.objects[Resource.INFERENCE_SERVICE].items():
-            service["status"] = {"conditions": _READY, "address": {"url": f"http://{name}"}}
+            service["status"] = {"conditions": _READY, "address": {"url": self.url_of(name)}}
             predictor = service["spec"]["predictor"]
             for number in range(0 if is_stopped(service) else predictor["minReplicas"]):
                 pod_name = f"{name}-{service['metadata']['uid'][:8]}-{number}"
@@ -92,8 +96,25 @@ class MemoryCluster:
             interruptions.pop()()
 
 
+class MemoryS3Hook:
+    """What the Amazon provider's operators call."""
+
+    get_s3_bucket_key = staticmethod(S3Hook.get_s3_bucket_key)
+
+    def __init__(self, prefixes):
+        self._prefixes = prefixes
+
+    def load_bytes(self, _data, key, bucket, *_):
+        self._prefixes.add(f"s3://{bucket}/{key.rpartition('/')[0]}/")
+
+    def delete_objects(self, bucket, keys):
+        self._prefixes -= {f"s3://{bucket}/{key}" for key in keys}
+
+
 class MemoryStore:
     """`prefixes` holds every prefix that has objects."""
+
+    _last_written: ClassVar = {}
 
     def __init__(self, prefixes, uri):
         self._prefixes, self.uri = prefixes, uri
@@ -101,8 +122,17 @@ class MemoryStore:
     def create_bucket(self):
         pass
 
-    def write(self, *_):
+    def write(self, name=None, data=None):
         self._prefixes.add(self.uri)
+        self._last_written[self.uri] = name, data
+
+    def download(self, name, target):
+        written, data = self._last_written[self.uri]
+        assert (written, self.uri in self._prefixes) == (name, True)
+        target.write_bytes(data)
+
+    def prepare_to_empty(self):
+        return [uri.split("/", 3)[3] for uri in self.sizes()]
 
     def empty(self):
         self._prefixes.discard(self.uri)

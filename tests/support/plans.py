@@ -1,6 +1,6 @@
 """A plan and a ticket, for tests that need no repo."""
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.core.ticket import Ticket
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.submission.model import Policy, Submission

@@ -86,7 +86,7 @@ class Site:
             cursor = db.execute(statement, values)
             return cursor.fetchall() if cursor.description else None
 
-    airflow, readdressed = Stack.airflow, Stack.readdressed
+    airflow = Stack.airflow
 
 
 def every_route():

@@ -2,15 +2,15 @@
 
 import torch
 
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.asking import Call
 from slipway_predictor.engines.engine import Sample
 from slipway_predictor.engines.torch_engine import TorchEngine
 from slipway_predictor.formats import Formats
 from slipway_predictor.predictor import Predictor
+from slipway_predictor.requests import Call
 
 CPU = torch.device("cpu")
 

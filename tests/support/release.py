@@ -10,7 +10,14 @@ from tests.support.cases import ROOT
 from tests.support.commands import checked
 
 RELEASED = "c3802cb"
-SOURCE_FOLDERS = ("plugins", "include/quantizer", "include/predictor", "include/sandbox")
+SOURCE_FOLDERS = (
+    "plugins",
+    "include/gateway",
+    "include/modeling",
+    "include/quantizer",
+    "include/predictor",
+    "include/sandbox",
+)
 
 
 class Release:

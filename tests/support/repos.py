@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import save_file
 
 from slipway.core.errors import Code
-from slipway.hub.folder_repo import FolderRepo
-from slipway.storage.folder import FolderStore
+from slipway.hub.repo import FolderRepo
+from slipway.storage.store import FolderStore
 from slipway.submission.model import Profile
 from slipway_quantizer.build import build
 from tests.support.models import edit_json, edit_weights, save_model, tiny_model, to_pickle

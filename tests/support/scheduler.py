@@ -20,17 +20,17 @@ from slipway.core.dags import DEPLOY_DAG, SWEEP_DAG, TEARDOWN_DAG
 from slipway.core.errors import SlipwayError
 from slipway.evaluation.gate import sharing
 from slipway.ledger.serving import services
-from slipway.ledger.submissions import build_queries, builds, submission_queries
-from slipway.ledger.tables import Base, SecretRow
+from slipway.ledger.submissions import builds, submission_queries
+from slipway.ledger.tables import Base, GatewayConfigRow, SecretRow
+from slipway.provider import notifications
 from slipway.provider.hooks import PlatformHook
-from slipway.provider.notifying import events
-from slipway.provider.operators import deploy, stress_check
-from slipway.provider.operators.delete_objects import DeleteObjectsOperator
+from slipway.provider.operators import service, stress_check
+from slipway.provider.operators.s3 import DeleteObjectsOperator
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.run import TaskFailedError
 from slipway.settings import Settings
 from tests.support.ledger import MANIFEST, PORTAL, claim, judged
-from tests.support.memory import MemoryCluster, MemoryStore
+from tests.support.memory import MemoryCluster, MemoryS3Hook, MemoryStore
 from tests.support.trigger_rules import dags, decide
 
 SETTINGS = Settings(portals=[PORTAL], defer_after_s=0, poll_s=0.001, sweep_min_age_s=0, max_gpus=5)
@@ -50,7 +50,7 @@ def inspect(run):
 def quantize(run):
     if not run.is_deployed():
         run.check_not_cancelled()
-        run.store(build_queries.builds_of(run.ledger, run.ticket)["model"].uri).write()
+        run.store(submission_queries.builds_of(run.ledger, run.ticket)["model"].uri).write()
         builds.complete_build(run.ledger, run.ticket, "model", MANIFEST, {})
 
 
@@ -117,10 +117,14 @@ class AirflowRun:
 
         ti = SimpleNamespace(dag_id=self.dag_id, run_id=self.run_id, task_id=task.task_id, map_index=-1)
         ti.try_number, ti.max_tries = self.tries, self.tries - 1  # So a task that fails is not tried again.
-        ti.xcom_push = ti.xcom_pull = lambda *_, **__: None
+        ti.xcom_push = lambda *_, **__: None
+        ti.xcom_pull = lambda name, run_id=None, **_: next(
+            (run.results.get(name) for run in self.world.runs if run.run_id == run_id), None
+        )
         ti.get_task_states, ti.get_dr_count = lambda **_: {self.run_id: self.states}, count_running
+        params = {"dry_run": False, "trust_ledger": False} | self.dag_run.conf
         task = SimpleNamespace(retries=0, upstream_task_ids=task.upstream_task_ids)
-        return {"ti": ti, "dag_run": self.dag_run, "task": task, "params": {"dry_run": False}}
+        return {"ti": ti, "dag_run": self.dag_run, "task": task, "params": params}
 
 
 class World:
@@ -133,7 +137,7 @@ class World:
         World.current, self.cluster, self.objects, self.runs, self.busy = self, MemoryCluster(), set(), [], []
         with self.ledger.writing() as db:
             for table in reversed(Base.metadata.sorted_tables):
-                if table is not SecretRow.__table__:
+                if table not in (SecretRow.__table__, GatewayConfigRow.__table__):
                     db.execute(text(f"DELETE FROM {table.name}"))
 
     @property
@@ -156,8 +160,8 @@ class World:
                 run.advance()
         assert self.running == []
 
-    def sweep(self):
-        (run := AirflowRun(self, SWEEP_DAG, {})).advance(1)
+    def sweep(self, **params):
+        (run := AirflowRun(self, SWEEP_DAG, params)).advance(1)
         return run
 
     def row(self, name):
@@ -185,10 +189,11 @@ def stand_in(ledger, monkeypatch):
     monkeypatch.setattr(PlatformHook, "ledger", ledger)
     monkeypatch.setattr(PlatformHook, "cluster", property(lambda _: World.current.cluster))
     monkeypatch.setattr(PlatformHook, "store", lambda _, uri: MemoryStore(World.current.objects, uri))
+    monkeypatch.setattr(PlatformHook, "s3", property(lambda _: MemoryS3Hook(World.current.objects)))
     monkeypatch.setattr(Settings, "load", lambda: SETTINGS)
-    monkeypatch.setattr(events, "_announce", lambda *_: None)
+    monkeypatch.setattr(notifications, "_announce", lambda *_: None)
     monkeypatch.setattr(stress_check, "check_service", lambda *_, **__: judged([World.current.latency_s]))
-    for module in (sharing, deploy):
+    for module in (sharing, service):
         monkeypatch.setattr(module, "attach", lambda *_: 0)
     supervisor = SimpleNamespace(send=lambda message: World.current.send(message))
     monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", supervisor, raising=False)

@@ -1,6 +1,7 @@
 """Real servers. A test asks for only those that it needs: Postgres, MinIO, or a whole sandbox."""
 
 import base64
+import os
 import signal
 import socket
 import threading
@@ -14,18 +15,20 @@ import pytest
 
 from slipway.client import Started
 from slipway.ledger.database import Ledger
+from slipway.ledger.serving.routing_queries import publish_config
+from slipway.settings import Settings
 from slipway.submission.model import Policy
 from slipway_sandbox import processes
 from slipway_sandbox import servers as components
 from slipway_sandbox.home import Home
-from slipway_sandbox.installing import NoBuildsError, install_servers
+from slipway_sandbox.installer import NoBuildsError, install_servers
 from tests.support.cases import CHAT_MODEL, ROOT
 from tests.support.commands import slipway_json
 from tests.support.hub import TOKEN
 from tests.support.serving import serving
 from tests.support.stack import SETTINGS, running_stack
 
-SANDBOX = pytest.StashKey()
+SANDBOX, RUNNING = pytest.StashKey(), pytest.StashKey()
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +36,8 @@ def servers():
     try:
         install_servers()
     except NoBuildsError as error:
+        if os.environ.get("CI"):
+            raise
         pytest.skip(error.message)
 
 
@@ -50,12 +55,17 @@ def running_alone(server, folder):
 @pytest.fixture(scope="session")
 def postgres(servers, tmp_path_factory):
     with running_alone(components.postgres, tmp_path_factory.mktemp("postgres")) as home:
+        with psycopg.connect(home.database_url("postgres"), autocommit=True) as server:
+            server.execute("ALTER SYSTEM SET fsync = off")
+            server.execute("SELECT pg_reload_conf()")
         yield home
 
 
-def new_database(postgres, template="template1"):
+def new_database(postgres, template="template1", name=None):
+    name = name or f"ledger_{uuid.uuid4().hex}"
     with psycopg.connect(postgres.database_url("postgres"), autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {(name := f'ledger_{uuid.uuid4().hex}')} TEMPLATE {template}")
+        server.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+        server.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         server.execute(f"ALTER DATABASE {name} SET synchronous_commit = off")
     return postgres.database_url(name)
 
@@ -70,14 +80,22 @@ def database_url(postgres):
 def migrated(postgres):
     """The name of a database with an empty ledger, which is quicker to copy than to migrate again."""
     (made := Ledger(new_database(postgres))).migrate(Policy())
+    publish_config(made, Settings())
     made.engine.dispose()
     return made.engine.url.database
 
 
+@pytest.fixture(scope="session")
+def lasting_ledger(postgres):
+    """Its engine keeps the statements that it has compiled, which is most of a short test's work."""
+    return Ledger(postgres.database_url("each_tests_own"))
+
+
 @pytest.fixture
-def ledger(postgres, migrated):
-    yield (made := Ledger(new_database(postgres, migrated)))
-    made.engine.dispose()
+def ledger(postgres, migrated, lasting_ledger):
+    new_database(postgres, migrated, lasting_ledger.engine.url.database)
+    yield lasting_ledger
+    lasting_ledger.engine.dispose()
 
 
 @pytest.fixture(scope="session")
@@ -113,7 +131,7 @@ def outside(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
-    """The one sandbox. Its Airflow is set up from the Helm values, until a test asks for the `plain` one."""
+    """A worker's sandbox. Its Airflow is set up from the Helm values, until a test asks for the `plain` one."""
     hub.publish(tiny_llama, CHAT_MODEL)  # For `doctor`, which reads this repo's config.
     environment = SETTINGS | {
         "HF_ENDPOINT": hub.url,
@@ -122,6 +140,9 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "SLIPWAY_MODEL_ALIASES": '["old-name"]',
         "SLIPWAY_MAX_GPUS_PER_DEVELOPER": "7",
         "SLIPWAY_CAPACITY_BUDGET_S": "1",
+        "SLIPWAY_CANARY_STEPS": "[30, 50]",
+        "SLIPWAY_CANARY_STEP_REQUESTS": "20",
+        "SLIPWAY_CANARY_STEP_S": "1",
         "SLIPWAY_WEBHOOK_URL": outside.url,
         "SLIPWAY_WEBHOOK_SECRET": outside.secret,
         "SLIPWAY_NOTIFIER": "tests.support.notifier.on_call",
@@ -132,7 +153,7 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
         "AIRFLOW__METRICS__STATSD_PORT": str(outside.statsd_port),
         "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "slipway\\.",
     }
-    production = any(uses_sandbox(item) and "plain" not in item.fixturenames for item in request.session.items)
+    production = "plain" not in request.config.stash[RUNNING].fixturenames
     with running_stack(tmp_path_factory.mktemp("sandbox"), environment, production) as running:
         request.config.stash[SANDBOX] = running
         yield running
@@ -141,6 +162,8 @@ def stack(request, servers, hub, tiny_llama, outside, tmp_path_factory):
 @pytest.fixture(scope="session")
 def plain(stack):
     """Switches the sandbox to what `slipway up` starts by default. Tests that ask for this run last."""
+    if not stack.production:
+        return
     stack.production = False
     code, printed = slipway_json("up", env=stack.environment | {"SLIPWAY_HOME": str(stack.home.path)})
     assert code == 0, printed
@@ -148,10 +171,15 @@ def plain(stack):
     assert printed == stack.exports
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    item.config.stash[RUNNING] = item
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_runtest_teardown(item):
+def pytest_runtest_teardown(item, nextitem):
     """An idle sandbox takes a third of a core, so it is stopped after its last test."""
-    if SANDBOX in item.config.stash and item is [each for each in item.session.items if uses_sandbox(each)][-1]:
+    if SANDBOX in item.config.stash and uses_sandbox(item) and not (nextitem and uses_sandbox(nextitem)):
         item.config.stash[SANDBOX].sandbox.down()
 
 

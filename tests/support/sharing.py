@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from slipway.hub.folder_repo import FolderRepo
+from slipway.hub.repo import FolderRepo
 from slipway.planning.plan import Size
 from slipway.planning.pool import Pool
 from slipway.serving.access import SUBMISSION
-from slipway.storage.folder import FolderStore
 from slipway.storage.formats import SPEC_NAME
+from slipway.storage.store import FolderStore
 from slipway_quantizer.unmerged import build_adapter
 from slipway_sandbox.home import free_port
 from tests.support.adapters import PROMPT

@@ -34,6 +34,7 @@ SETTINGS = {
     "SLIPWAY_STRESS_MAX_REQUESTS": "3",
     "SLIPWAY_CAPACITY_BUDGET_S": "0",
     "SLIPWAY_MAX_BITS_PER_BYTE": "50",  # The tiny models are random.
+    "SLIPWAY_MAX_REPLY_LOSS": "50",
 }
 _PATIENCE_S = 480
 

@@ -4,7 +4,7 @@ import os
 
 from slipway.checkpoint.adapter.lora import open_base
 from slipway.checkpoint.reader import read_checkpoint
-from slipway.hub.folder_repo import FolderRepo
+from slipway.hub.repo import FolderRepo
 from slipway.planning.builds.layout import lay_out
 from slipway.planning.preflight import run_preflight
 from slipway.settings import Settings

@@ -5,9 +5,12 @@ import pytest
 
 from slipway.core.dags import DEPLOY_DAG
 from slipway.ledger.database import Ledger
+from slipway.provider.hooks import PlatformHook
 from slipway.submission.model import Policy
 from tests.support.browser import chromium, visiting
+from tests.support.gateway import Door
 from tests.support.ledger import admit, deploy
+from tests.support.memory import MemoryStore
 from tests.support.plugin_site import cluster_of_one_secret, running_site
 from tests.support.server_fixtures import new_database
 from tests.support.serving import serving_app
@@ -15,14 +18,18 @@ from tests.support.serving import serving_app
 
 @pytest.fixture(scope="module")
 def site(postgres, hub):
-    """With an empty ledger."""
+    """With an empty ledger, and a gateway pod."""
     (ledger := Ledger(url := new_database(postgres))).migrate(Policy())
     with (
         pytest.MonkeyPatch.context() as patch,
         cluster_of_one_secret() as cluster,
         running_site(url, hub, cluster, patch) as running,
+        Door(ledger) as door,
     ):
-        running.ledger = ledger
+        patch.setenv("SLIPWAY_GATEWAY_URL", door.gateway().url)
+        objects = set()
+        patch.setattr(PlatformHook, "store", lambda _, uri: MemoryStore(objects, uri))
+        running.ledger, running.door = ledger, door
         yield running
     ledger.engine.dispose()
 
@@ -38,7 +45,7 @@ def resident(site, tiny_llama):
     site.airflow("POST", f"dags/{DEPLOY_DAG}/dagRuns", {"dag_run_id": ticket.run_id, "logical_date": None})
     spec = spec_of(max_input_tokens=96, max_output_tokens=6, best_of=2).model_copy(update={"service": "resident-v1"})
     app = app_for(torch_predictor(tiny_llama, spec), spec, at_once=1, queue=8)
-    with serving_app(app) as url, site.readdressed(ticket.submission_id, url):
+    with serving_app(app) as url, site.door.rerouted(ticket.submission_id, url):
         yield SimpleNamespace(id=ticket.submission_id, run_id=ticket.run_id, repo="acme/chat")
 
 

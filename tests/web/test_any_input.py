@@ -41,7 +41,22 @@ BODIES = st.dictionaries(KEYS, VALUES, max_size=3).map(json.dumps) | st.binary(m
 FILTERS = ["status", "outcome", "developer", "code", "search", "before", "cursor", "limit"]
 QUERIES = st.dictionaries(
     st.sampled_from(
-        [*FILTERS, "since", "until", "period", "format", "after", "submission", "run", "a", "force", "try"]
+        [
+            *FILTERS,
+            "since",
+            "until",
+            "period",
+            "format",
+            "after",
+            "submission",
+            "run",
+            "a",
+            "force",
+            "try",
+            "evaluation",
+            "name",
+            "judge",
+        ]
     ),
     TEXT | st.integers() | st.sampled_from(["0001-01-01", "9999-12-31", "0001-01-01T00:00+23:59", "..", "csv"]),
     max_size=3,
@@ -61,15 +76,29 @@ SOUND_BODIES = {
     "submissions": {"model_repo": "a/b"},
     "hub-token": {"token": TOKEN},
     "vote": {"winner": "a"},
+    "eval": {"suite": "chat"},
+    "evals": {"input": "a", "expected": "b"},
+    "access": {"open": False},
+    "teams": {"members": ["admin"]},
+    "transfer": {"from_owner": "nobody", "to_owner": "admin"},
+    "applied": {"scope": {"owners": ["admin"], "names": [], "prunes": False}, "requested_at": "2026-01-01T00:00:00Z"},
     "compare": {"a": "resident_v1", "b": "resident_v1", "count": 1},
 }
-# The endpoint and the arena have only ever had one submission.
-REFUSED_EVEN_SO = {"rollback": 409, "battles": 409, "vote": 404}
+# The endpoint and the arena have only ever had one submission, and `nobody` owns nothing.
+REFUSED_EVEN_SO = {"rollback": 409, "battles": 409, "vote": 404, "transfer": 409}
+# No run is carried out here, so nothing is evaluated and no suite is required.
+NEEDS_A_RUN = {"GET /submissions/{submission_id}/evals/cases": 422, "DELETE /endpoints/{name}/evals/{suite}": 409}
 
 
 @pytest.mark.parametrize(("method", "path"), every_route())
+@pytest.mark.extended
 def test_no_request_gets_a_5xx(admin, resident, method, path):
+    if "arenas" in path:  # One of these routes deletes it.
+        admin.post("/slipway/api/arenas/chat", json={}).raise_for_status()
+    if "eval" in path:  # One of these routes removes it.
+        admin.post("/slipway/api/evals?name=chat", json=SOUND_BODIES["evals"]).raise_for_status()
     existing = {
+        "suite": "chat",
         "submission_id": resident.id,
         "run_id": resident.run_id,
         "battle_id": "battle-0",
@@ -90,11 +119,11 @@ def test_no_request_gets_a_5xx(admin, resident, method, path):
         assert answer.status_code < 500, answer.text
         assert answer.status_code not in (401, 403)
 
-    verb = path.rpartition("/")[2] if method == "POST" else None
+    verb = path.removesuffix("/{name}").rpartition("/")[2] if method == "POST" else None
+    verb = "vote" if "battle_id" in path else verb
     sound = send(None, json.dumps(SOUND_BODIES.get(verb, {})), {})
-    assert sound.status_code == REFUSED_EVEN_SO[verb] if verb in REFUSED_EVEN_SO else sound.status_code < 400, (
-        sound.text
-    )
+    refusal = REFUSED_EVEN_SO.get(verb) or NEEDS_A_RUN.get(f"{method} {path.removeprefix('/slipway/api')}")
+    assert sound.status_code == refusal if refusal else sound.status_code < 400, sound.text
     check()
 
 

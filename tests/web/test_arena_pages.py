@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -11,11 +12,13 @@ from slipway.ledger.tables import SubmissionRow
 from tests.support.arenas import win
 from tests.support.commands import run, slipway_json
 from tests.support.ledger import admit, deploy
-from tests.support.serving import predictions, serving
+from tests.support.serving import serving
 
 
 def predicting(text):
-    return serving(lambda exchange: exchange.reply(200, predictions(text)))
+    return serving(
+        lambda exchange: exchange.reply(200, {"choices": [{"message": {"role": "assistant", "content": text}}]})
+    )
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -30,7 +33,8 @@ def ring(site):
         win(site.ledger, "ring", winner, loser, 20)
         win(site.ledger, "ring", loser, winner, 10)
     with predicting("<img src=x>Hello") as url:
-        site.sql("UPDATE slipway_services SET url = %s", [url])
+        for name in ("dear", "cheap", "poor"):
+            site.door.replica(name, url)
         yield
 
 
@@ -66,7 +70,30 @@ def test_a_sweep_starts_each_variant_or_none(site):
     }
 
 
-def test_a_reader_votes_and_only_the_owner_sets_the_rules(site, visitor):
+def test_a_readers_vote_counts_only_while_the_owner_allows_it(site):
+    def allow(voters):
+        assert slipway_json("arena", "ring", "--voters", voters, env=site.env_as("ada"))[1]["rules"]["voters"] == voters
+
+    asked = {"chat_history": [{"sender": "user", "message": "Hi"}]}
+    with site.http_as("rita", "VIEWER") as rita:
+        assert rita.post("/slipway/api/arenas/ring/battles", json=asked).status_code == 403
+        allow("anyone")
+        battle = rita.post("/slipway/api/arenas/ring/battles", json=asked).json()
+        assert rita.get(f"/slipway/api/battles/{battle['id']}").status_code == 409  # It is blind until then.
+        allow("owner")
+        assert rita.post(f"/slipway/api/battles/{battle['id']}/vote", json={"winner": "a"}).status_code == 403
+    assert site.client.arena("ring").battles == 60
+
+
+def test_the_command_asks_before_a_cap_that_retires_a_member(site):
+    lowering = "arena", "ring", "--max-battles", 20, "--min-battles", 20
+    done = run("slipway", *lowering, env=site.env_as("ada"), stdin="n\n")
+    assert ("would retire cheap, poor" in done.stderr, site.client.arena("ring").rules.max_battles) == (True, 5000)
+    assert slipway_json(*lowering, env=site.env_as("ada"), stdin="y\n")[1]["rules"]["max_battles"] == 20
+    site.client.set_arena_rules("ring", max_battles=5000, min_battles=100)
+
+
+def test_a_reader_votes_once_the_owner_allows_it_and_only_the_owner_sets_the_rules(site, visitor):
     reader, ada = visitor("rita", "VIEWER"), visitor("ada")
     reader.open("arenas")
     reader.look("arenas")
@@ -74,13 +101,16 @@ def test_a_reader_votes_and_only_the_owner_sets_the_rules(site, visitor):
     reader.sees("60 votes")
     expect(reader.page.locator("#value .incumbent")).to_have_count(2)
     expect(reader.button("Rules")).to_be_disabled()
+    expect(reader.button("Battle")).to_be_disabled()
+    site.client.set_arena_rules("ring", voters="anyone")
+    reader.page.reload()
     reader.page.get_by_label("Message").fill("Hi")
     reader.button("Battle").press("Enter")
     reader.sees("<img src=x>Hello", "#replies")
     reader.look("arena")
     reader.button("Tie").press("Enter")
     reader.sees("61 votes")
-
+    reader.sees(re.compile("A was (dear|cheap|poor), and B was"), "#battle")
     ada.open("arenas/ring")
     for guests, endpoint in (("eve, grace", "chat"), ("", "")):
         ada.button("Rules").press("Enter")

@@ -85,7 +85,7 @@ def test_a_comparison_waits_out_a_full_queue(site, resident):
     statuses = iter([200, 429, 200, 200])
     with (
         serving(lambda exchange: exchange.reply(next(statuses), predictions("Hi"))) as url,
-        site.readdressed(resident.id, url),
+        site.door.rerouted(resident.id, url),
     ):
         assert [each.b.text for each in site.client.compare(resident.id, resident.id, count=1).rounds] == ["Hi"]
 
@@ -100,7 +100,7 @@ def test_nothing_is_preselected_and_two_rollbacks_do_not_undo_each_other(visitor
     late.button("Roll back").press("Enter")
     change_endpoint(site.ledger, "rollback", "shop", leaving="bad")
     late.button("Confirm").press("Enter")
-    late.sees("does not point to bad any more", "dialog[open]")
+    late.sees("Things have changed since you opened this", "dialog[open]")
 
 
 def test_what_would_be_refused_is_not_offered_and_a_notice_outlasts_a_reload(admin, site):
@@ -149,11 +149,11 @@ def test_usage_has_the_heaviest_first_with_totals_and_takes_any_case_and_order(a
     swapped = f"usage?since={now().date()}&until={now().date() - timedelta(days=4)}"
     admin.open(swapped)
     admin.sees("the two days were swapped")
-    expect(admin.page.locator("tbody .lead")).to_have_text(["Zoe", "Abel"])
+    expect(admin.page.locator("table:not(#tokens) tbody .lead")).to_have_text(["Zoe", "Abel"])
     admin.sees("3 min", "tfoot")
     admin.look("usage")
     admin.open(f"{swapped}&developer=zOE")
-    expect(admin.page.locator("tbody .lead")).to_have_text(["Zoe"])
+    expect(admin.page.locator("table:not(#tokens) tbody .lead")).to_have_text(["Zoe"])
 
 
 def test_a_long_log_says_what_was_left_out(monkeypatch, site, admin, resident):

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from slipway.client import Action, Conversation, SlipwayError
-from slipway.ledger.runs import tries
+from slipway.ledger.runs import run_log
 from slipway.ledger.submissions import admission
 from tests.support.cases import ROOT, case
 from tests.support.commands import run, slipway_json
@@ -25,7 +25,9 @@ def every_request():
         for action in Action if "{action}" in path else [None]:
             yield (
                 method,
-                path.format(submission_id="resident_v1", run_id="x", name="pages.css", battle_id="x", action=action),
+                path.format(
+                    submission_id="resident_v1", run_id="x", name="pages.css", battle_id="x", suite="x", action=action
+                ),
             )
 
 
@@ -52,7 +54,7 @@ def test_a_read_only_user_can_read_and_change_nothing(site, resident):
             if method != "GET" and not path.endswith(harmless) and not (method == "DELETE" and path in own)
         ]
         answers = [viewer.request(method, path, json={}) for method, path in changing]
-        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 15
+        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 25
     assert site.airflow("GET", "dags/~/dagRuns")["total_entries"] == runs
 
 
@@ -189,7 +191,7 @@ def test_a_chat_streams_and_one_that_breaks_off_gives_its_slot_back(site, reside
 
     parts = []
     assert chat().model_output == "".join(parts)
-    with serving(dying) as url, site.readdressed(resident.id, url):
+    with serving(dying) as url, site.door.rerouted(resident.id, url):
         for _ in range(70):  # More than may be open at once, so each must give its slot back.
             with pytest.raises(SlipwayError, match="ended before"):
                 chat()
@@ -229,7 +231,7 @@ def test_an_old_run_and_each_try_have_a_page_of_their_own(site, admin):
     first = fail(site.ledger, admit(site.ledger, submission_id="again_v1"))
     clean_up(site.ledger, first)
     first = deploy(site.ledger, admission.readmit(site.ledger, first, SETTINGS))
-    tries.end_try(site.ledger, first)
+    run_log.end_try(site.ledger, first)
     clean_up(site.ledger, withdraw(site.ledger, first, keep_builds=True))
     second = deploy(site.ledger, admit(site.ledger, submission_id="again_v1"))
 

@@ -13,8 +13,7 @@ import torch
 import transformers
 
 from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG
-from tools.catalog.candidates import candidates, vllm_classes, vllm_version
-from tools.catalog.family import Verdict, judge
+from tools.catalog.family import Verdict, candidates, judge, vllm_classes, vllm_version
 from tools.catalog.vllm_trial import Vllm, judge_on_vllm
 
 # A config that the shrinking missed must fail by itself, and not take the machine down.

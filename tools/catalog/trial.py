@@ -11,10 +11,10 @@ from torch import Tensor
 from slipway.chat.formatter import Formatter
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.checkpoint.reader import read_checkpoint
-from slipway.hub.folder_repo import FolderRepo
+from slipway.hub.repo import FolderRepo
 from slipway.planning.builds.layout import lay_out
 from slipway.planning.builds.texts import PROBE
-from slipway.storage.folder import FolderStore
+from slipway.storage.store import FolderStore
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Profile
 from slipway_modeling.tokens import Tokens

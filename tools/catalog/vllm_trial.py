@@ -12,17 +12,44 @@ import torch
 from slipway.checkpoint.family.architectures import Architecture, OnVllm
 from slipway.checkpoint.family.dimensions import text_config
 from slipway.core.text import shorten
-from slipway.hub.folder_repo import FolderRepo
-from slipway.storage.folder import FolderStore
+from slipway.hub.repo import FolderRepo
+from slipway.storage.store import FolderStore
 from slipway.submission.model import Profile
-from slipway_modeling.loading import chat_model_class, load_model
+from slipway_modeling.loader import chat_model_class, load_model
 from slipway_quantizer.build import build
-from tools.catalog import published
 from tools.catalog.tiny import Json, random_model, save_repo, tiny_config
 from tools.catalog.trial import MOST_ERROR, logit_distances
 from tools.catalog.variants import with_text
 from tools.vllm_python import python_of
 
+_SIGMOID = {"scoring_func": "sigmoid"}
+_DEEPSEEK = _SIGMOID | {"topk_method": "noaux_tc"}
+# Keys that publishers write and transformers does not. The values are those that transformers computes with.
+# By the `model_type` of the part of the config that holds them.
+KEYS: dict[str, Json] = {
+    "afmoe": {"score_func": "sigmoid", "route_norm": True, "n_group": 1, "topk_group": 1},
+    "deepseek_v3": _DEEPSEEK,
+    "glm4_moe": {"head_dim": 128},
+    "glm4_moe_lite": {"first_k_dense_replace": 1} | _DEEPSEEK,
+    "glm4v_moe_text": {"use_qk_norm": False},
+    "glm4v_text": {"attention_bias": True},
+    "hy_v3": {"first_k_dense_replace": 1, "expert_hidden_dim": 128, "route_norm": True, "qk_norm": True},
+    "lfm2": {"block_dim": 160, "conv_dim": 160},
+    "longcat_flash": {"mla_scale_q_lora": True, "mla_scale_kv_lora": True, "zero_expert_type": "identity"},
+    "minimax_m2": {"rotary_dim": 128, "use_routing_bias": True} | _SIGMOID,
+}
+# Sizes that vLLM does not take as small as the tiny model has them.
+SIZES: dict[str, Json] = {
+    # vLLM lets these see one token more than the window, as they were trained. That shows only in a tiny window.
+    "cohere2": {"sliding_window": 64},
+    "cohere2_moe": {"sliding_window": 64},
+    "falcon": {"ffn_hidden_size": 512},
+    "gemma3n_text": {"sliding_window": 64},
+    "glm_ocr_text": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 1.0}},
+    "llama4_text": {"attention_chunk_size": 128},
+}
+# Tensors that are set to zero. On a CPU, vLLM applies a router's bias only where experts come in groups.
+ZEROED = {"ernie4_5_moe": "e_score_correction_bias"}
 _PROMPT, _STEPS = list(range(10, 30)), 6
 # In 16 bits. Without VNNI, a CPU's 8-bit products also saturate.
 _MOST_ROUNDED_ERROR = {Profile.NONE: 0.06, Profile.W8A8: 0.3}
@@ -61,7 +88,7 @@ def judge_on_vllm(vllm: Vllm, model_type: str, family: Architecture) -> tuple[Js
     """What the family's entry gains, and a note."""
     config = tiny_config(model_type)
     text_type = text_config(config)["model_type"]
-    sized, keys = with_text(config, **published.SIZES.get(text_type, {})), published.KEYS.get(text_type, {})
+    sized, keys = with_text(config, **SIZES.get(text_type, {})), KEYS.get(text_type, {})
     plain = try_on_vllm(vllm, family, with_text(sized, **keys), Profile.NONE)
     entry: Json = {"on_vllm": plain.verdict.value}
     if plain.verdict is not OnVllm.RIGHT:
@@ -82,7 +109,7 @@ def try_on_vllm(vllm: Vllm, family: Architecture, config: Json, profile: Profile
     with tempfile.TemporaryDirectory() as scratch:
         model: Any = random_model(family.class_name, config).bfloat16()
         for name, tensor in model.state_dict().items():
-            if name.rpartition(".")[2] == published.ZEROED.get(config["model_type"]):
+            if name.rpartition(".")[2] == ZEROED.get(config["model_type"]):
                 tensor.zero_()
         source = save_repo(model, Path(scratch, "source"))
         build(FolderRepo(str(source)), FolderStore(built := Path(scratch, "build")), profile, device="cpu")

@@ -10,7 +10,7 @@ _PATH = re.compile(
     rf"(?:/(?P<kind>submissions|endpoints)/(?P<own>{_NAME}))?"
     r"(?:(?P<health>/|/health)?"
     r"|(?:/openai)?/v1/(?P<route>chat/completions|completions|responses)"
-    r"|(?:/openai)?/v1/(?P<voting>feedback|battles)"
+    r"|(?:/openai)?/v1/(?P<votes>feedback|battles)"
     rf"|(?:/openai)?/v1/(?P<models>models)(?:/(?P<shown>{_NAME}))?"
     rf"|/v1/models/(?P<named>{_NAME}):(?P<verb>predict|stream|score|rank))"
 )
@@ -36,8 +36,8 @@ def read_address(path: str, host: str, endpoint_hosts: Mapping[str, str]) -> Add
     own = (found["kind"], found["own"]) if found["own"] else ("endpoints", endpoint) if endpoint else None
     if found["route"]:
         return Address("call", own, upstream=f"/openai/v1/{found['route']}")
-    if found["voting"]:
-        return Address("feedback" if found["voting"] == "feedback" else "battle", None, upstream=_CHAT)
+    if found["votes"]:
+        return Address("feedback" if found["votes"] == "feedback" else "battle", None, upstream=_CHAT)
     if found["verb"]:
         return Address("call", own, found["named"], f"/v1/models/{quote(found['named'])}:{found['verb']}")
     return Address("models", own, found["shown"]) if found["models"] else Address("health", own)

@@ -8,11 +8,12 @@ from kubernetes.client import ApiClient
 from kubernetes.config import load_config
 
 from slipway import __version__
-from slipway.cluster.api import Cluster
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger.database import Ledger
 from slipway.pod_main import program
 from slipway.settings import Settings
+from slipway_gateway.connections import raise_file_limit
+from slipway_gateway.pods import Pods
 from slipway_gateway.server import serve
 
 
@@ -23,10 +24,11 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=__version__)
     arguments = parser.parse_args()
     with program("gateway"):
-        if not (settings := Settings.load()).ledger_url:
+        if not (url := Settings.load().ledger_url):
             raise SlipwayError(
                 Code.INTERNAL_ERROR, "SLIPWAY_LEDGER_URL is not set.", "Make the Secret slipway-gateway."
             )
         load_config()
-        cluster, ledger = Cluster(ApiClient(), settings.namespace), Ledger(settings.ledger_url.get_secret_value())
-        uvloop.run(serve(cluster, ledger, settings, os.environ.get("HOSTNAME", ""), arguments.host, arguments.port))
+        raise_file_limit()
+        pods, ledger = Pods(ApiClient(), os.environ.get("HOSTNAME", "")), Ledger(url.get_secret_value())
+        uvloop.run(serve(pods, ledger, arguments.host, arguments.port))

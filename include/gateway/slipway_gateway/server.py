@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import operator
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,34 +11,33 @@ from contextlib import asynccontextmanager
 import aiohttp
 from aiohttp import web
 
-from slipway.cluster.api import Cluster
+from slipway.core.errors import Code, SlipwayError
 from slipway.ledger.database import Ledger
 from slipway.pod_main import LEAST_DRAIN_S
-from slipway.settings import Settings
-from slipway_gateway.counting import Counting
-from slipway_gateway.demand import Demand
-from slipway_gateway.forwarding import Forwarding
-from slipway_gateway.holding import Holding
-from slipway_gateway.limits import Limits
+from slipway_gateway.balancer import Balancer
+from slipway_gateway.canaries import Canaries
+from slipway_gateway.connections import Server
+from slipway_gateway.limits import Limits, Peers
 from slipway_gateway.metrics import Metrics
-from slipway_gateway.peers import Peers
 from slipway_gateway.pods import Pods
+from slipway_gateway.proxy import Proxy
 from slipway_gateway.routes import Routes
-from slipway_gateway.tables import Tables
-from slipway_gateway.voting import Voting
-from slipway_gateway.waking import Waking
+from slipway_gateway.routing_table import RoutingCache
+from slipway_gateway.sleep import Demand, SleepController, WaitingRoom
+from slipway_gateway.usage import UsageCounter
+from slipway_gateway.votes import Votes
 
 log = logging.getLogger(__name__)
 
-_DRAIN_S = 100  # For requests that are still running. It fits in the pod's grace period.
-_KEEP_ALIVE_S = 620  # Longer than proxies keep an idle connection, so that it is never closed under a request.
+_DRAIN_S = 100  # For requests that are still running. With the last write, it fits in the pod's grace period.
+_LAST_WRITE_S = 8
 
 
-async def serve(cluster: Cluster, ledger: Ledger, settings: Settings, pod_name: str, host: str, port: int) -> None:
+async def serve(pods: Pods, ledger: Ledger, host: str, port: int) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with running(cluster, Pods.follow(cluster, settings, pod_name), ledger, settings, host, port) as routes:
+    async with running(pods, ledger, host, port) as routes:
         gc.freeze()
         log.info("Listening on port %d", port)
         await stopping.wait()
@@ -47,37 +47,57 @@ async def serve(cluster: Cluster, ledger: Ledger, settings: Settings, pod_name: 
 
 
 @asynccontextmanager
-async def running(
-    cluster: Cluster, pods: Pods, ledger: Ledger, settings: Settings, host: str, port: int
-) -> AsyncIterator[Routes]:
+async def running(pods: Pods, ledger: Ledger, host: str, port: int) -> AsyncIterator[Routes]:
+    """If a background task dies, the block is cancelled and its error raised. A pod without one would look healthy."""
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
     timeout = aiohttp.ClientTimeout(sock_connect=2, sock_read=900)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as http:
-        metrics, limits, demand = Metrics(), Limits(), Demand()
-        tables, counting = Tables(ledger, metrics), Counting(ledger, limits, metrics)
-        peers = Peers(http, pods, tables, limits, demand)
-        waking = Waking(cluster, ledger, pods, tables, demand, settings)
-        forwarding = Forwarding(http, pods, tables, counting, metrics, Holding(pods, tables, demand, settings))
-        routes = Routes(tables, pods, peers, forwarding, Voting(ledger, tables, forwarding), metrics, settings)
-        # aiohttp's own log quotes malformed requests, which may hold a key.
-        (silent := logging.Logger("silent")).disabled = True
-        server = web.Server(
-            routes.handle,
-            handler_cancellation=True,
-            access_log=None,
-            logger=silent,
-            auto_decompress=False,
-            keepalive_timeout=_KEEP_ALIVE_S,
-        )
-        await (runner := web.ServerRunner(server, shutdown_timeout=_DRAIN_S)).setup()
-        work = tables.follow(), counting.keep_writing(), peers.keep_sharing(), waking.keep_watch()
-        chores = list(map(asyncio.create_task, work))
+        metrics, limits, demand, balancer = Metrics(), Limits(), Demand(), Balancer(http, pods)
+        canaries = Canaries(routing := RoutingCache(ledger, metrics))
+        usage = UsageCounter(ledger, limits, metrics, canaries, demand)
+        peers = Peers(http, pods, routing, limits, demand)
+        proxy = Proxy(http, balancer, routing, usage, canaries, metrics, WaitingRoom(pods, routing, demand))
+        routes = Routes(routing, pods, peers, proxy, Votes(ledger, routing, proxy), metrics, usage, limits)
+        await (runner := web.ServerRunner(server := Server(routes.handle), shutdown_timeout=_DRAIN_S)).setup()
         try:
-            await web.TCPSite(runner, host, port, backlog=1024).start()
-            yield routes
+            async with asyncio.TaskGroup() as group:
+                work = (
+                    routing.follow(),
+                    _follow_cluster(routing, pods),
+                    SleepController(ledger, pods, routing, demand).keep_watch(),
+                    usage.keep_writing(),
+                    peers.keep_sharing(),
+                    balancer.keep_watch(),
+                    server.keep_closing_silent(),
+                )
+                chores = list(map(group.create_task, work))
+                try:
+                    await web.TCPSite(runner, host, port, backlog=1024).start()
+                    yield routes
+                finally:
+                    await _drain(runner, server)
+                    await proxy.settle()
+                    for chore in chores:
+                        chore.cancel()
         finally:
-            await runner.cleanup()
-            await forwarding.settle()
-            for chore in chores:
-                chore.cancel()
-            await counting.write(is_last=True)
+            await asyncio.wait([asyncio.create_task(usage.write(is_last=True))], timeout=_LAST_WRITE_S)
+            ledger.disconnect()  # A thread that waits for the ledger would keep the process alive.
+
+
+async def _follow_cluster(routing: RoutingCache, pods: Pods) -> None:
+    """The ledger says which namespace and installation to follow."""
+    while not routing.is_loaded:
+        await asyncio.sleep(0.05)
+    pods.follow(routing.current.config)
+    followed = operator.attrgetter("namespace", "installation", "on_knative")
+    while followed(routing.current.config) == followed(pods.config):
+        await asyncio.sleep(1)
+    message = "Airflow's namespace, installation or deployment mode has changed."
+    raise SlipwayError(Code.INTERNAL_ERROR, message, "The gateway will follow that when it has restarted.")
+
+
+async def _drain(runner: web.ServerRunner, server: Server) -> None:
+    """aiohttp alone would wait its timeout twice."""
+    cut_off = asyncio.get_running_loop().call_later(_DRAIN_S, server.abort_all)
+    await runner.cleanup()
+    cut_off.cancel()

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from slipway.bounded_process import BoundedProcess, ProcessEndedError
 from slipway.chat.prompts.template_calls import Messages, Options, TemplateRefusedError
 from slipway.core.errors import Code, SlipwayError
 from slipway_modeling import template_process
-from slipway_modeling.bounded_process import BoundedProcess, ProcessEndedError
 
 
 class TemplateOverLimitError(Exception):

@@ -6,7 +6,7 @@ Jinja's sandbox keeps a template from the rest of Python, but not from running f
 import sys
 from typing import Any
 
-from slipway_modeling.bounded_process import answer_requests
+from slipway.bounded_process import answer_requests
 
 MAX_CPU_S = 5
 MAX_CHARS = 4_000_000

@@ -7,24 +7,14 @@ from collections.abc import Sequence
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
 from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Score
+from slipway.core.errors import RefusalError
 from slipway.storage.formats import Spec
-from slipway_predictor.asking import (
-    MAX_ECHOED_TOKENS,
-    Answer,
-    Call,
-    Delta,
-    Instance,
-    RequestRefusedError,
-    TokenLogprob,
-    Wanted,
-)
 from slipway_predictor.engines.engine import Engine, Job, Sample
 from slipway_predictor.formats import Formats
-from slipway_predictor.grammars.shaping import Shape
-from slipway_predictor.prompting import Prompt
-from slipway_predictor.replies.logprobs import spelt
-from slipway_predictor.replies.reply import Reply, Said
-from slipway_predictor.replies.stopping import Stops
+from slipway_predictor.grammars.shaper import Shape
+from slipway_predictor.prompter import Prompt
+from slipway_predictor.reply import Reply, Said, Stops, spelt
+from slipway_predictor.requests import MAX_ECHOED_TOKENS, Answer, Call, Delta, Instance, TokenLogprob, Wanted
 
 _LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
 
@@ -32,21 +22,21 @@ _LOWEST_LOGPROB = -100.0  # Stands for NaN and infinity too, which JSON lacks.
 class Predictor:
     def __init__(self, spec: Spec, formats: Formats, engine: Engine) -> None:
         self._spec, self.formats, self.engine, self.abilities = spec, formats, engine, formats.abilities
-        self._tokens, self._prompting, self._shaping = formats.tokens, formats.prompting, formats.shaping
+        self._tokens, self._prompter, self._shaper = formats.tokens, formats.prompter, formats.shaper
         self._reward = formats.reward
 
     def try_templates(self) -> None:
         """Raises what a template does, as the inspector would."""
         window = self._spec.generation_params.max_input_tokens
         if self._spec.formatter.native:
-            self._prompting.try_out(window, is_reward=False)
+            self._prompter.try_out(window, is_reward=False)
         if self._reward and (self._spec.reward_formatter or self._spec.formatter).native:
             self._reward[1].try_out(window, is_reward=True)
 
     def predict(self, instance: Instance, call: Call) -> Answer:
         """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""
         self._check(instance, call)
-        prompt = self._prompting.prompt(instance, call.params.max_input_tokens, may_shorten=call.may_shorten)
+        prompt = self._prompter.prompt(instance, call.params.max_input_tokens, may_shorten=call.may_shorten)
         shape = self._shape(call.wanted, prompt)
         echoed = self._prompt_logprobs(prompt.ids, call) if call.scores_prompt else []
         if call.echo and call.on_delta:
@@ -80,10 +70,10 @@ class Predictor:
     def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]:
         """Scores replies from anywhere, as it would its own candidates. It needs a reward model."""
         assert self._reward
-        reward, prompting = self._reward
+        reward, prompter = self._reward
         window, scores = self._spec.generation_params.max_input_tokens, []
         for reply in replies:  # One at a time, since only a batch of its own candidates is sure to fit the GPU.
-            scores += reward.score(prompting.with_replies(chat, window, [reply]))
+            scores += reward.score(prompter.with_replies(chat, window, [reply]))
         return scores
 
     def score(self, text: str) -> Score:
@@ -98,13 +88,13 @@ class Predictor:
     def _check(self, instance: Instance, call: Call) -> None:
         if (highest := max(call.steering.logit_bias, default=0)) >= self._tokens.rows:
             message = f"logit_bias has the token {highest}, and this model's go up to {self._tokens.rows - 1}."
-            raise RequestRefusedError(f"{message} Use the model's own tokenizer.", "logit_bias")
+            raise RefusalError(400, f"{message} Use the model's own tokenizer.", field="logit_bias")
         if isinstance(instance, Chat) and instance.continues and not self.abilities.continuation:
             message = "This model's template cannot continue a message. Leave continue_final_message out."
-            raise RequestRefusedError(message, "continue_final_message", "unsupported_parameter")
+            raise RefusalError(400, message, field="continue_final_message", openai_code="unsupported_parameter")
 
     def _shape(self, wanted: Wanted, prompt: Prompt) -> Shape:
-        return self._shaping.shape(wanted, prompt.text.text, self._prompting.reply_marks.closings)
+        return self._shaper.shape(wanted, prompt.text.text, self._prompter.reply_marks.closings)
 
     def _prompt_logprobs(self, ids: list[int], call: Call) -> list[TokenLogprob]:
         if len(ids) > MAX_ECHOED_TOKENS:
@@ -116,7 +106,7 @@ class Predictor:
         return [spelt(self._tokens, token, scored) for token, scored in zip(ids, [None, *scores], strict=True)]
 
     def _job(self, instance: Instance, prompt: Prompt, call: Call, shape: Shape) -> Job:
-        stops, is_native = self._stops(call, shape), self._prompting.is_native(instance)
+        stops, is_native = self._stops(call, shape), self._prompter.is_native(instance)
         is_new_turn = is_native and not (isinstance(instance, Chat) and instance.continues)
         replies: list[Reply] = []
 
@@ -125,7 +115,7 @@ class Predictor:
                 self._tokens,
                 prompt.text.text,
                 stops,
-                opening_mark=self._prompting.reply_marks.opening if is_new_turn else "",
+                opening_mark=self._prompter.reply_marks.opening if is_new_turn else "",
                 continuing=not is_new_turn,
                 calls=shape.calls,
                 on_delta=call.on_delta if call.params.candidates == 1 else None,
@@ -142,7 +132,7 @@ class Predictor:
 
     def _stops(self, call: Call, shape: Shape) -> Stops:
         words, least = call.params.stopping_words, call.steering.min_tokens
-        closings = self._prompting.reply_marks.closings + (shape.calls.form.closings if shape.calls else ())
+        closings = self._prompter.reply_marks.closings + (shape.calls.form.closings if shape.calls else ())
         if call.steering.ignore_eos:
             return Stops(words=words, min_tokens=least)
         if not shape.is_free:  # Only tokens may end it, since any text could be inside one of its strings.
@@ -153,11 +143,11 @@ class Predictor:
         texts = [_as_text(sample.reply.said) for sample in samples]
         scores, reward_inputs = [sample.mean_logprob for sample in samples], None
         if self._reward and call.is_ranked:
-            reward, prompting = self._reward
+            reward, prompter = self._reward
             asked = answer.model_input if isinstance(instance, list) else instance
-            scores = reward.score(reward_inputs := prompting.with_replies(asked, call.params.max_input_tokens, texts))
+            scores = reward.score(reward_inputs := prompter.with_replies(asked, call.params.max_input_tokens, texts))
         ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
-        reply, _, finish_reason = samples[best := ranked[0]]
+        reply, mean_logprob, finish_reason = samples[best := ranked[0]]
         if call.on_delta:
             reply.send_rest(call.on_delta)
         found = {
@@ -166,6 +156,7 @@ class Predictor:
             "candidates": tuple(Candidate(text=texts[each], score=scores[each]) for each in ranked),
             "output_tokens": reply.length,
             "finish_reason": finish_reason,
+            "mean_logprob": max(_LOWEST_LOGPROB, mean_logprob),
             "reasoning": reply.reasoning,
             "reasoning_tokens": reply.reasoning_length,
             "calls": reply.said.calls,

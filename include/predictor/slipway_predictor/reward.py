@@ -13,7 +13,7 @@ import transformers
 from slipway.chat.formatter import Formatter
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.planning.plan import REWARD_BATCH_TOKENS
-from slipway_modeling.loading import load_model
+from slipway_modeling.loader import load_model
 from slipway_modeling.tokens import Tokens
 
 

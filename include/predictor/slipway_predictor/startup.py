@@ -18,23 +18,22 @@ from starlette.types import ASGIApp
 
 from slipway import __version__
 from slipway.chat.example import EXAMPLE_CHAT
-from slipway.chat.presets import preset
+from slipway.chat.formatter import preset
 from slipway.checkpoint.chat_template import no_chat_template
 from slipway.core.errors import Code, SlipwayError
 from slipway.planning.pool import Pool
-from slipway.pod_main import DOWNLOADED
+from slipway.pod_main import DOWNLOADED, READY
 from slipway.storage.cache import NodeCache
 from slipway.storage.formats import Spec
 from slipway.storage.uris import open_store
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Kind
-from slipway_predictor.asking import Call
 from slipway_predictor.blame import blamed_on
 from slipway_predictor.engines.engine import SharedEngine
 from slipway_predictor.files import Fetched, Files
-from slipway_predictor.http.guard import guarded
-from slipway_predictor.http.server import app_for, run_server
+from slipway_predictor.http.server import app_for, guarded, run_server
 from slipway_predictor.http.workers import Workers
+from slipway_predictor.requests import Call
 
 if TYPE_CHECKING:
     from slipway_predictor.predictor import Predictor
@@ -86,7 +85,7 @@ def serve(options: Options) -> None:
             app = _shared_app(loaded, options, files)
         else:
             app = app_for(loaded.predictor, spec, at_once=loaded.engine.at_once, queue=options.queue)
-        log.info("Ready after %.1f s, on port %d", time.monotonic() - started, options.port)
+        log.info(READY, time.monotonic() - started, options.port)
         served = guarded(app, options.token_digest) if options.token_digest else app
         run_server(served, options.host, options.port, check=loaded.engine.check)
 
@@ -116,7 +115,7 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
     with ThreadPoolExecutor() as threads:
         downloads = threads.submit(fetch, spec.model_uri, "model"), threads.submit(fetch, spec.reward_uri, "reward")
         # These take seconds to import, which the downloads and their checksums hide.
-        from slipway_modeling.loading import choose_device
+        from slipway_modeling.loader import choose_device
         from slipway_modeling.tokens import Tokens
         from slipway_predictor.engines.torch_engine import TorchEngine
         from slipway_predictor.engines.vllm_engine import VllmEngine
@@ -154,9 +153,7 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
 
 
 def _shared_app(loaded: _Loaded, options: Options, files: Files) -> ASGIApp:
-    from slipway_predictor.sharing.loading import Loading
-    from slipway_predictor.sharing.members import Members
-    from slipway_predictor.sharing.routes import shared_app
+    from slipway_predictor.sharing import Loading, Members, shared_app
 
     workers, loading = Workers(loaded.engine.at_once, options.queue), Loading(*loaded[:3], files)
     members = Members(open_store(options.spec), loading.load, workers)

@@ -4,8 +4,8 @@ import struct
 from dataclasses import dataclass
 
 from slipway.checkpoint.weights.tensors import Tensor, write_header
+from slipway.planning.builds.estimates import plan_stages
 from slipway.planning.builds.layout import Conversion, Layout
-from slipway.planning.builds.stages import plan_stages
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,28 @@
-"""How Airflow is configured and run. `airflow standalone` would listen on every interface."""
+"""Configures Airflow for the sandbox. `slipway up --production` takes its settings from `deploy/helm/values.yaml`."""
 
 import json
 import os
+import re
 import sys
+from dataclasses import dataclass
 from importlib.metadata import version
-from typing import cast
+from typing import Self, cast
+from urllib.parse import urlsplit
 
 import httpx
+import yaml
+from pydantic_settings import EnvSettingsSource
 from redis import Redis
 
-from slipway.bundled import DAGS
+from slipway.bundled import DAGS, DEPLOY
 from slipway.settings import Settings
 from slipway_sandbox.cpu_settings import CPU_SETTINGS
-from slipway_sandbox.helm_values import HelmValues
 from slipway_sandbox.home import Home
-from slipway_sandbox.processes import Component
+from slipway_sandbox.processes import Component, restarting
 from slipway_sandbox.servers import run
 
+# These name one site's registry, buckets, namespace and connections. The sandbox has its own.
+_OF_THE_SITE = re.compile(r"AIRFLOW_CONN_\w+|SLIPWAY_(\w+_(IMAGE|BUCKET|CONN_ID)|NAMESPACE|INSTALLATION)")
 _AIRFLOW = [sys.executable, "-m", "airflow"]
 _SANDBOX_SETTINGS = CPU_SETTINGS | {
     "SLIPWAY_INSPECTOR_S3_SECRET": "slipway-inspector-s3",
@@ -49,10 +55,39 @@ for command in json.load(sys.stdin):
 """
 
 
+@dataclass(frozen=True)
+class HelmValues:
+    options: dict[str, object]
+    """Airflow's configuration, by `section.key`."""
+    environment: dict[str, str]
+
+    @classmethod
+    def read(cls) -> Self:
+        values = yaml.safe_load((DEPLOY / "helm/values.yaml").read_bytes())
+        options = {
+            f"{section}.{key}": value for section, keys in values["config"].items() for key, value in keys.items()
+        }
+        environment = {
+            each["name"]: each["value"] for each in values["env"] if not _OF_THE_SITE.fullmatch(each["name"])
+        }
+        return cls({"core.executor": values["executor"]} | options, environment)
+
+    @property
+    def path_prefix(self) -> str:
+        return urlsplit(str(self.options["api.base_url"])).path.rstrip("/")
+
+
 def slipway_environment() -> dict[str, str]:
     """The sandbox's settings, under any that the user has set."""
     names = {f"SLIPWAY_{name.upper()}" for name in Settings.model_fields} | {"HF_ENDPOINT"}
     return _SANDBOX_SETTINGS | {name: value for name, value in os.environ.items() if name in names and value}
+
+
+def sandbox_settings() -> Settings:
+    """As its Airflow will read them."""
+    source = EnvSettingsSource(Settings)
+    source.env_vars = {name.lower(): value for name, value in slipway_environment().items()}
+    return Settings(**source())
 
 
 def airflow_environment(home: Home, settings: Settings, s3: dict[str, str]) -> dict[str, str]:
@@ -165,7 +200,7 @@ def airflow_component(home: Home, name: str) -> Component:
                 return False
             return name != "dag-processor" or _has_the_dags(home, http)
 
-    return Component(name, [*_AIRFLOW, *COMMANDS[name]], is_ready, home.state.airflow_environment)
+    return Component(name, restarting([*_AIRFLOW, *COMMANDS[name]]), is_ready, home.state.airflow_environment)
 
 
 def _has_the_dags(home: Home, http: httpx.Client) -> bool:

@@ -17,6 +17,18 @@ from slipway_sandbox.home import Home, SandboxError
 MARK = "SLIPWAY_SANDBOX_COMPONENT"
 _START_S = 240
 _STOP_S = 8
+# A first run that ends within this many seconds has failed to start, and its error must be shown.
+_FIRST_RUN_S = 20
+_RESTARTS = """
+trap 'kill $child; wait $child; exit' TERM INT
+started=$(($(date +%s) + $1)); shift
+while :; do
+    "$@" & child=$!
+    wait $child
+    [ "$(date +%s)" -ge $started ] || exit 1
+    sleep 2
+done
+"""
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,11 @@ class Component:
     command: list[str]
     is_ready: Callable[[], object]
     environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def restarting(command: list[str], first_run_s: int = _FIRST_RUN_S) -> list[str]:
+    """As Kubernetes would. Airflow's components exit when their database is away."""
+    return ["sh", "-c", _RESTARTS, "sh", str(first_run_s), *command]
 
 
 def inherited_environment() -> dict[str, str]:

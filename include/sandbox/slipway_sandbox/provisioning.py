@@ -14,12 +14,11 @@ from psycopg import sql
 from slipway.bundled import DEPLOY
 from slipway.cluster.hub_tokens import write_token
 from slipway.ledger.database import Ledger
+from slipway.ledger.serving.routing_queries import publish_config
 from slipway.settings import ClientSettings, Settings
-from slipway.submission.model import Policy
-from slipway_sandbox.airflow_setup import slipway_environment
 from slipway_sandbox.certificates import kubeconfig
 from slipway_sandbox.home import Home
-from slipway_sandbox.installing import program
+from slipway_sandbox.installer import program
 from slipway_sandbox.servers import run
 from slipway_sandbox.stand_ins import LOCAL_PORT, admin_cluster
 
@@ -32,13 +31,14 @@ def kubectl(home: Home, *arguments: str, stdin: str | None = None) -> str:
     return run([program("kubectl"), *arguments, *options], stdin=stdin)
 
 
-def create_databases(home: Home, policy: Policy) -> None:
+def create_databases(home: Home, settings: Settings) -> None:
     with psycopg.connect(home.database_url("postgres"), autocommit=True) as server:
         for name in ("airflow", "slipway"):
             if not server.execute("SELECT 1 FROM pg_database WHERE datname = %s", [name]).fetchone():
                 server.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
     ledger = Ledger(home.database_url("slipway"))
-    ledger.migrate(policy)
+    ledger.migrate(settings)
+    publish_config(ledger, settings)
     ledger.engine.dispose()
 
 
@@ -74,8 +74,7 @@ def set_up_cluster(home: Home, settings: Settings) -> None:
             manifest["metadata"]["annotations"] = {LOCAL_PORT: str(home.port("gateway"))}
     secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in _POD_ROLES}
     secrets[settings.hub_secret] = {"HF_TOKEN": os.environ.get("HF_TOKEN", "")}
-    shared = {name: value for name, value in slipway_environment().items() if "WEBHOOK" not in name}
-    secrets["slipway-gateway"] = shared | {"SLIPWAY_LEDGER_URL": home.database_url("slipway")}
+    secrets["slipway-gateway"] = {"SLIPWAY_LEDGER_URL": home.database_url("slipway")}
     # Airflow's Helm chart would make the first two.
     others = [
         _object("Namespace", "airflow"),

@@ -14,7 +14,7 @@ from slipway.settings import Settings
 from slipway_sandbox import airflow_setup, processes, provisioning, servers
 from slipway_sandbox.certificates import issue_certificates
 from slipway_sandbox.home import Home, SandboxError, is_free
-from slipway_sandbox.installing import install_servers
+from slipway_sandbox.installer import install_servers
 from slipway_sandbox.stand_ins import admin_cluster
 
 log = logging.getLogger(__name__)
@@ -95,8 +95,7 @@ class Sandbox:
         issue_certificates(home)
         log.info("Starting Postgres, MinIO, etcd and kube-apiserver")
         self.start("etcd", "minio", "kubernetes", "postgres")
-        latency_s = float(airflow_setup.slipway_environment()["SLIPWAY_MAX_LATENCY_S"])
-        provisioning.create_databases(home, settings.model_copy(update={"max_latency_s": latency_s}))
+        provisioning.create_databases(home, airflow_setup.sandbox_settings())
         provisioning.set_up_cluster(home, settings)
         if not processes.find(home, "scheduler"):
             s3 = provisioning.s3_credentials(home, "airflow", settings)

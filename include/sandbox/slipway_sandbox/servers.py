@@ -13,7 +13,7 @@ from redis import Redis
 
 from slipway_sandbox.certificates import mutual_tls, tls_file
 from slipway_sandbox.home import Home, SandboxError
-from slipway_sandbox.installing import program
+from slipway_sandbox.installer import program
 from slipway_sandbox.processes import Component, inherited_environment
 
 

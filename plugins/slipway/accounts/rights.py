@@ -1,42 +1,86 @@
-"""Who may end, change or promote a submission, and whose quota and bill it goes to."""
+"""Who owns what, who may change it, and whose quota and bill it goes to.
 
-from typing import Protocol
+An owner is an Airflow user's name, or `team:` and a team's name.
+"""
 
-from slipway.core.refusals import NotAllowedError, not_yours
+from typing import NamedTuple
+
+from slipway.core.errors import RefusalError
+from slipway.core.frozen import Frozen
 from slipway.core.text import printable, quote, shorten
 from slipway.settings import Settings
 
-
-class Submitted(Protocol):
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def submitted_by(self) -> str | None: ...
+TEAM_PREFIX = "team:"
 
 
-def may_manage(user: str | None, submitter: str | None, settings: Settings) -> bool:
-    return not settings.owners_only or (user is not None and user in (submitter, *settings.admins))
+class Team(Frozen):
+    name: str
+    members: tuple[str, ...]
 
 
-def require_may_manage(user: str | None, row: Submitted, settings: Settings) -> None:
-    if not may_manage(user, row.submitted_by, settings):
-        raise not_yours(row.id, row.submitted_by)
+class Transfer(Frozen):
+    """The names of what has changed hands."""
+
+    from_owner: str
+    to_owner: str
+    submissions: tuple[str, ...]
+    endpoints: tuple[str, ...]
+    arenas: tuple[str, ...]
+    suites: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
+class Rights(NamedTuple):
+    """Of one user. A run that a schedule started has none."""
+
+    user: str | None
+    owners: frozenset[str]
+    """The user, and the teams that the user is in."""
+    is_admin: bool
+    manages_all: bool
+    """An admin does, and so does everyone if `SLIPWAY_OWNERS_ONLY` is off."""
+
+    def owns(self, owner: str | None) -> bool:
+        """An admin counts as an owner of everything."""
+        return self.is_admin or owner in self.owners
+
+    def may_manage(self, owner: str | None) -> bool:
+        return self.manages_all or owner in self.owners
+
+    def require_may_manage(self, what: str, owner: str | None, field: str | None = None) -> None:
+        if not self.may_manage(owner):
+            whose = f"{what} belongs to {owner}" if owner else f"{what} has no known owner"
+            remedy = "Ask its owner, or one of Slipway's admins."
+            raise RefusalError(403, f"{whose}, so you may not change it.", remedy, field)
+
+
+def team_owner(team: str) -> str:
+    return TEAM_PREFIX + team
+
+
+def team_of(owner: str | None) -> str | None:
+    return owner.removeprefix(TEAM_PREFIX) if owner and owner.startswith(TEAM_PREFIX) else None
 
 
 def may_charge_others(user: str | None, settings: Settings) -> bool:
     return user in (*settings.admins, *settings.portals)
 
 
-def developer_to_charge(user: str | None, named: str | None, settings: Settings) -> str | None:
-    own = user and printable(shorten(user, 200))
+def own_developer(owner: str | None) -> str | None:
+    """The `developer_uid` of an owner's own quota and bill."""
+    return owner and printable(shorten(owner, 200))
+
+
+def developer_to_charge(user: str | None, owner: str | None, named: str | None, settings: Settings) -> str | None:
+    """The owner pays, since whoever may scale a submission must not spend someone else's quota."""
+    own = own_developer(owner)
     if named in (None, own) or may_charge_others(user, settings):
         return named or own
     message = f"developer_uid is {quote(named)}, and {own or 'a run without a user'} may not charge another developer."
     remedy = "Remove it, or ask to be added to SLIPWAY_PORTALS."
-    raise NotAllowedError(message, remedy, field="developer_uid")
+    raise RefusalError(403, message, remedy, field="developer_uid")
 
 
-def keeps_developer(user: str | None, row: Submitted, settings: Settings) -> bool:
+def keeps_developer(user: str | None, submitter: str | None, settings: Settings) -> bool:
     """Whether a resubmit is charged as the original was. Only a portal's or an admin's own submissions are."""
-    return may_charge_others(user, settings) and row.submitted_by in (user, None)
+    return may_charge_others(user, settings) and submitter in (user, None)

@@ -1,25 +1,33 @@
 """Which repos a user may read, and with whose credentials."""
 
+import re
 from typing import Annotated
 
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field
 
+from slipway.core.errors import RefusalError
 from slipway.core.frozen import Frozen
-from slipway.core.refusals import NotAllowedError
 from slipway.core.text import list_first
 from slipway.settings import Settings
 from slipway.storage.keys import split_uri
 
 
+def _whole_token(given: str) -> str:
+    if not re.fullmatch("[!-~]{8,200}", given.strip()):
+        raise ValueError("That is not a whole token. Copy all of it from the Hub's settings, under Access Tokens.")
+    return given.strip()
+
+
 class NewHubToken(Frozen):
-    token: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]{8,200}$")] = Field(repr=False)
+    token: Annotated[str, AfterValidator(_whole_token)] = Field(repr=False)
 
 
 class HubToken(Frozen):
     """What is said of a user's token. It is itself never shown."""
 
     is_set: bool
-    works: bool = False
+    works: bool | None = False
+    """None if the Hub does not say, as a mirror may not."""
     account: str | None = None
 
 
@@ -41,4 +49,4 @@ def require_allowed_prefix(name: str, user: str | None, settings: Settings) -> N
     if is_ours or not (f"{name}/".startswith(tuple(prefixes)) or is_for_everyone(name, settings)):
         remedy = f"Use one under {list_first(prefixes)}" if prefixes else "Put it on the Hub"
         message = f"{name} is {'in a bucket of Slipway itself' if is_ours else 'not under a prefix that you may read'}."
-        raise NotAllowedError(message, f"{remedy}, or ask an admin to add one to SLIPWAY_SOURCES.")
+        raise RefusalError(403, message, f"{remedy}, or ask an admin to add one to SLIPWAY_SOURCES.")

@@ -1,13 +1,33 @@
-"""A chat: what a predictor is asked to continue, whichever protocol brought it."""
+"""A chat: the messages, tools and calls that a predictor is asked to continue, whichever protocol brought them."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from slipway.chat.protocol import Conversation
-from slipway.chat.tools import Tool, ToolCall, describe
 
+Tool = Mapping[str, Any]
+"""A function's `name`, `description` and `parameters`, as the caller gave them."""
 Role = Literal["system", "scene", "user", "assistant", "tool"]
 """A scene is role-play's opening situation."""
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+    """JSON."""
+
+    def as_text(self) -> str:
+        """For a model whose template has no tools. `describe` asks for this form."""
+        return f'{{"name": {json.dumps(self.name)}, "arguments": {self.arguments}}}'
+
+
+def describe(tools: Sequence[Tool]) -> str:
+    """A system message for a model whose template has no tools."""
+    listed = (json.dumps(tool, ensure_ascii=False) for tool in tools)
+    how = 'To call one, reply with {"name": <its name>, "arguments": <an object>}.'
+    return "\n".join(["You have these tools:", *listed, how])
 
 
 class Message(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a predictor takes and answers, in KServe's V1 protocol."""
+"""What callers and predictors send each other: requests, answers, stream events and errors."""
 
 import operator
 from collections.abc import Mapping
@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from slipway.chat.streams import as_event
+from slipway.core.errors import RefusalError
 from slipway.core.frozen import Frozen
 
+EVENT_STREAM = "text/event-stream"
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_INSTANCES = 16
 DEFAULT_MODEL = "default"
@@ -22,9 +23,39 @@ WAITED = "Slipway-Waited"
 MAX_SCORED_TOKENS = 512
 """Scoring holds every token's logits at once."""
 _MAX_KEYS = 16  # Each unknown key is an error of its own.
-
 FinishReason = Literal["stop", "length"]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+
+
+def openai_error(refusal: RefusalError) -> dict[str, Any]:
+    status = refusal.status
+    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    return {"error": {"message": str(refusal), "type": kind, "param": refusal.field, "code": refusal.openai_code}}
+
+
+def error_body(path: str, refusal: RefusalError) -> dict[str, Any]:
+    return {"error": str(refusal)} if "/v1/models/" in path and "/openai/" not in path else openai_error(refusal)
+
+
+def as_event(data: str, name: str | None = None) -> str:
+    return f"event: {name}\ndata: {data}\n\n" if name else f"data: {data}\n\n"
+
+
+class Abilities(Frozen):
+    auto_tools: bool
+    """It decides by itself whether to call a tool: its template shows tools, and Slipway can read its calls."""
+    tool_format: str | None = None
+    """The form in which it writes those calls."""
+    forced_tools: bool
+    """`tool_choice` may be `required`, or a name."""
+    typed_output: bool
+    continuation: bool
+    """It can continue a last assistant message."""
+    logprobs: bool = True
+
+    @property
+    def claimed(self) -> list[str]:
+        return [name for name, value in self if value is True]
 
 
 class Turn(Frozen):
@@ -73,6 +104,8 @@ class Prediction(Frozen):
     finish_reason: FinishReason
     reasoning: str | None = None
     """What a thinking model wrote before its reply."""
+    mean_logprob: float | None = None
+    """Of the reply's tokens, by the model's own distribution before temperature and penalties."""
     shortened: bool = False
     """The conversation did not fit, so the model saw only a part of it."""
 

@@ -9,12 +9,10 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from slipway.checkpoint.adapter.adapter_files import AdapterFiles
-from slipway.checkpoint.adapter.lora import MERGE_IT, Adapter, is_adapter, read_adapter
+from slipway.checkpoint.adapter.lora import MERGE_IT, Adapter, AdapterFiles, is_adapter, read_adapter
 from slipway.checkpoint.adapter.merge_plan import MergePlan, Update
-from slipway.checkpoint.family.architectures import Architecture
+from slipway.checkpoint.family.architectures import CLASSIFIER, Architecture, chat_family, class_of, reward_family
 from slipway.checkpoint.family.attention_cache import CacheSize, cache_size
-from slipway.checkpoint.family.classes import CLASSIFIER, chat_family, class_of, reward_family
 from slipway.checkpoint.family.dimensions import Dimensions
 from slipway.checkpoint.family.names import Names, without_wrappers
 from slipway.checkpoint.repairs import Repair, Repairs

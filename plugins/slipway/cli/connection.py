@@ -1,18 +1,22 @@
-"""What the commands that talk to Airflow share: connecting, and following a run."""
+"""How commands find Airflow or a running sandbox, connect to it, and follow a run."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from slipway.cli.conventions import emit, exit_for
 from slipway.cli.display import err, out, progress, show_outcomes, show_report
-from slipway.cli.environment import adopt_sandbox
 from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.settings import ClientSettings
+
+if TYPE_CHECKING:
+    from slipway_sandbox.home import Home
 
 if TYPE_CHECKING:
     from slipway.client import Client
@@ -22,6 +26,26 @@ _Found = TypeVar("_Found")
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 IdOrRun = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or a run's.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run to its end, and print the report.")]
+
+
+def running_sandbox() -> Home | None:
+    if not find_spec("slipway_sandbox"):  # The drop-in has only plugins/.
+        return None
+    from slipway_sandbox.home import Home, is_free
+
+    home = Home()
+    return home if "airflow" in home.state.ports and not is_free(home.port("airflow")) else None
+
+
+def adopt(defaults: dict[str, str]) -> None:
+    os.environ.update({name: value for name, value in defaults.items() if not os.environ.get(name)})
+
+
+def adopt_sandbox(prefixes: tuple[str, ...] = ("SLIPWAY_", "HF_")) -> None:
+    """Take a running sandbox's address and settings, unless the user has named another Airflow."""
+    if (home := running_sandbox()) and os.environ.get("SLIPWAY_AIRFLOW_URL") in (None, "", home.airflow_url):
+        known = home.state.airflow_environment | home.exports()
+        adopt({name: value for name, value in known.items() if name.startswith(prefixes)})
 
 
 def connect() -> Client:

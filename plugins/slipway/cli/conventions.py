@@ -11,13 +11,13 @@ import typer
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from slipway.core.errors import Code, Failure, SlipwayError
-from slipway.core.problems import ProblemKind
+from slipway.core.errors import Code, Failure, ProblemKind, SlipwayError
 from slipway.core.text import printable
 from slipway.submission.intake.limits import MAX_BYTES
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout, and all else on stderr.")]
 AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
+MinScore = Annotated[float | None, typer.Option(min=0, max=1, help="A score under this is `worse`.")]
 File = Annotated[
     Path,
     typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON, YAML or a copied record; - for stdin."),
@@ -70,12 +70,12 @@ def exit_for(failure: Failure | None) -> NoReturn:
     raise typer.Exit(failure.owner.exit_code if failure else 0)
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, most: int = MAX_BYTES) -> bytes:
     """Reads at most one byte past the size limit."""
     if str(path) == "-":
-        return sys.stdin.buffer.read(MAX_BYTES + 1)
+        return sys.stdin.buffer.read(most + 1)
     with path.open("rb") as file:
-        return file.read(MAX_BYTES + 1)
+        return file.read(most + 1)
 
 
 def confirm(question: str) -> None:

@@ -10,6 +10,7 @@ from rich.text import Text
 from slipway.core.findings import Finding
 from slipway.core.text import format_duration, format_size, printable
 from slipway.evaluation.stress import Stress
+from slipway.evaluation.suites.results import Evaluation
 from slipway.reports.report import Report
 from slipway.submission.intake.validate import Validation
 
@@ -53,6 +54,16 @@ def show_stress(stress: Stress) -> None:
     if stress.bits_per_byte is not None:
         drift = "" if stress.drift is None else f"; drift from the build's own figures {stress.drift:.3f}"
         line("fidelity", f"{stress.bits_per_byte:.2f} bits per byte of a fixed text{drift}")
+    if stress.reply_loss is not None:
+        line("replies", f"The model gives its own replies a loss of {stress.reply_loss:.2f} nats a token.")
+
+
+def show_scores(evaluation: Evaluation) -> None:
+    against = f"\n{other.submission_id}: {other.summary}" if (other := evaluation.against) else ""
+    refused = f" It refuses {evaluation.refused:,} cases, such as for their length." if evaluation.refused else ""
+    heading = f"{evaluation.suite}, {evaluation.cases:,} cases: {evaluation.verdict.replace('_', ' ')}"
+    said = f"{evaluation.submission_id}: {evaluation.summary}{against}\n{evaluation.reason} {evaluation.sensitivity}"
+    line("suite", f"{heading}\n{said.rstrip()}{refused}", "bold red" if evaluation.failure else "dim")
 
 
 def show_report(report: Report) -> None:
@@ -69,7 +80,15 @@ def show_report(report: Report) -> None:
             line("waking", f"Its last wake took {format_duration(report.service.wake_s)}.")
         line("key", "Apps need one: slipway keys create NAME")
     if health := report.health:
-        state = "Asleep" if health.asleep else "Ready" if health.ready else f"Not ready: {health.reason}"
+        state = (
+            "Waking"
+            if health.waking
+            else "Asleep"
+            if health.asleep
+            else "Ready"
+            if health.ready
+            else f"Not ready: {health.reason}"
+        )
         line("health", f"{state} (seen {health.at:%Y-%m-%d %H:%M %Z})", "dim" if health.ready else "bold red")
     if report.service and report.submission and (formatter := report.submission.formatter):
         params, template = (
@@ -100,6 +119,8 @@ def show_report(report: Report) -> None:
         show_stress(report.stress)
         for reply in report.stress.sample_replies[:1]:
             line("it said", reply)
+    for evaluation in report.evals:
+        show_scores(evaluation)
     if (used := report.gpu_seconds).quantize or used.serve:
         line("GPU time", f"{format_duration(used.quantize)} quantizing, {format_duration(used.serve)} serving")
     if report.stages:

@@ -10,21 +10,17 @@ from typer.core import TyperCommand, TyperGroup
 
 from slipway import __version__
 from slipway.cli.commands import (
+    accounts,
     apply,
     arenas,
     chat,
     compare,
-    endpoints,
-    hub_token,
+    evals,
     installation,
-    keys,
     local,
-    logs,
-    sandbox,
-    services,
+    serving,
     submissions,
     teardown,
-    usage,
 )
 from slipway.cli.conventions import guarded
 from slipway.submission.status import Action
@@ -43,11 +39,11 @@ _PANELS: dict[str, dict[str, Any]] = {
         "runs": submissions.list_command(
             "runs", "List deploy runs, newest first, with those refused before they had an id."
         ),
-        "logs": logs.logs,
+        "logs": submissions.logs,
         "chat": chat.chat,
         "hub-token": (
             "Set, check and remove your own Hugging Face token.",
-            {"set": hub_token.set_, "check": hub_token.check, "remove": hub_token.remove},
+            {"set": accounts.set_hub_token, "check": accounts.check_hub_token, "remove": accounts.remove_hub_token},
         ),
     },
     "Change a submission": {
@@ -58,22 +54,44 @@ _PANELS: dict[str, dict[str, Any]] = {
     },
     "Run a fleet": {
         "apply": apply.apply,
-        "promote": endpoints.promote,
-        "split": endpoints.split,
-        "rollback": endpoints.rollback,
-        "endpoints": endpoints.endpoints,
-        "delete-endpoint": endpoints.delete_endpoint,
+        "promote": serving.promote,
+        "split": serving.split,
+        "rollback": serving.rollback,
+        "endpoints": serving.endpoints,
+        "access": serving.access,
+        "delete-endpoint": serving.delete_endpoint,
         "keys": (
             "Make, list and revoke the keys with which apps call models.",
-            {"create": keys.create, "list": keys.list_, "revoke": keys.revoke},
+            {"create": accounts.create_key, "list": accounts.list_keys, "revoke": accounts.revoke_key},
         ),
-        "services": services.services,
-        "scale": services.scale,
-        "usage": usage.usage,
+        "services": serving.services,
+        "scale": serving.scale,
+        "usage": accounts.usage,
+    },
+    "Test with your own cases": {
+        "evals": (
+            "Add suites of your own tests, and require them at endpoints.",
+            {
+                "add": evals.add,
+                "list": evals.list_suites,
+                "require": evals.require,
+                "drop": evals.drop,
+                "show": evals.show,
+                "remove": evals.remove,
+            },
+        ),
+        "eval": evals.eval_,
         "compare": compare.compare,
     },
+    "Own things together": {
+        "teams": (
+            "Set and list the teams that can own models.",
+            {"set": accounts.set_team, "list": accounts.list_teams},
+        ),
+        "transfer": accounts.transfer,
+    },
     "Let users decide": {"arenas": arenas.arenas, "arena": arenas.arena, "leaderboard": arenas.leaderboard},
-    "The sandbox": {"up": sandbox.up, "down": sandbox.down, "env": sandbox.env},
+    "The sandbox": {"up": installation.up, "down": installation.down, "env": installation.env},
     "Run a platform": {"doctor": installation.doctor, "migrate": installation.migrate, "stress": local.stress},
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -16,9 +16,6 @@ from slipway.core.text import printable
 from slipway.submission.intake.parse import parse_file
 from slipway.submission.intake.validate import Validation, validate
 from slipway.submission.model import Policy
-
-if TYPE_CHECKING:
-    pass
 
 Fleet = Annotated[
     Path,

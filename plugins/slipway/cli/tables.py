@@ -8,11 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from slipway.accounts.keys import Key
+from slipway.accounts.rights import Team, Transfer
 from slipway.accounts.usage import TokenUsage, Usage
 from slipway.arenas.arena import Arena, ArenaSummary
-from slipway.cli.display import TONES, err, line, out
-from slipway.core.text import format_duration, printable
+from slipway.cli.display import TONES, err, line, out, show_scores
+from slipway.core.text import format_duration, printable, shorten
 from slipway.evaluation.comparison import Comparison, Reply
+from slipway.evaluation.suites.results import Evaluation, Suite
 from slipway.reports.lists import Page, RunPage, Summary
 from slipway.serving.endpoints import Endpoint, EndpointDetail, shares
 from slipway.serving.service import RunningService
@@ -80,28 +82,46 @@ def show_runs(page: RunPage) -> None:
 
 def show_endpoints(endpoints: Iterable[Endpoint]) -> None:
     rows = [
-        (e.name, describe_targets(e), "yes" if e.serving else "no", "open" if e.open else "needed", e.previous, e.url)
+        (
+            *(e.name, e.owner, describe_targets(e), "yes" if e.serving else "no"),
+            *("open" if e.open else "needed", e.previous, e.url),
+        )
         for e in endpoints
     ]
-    _show(("Endpoint", "Submission", "Serving", "Key", "Previous", "Address"), rows, "No endpoints.")
+    _show(("Endpoint", "Owner", "Submission", "Serving", "Key", "Previous", "Address"), rows, "No endpoints.")
 
 
 def describe_targets(endpoint: Endpoint) -> str:
-    return ", ".join(f"{name} {share:.0%}" if share < 1 else name for name, share in shares(endpoint.weights).items())
+    return _describe_shares(endpoint.shares)
+
+
+def _describe_shares(split: dict[str, float]) -> str:
+    parts = (f"{name} {share:.0%}" if share else f"{name} (ended)" for name, share in split.items())
+    return ", ".join(parts if len(split) > 1 else split)
 
 
 def show_endpoint(endpoint: EndpointDetail) -> None:
     show_endpoints([endpoint])
     out.print()
+    if endpoint.evals:
+        line("requires", ", ".join(map(str, endpoint.evals)))
     if canary := endpoint.canary:
-        line("canary", f"{canary.candidate} is {canary.state}. {canary.reason or f'It gets {canary.weight}%.'}")
-    rows = [(each.at.strftime(_TIME), each.action, each.submission_id, each.user) for each in endpoint.history]
-    _show(("When", "Change", "Submission", "By"), rows, "")
+        line("canary", f"{canary.candidate} is {canary.state}. {canary.reason or canary.progress}")
+    rows = [
+        (
+            *(each.at.strftime(_TIME), each.action),
+            _describe_shares(shares(each.weights)) if each.weights else each.submission_id,
+            "automatic" if each.automatic else each.user,
+            ("skipped " if each.evals and each.submission_id else "") + ", ".join(each.evals),
+        )
+        for each in endpoint.history
+    ]
+    _show(("When", "Change", "Submission", "By", "Suites"), rows, "")
 
 
 def show_changes(changes: Iterable["Change"], console: Console = out) -> None:
-    rows = [(each.name, each.action, each.submission_id) for each in changes]
-    _show(("Name", "Action", "Submission"), rows, "Nothing is declared.", console)
+    rows = [(each.name, each.action, each.submission_id, ", ".join(each.changed)) for each in changes]
+    _show(("Name", "Action", "Submission", "Changed"), rows, "Nothing is declared.", console)
 
 
 def show_services(services: Iterable[RunningService]) -> None:
@@ -143,13 +163,56 @@ def show_token_usage(usage: Iterable[TokenUsage]) -> None:
 def show_keys(keys: Iterable[Key]) -> None:
     rows = [
         (
-            *(key.name, key.owner, ", ".join(key.models or ["(all its owner's)"])),
+            *(key.name, key.owner, "(all its owner's)" if key.models is None else ", ".join(key.models)),
             *(key.requests_per_minute, key.tokens_per_minute, key.expires_at and key.expires_at.strftime(_TIME)),
+            key.last_used_at.strftime(_TIME) if key.last_used_at else "never",
         )
         for key in keys
     ]
-    headings = ("Key", "Owner", "Models", "Requests a minute", "Tokens a minute", "Expires")
+    headings = ("Key", "Owner", "Models", "Requests a minute", "Tokens a minute", "Expires", "Last used")
     _show(headings, rows, "No keys. Make one with: slipway keys create NAME")
+
+
+def show_teams(teams: Iterable[Team]) -> None:
+    rows = [(team.name, ", ".join(team.members)) for team in teams]
+    _show(("Team", "Members"), rows, "No teams. An admin can make one with: slipway teams set NAME USER...")
+
+
+def show_transfer(moved: Transfer) -> None:
+    line("moved", f"from {moved.from_owner} to {moved.to_owner}", "bold green")
+    kinds = ("submissions", "endpoints", "arenas", "suites", "keys")
+    _show(("What", "Names"), [(kind, ", ".join(names)) for kind in kinds if (names := getattr(moved, kind))], "")
+
+
+def show_suites(suites: Iterable[Suite]) -> None:
+    rows = [(e.name, f"{e.cases:,}", e.owner, e.judge, e.digest[:8], e.added_at.strftime(_TIME)) for e in suites]
+    headings = ("Suite", "Cases", "Owner", "Judge", "Version", "Added")
+    _show(headings, rows, "No suites. Add one with: slipway evals add NAME FILE")
+
+
+def show_evaluation(evaluation: Evaluation) -> None:
+    def shown(score: float | None, reply: str | None) -> str:
+        return f"[{score:g}] {shorten((reply or '').strip(), 300)}"
+
+    show_scores(evaluation)
+    if evaluation.against and evaluation.flipped:
+        line("flipped", f"{evaluation.got_worse:,} got worse, and {evaluation.got_better:,} better. The first are:")
+        rows = (
+            (
+                *(each.case, shorten(each.question or "", 300), shorten(each.expected or "", 300)),
+                *(shown(each.score, each.reply), shown(each.against_score, each.against_reply)),
+            )
+            for each in evaluation.flipped
+        )
+        sides = evaluation.submission_id, evaluation.against.submission_id
+        _show(("Case", "Question", "Expected", *sides), rows, "", spaced=True)
+
+
+def show_evaluations(evaluations: Sequence[Evaluation]) -> None:
+    for evaluation in evaluations:
+        show_evaluation(evaluation)
+    if not evaluations:
+        out.print("No suite has been run on it. Run one with: slipway eval ID SUITE")
 
 
 def _scored(reply: Reply) -> str:
@@ -177,11 +240,14 @@ def show_arenas(arenas: Iterable[ArenaSummary]) -> None:
     rows = (
         (
             *(each.name, each.owner, each.members, f"{each.battles:,}"),
-            *(", ".join(each.rules.guests), each.rules.endpoint, f"{each.rules.max_battles:,}"),
+            *(", ".join(each.rules.guests), each.rules.voters, each.rules.endpoint),
+            *(f"{each.rules.min_battles:,}", f"{each.rules.max_battles:,}"),
         )
         for each in arenas
     )
-    _show(("Arena", "Owner", "Members", "Votes", "Guests", "Promotes to", "Cap"), rows, "No arenas.")
+    _show(
+        ("Arena", "Owner", "Members", "Votes", "Guests", "Voters", "Promotes to", "Minimum", "Cap"), rows, "No arenas."
+    )
 
 
 def show_leaderboard(arena: Arena) -> None:
@@ -194,12 +260,11 @@ def show_leaderboard(arena: Arena) -> None:
             each.latency_s and f"{each.latency_s:.2f} s",
             each.gpu_seconds_per_1000 and format_duration(each.gpu_seconds_per_1000),
             each.thumbs,
-            ("battling" if each.battling else "retired" if each.retired else "ended")
-            + ", best value" * each.is_best_value,
+            each.state + ", best value" * each.is_best_value,
         )
         for each in arena.leaderboard
     )
     headings = "Submission", "Name", "Rating (95%)", "Battles", "Latency", "GPU time for 1,000", "Thumbs", "State"
     _show(headings, rows, "No members yet.")
-    if arena.promotion:
-        out.print(printable(arena.promotion))
+    if arena.promotion or arena.winner:
+        out.print(printable(arena.promotion or f"{arena.winner} won."))

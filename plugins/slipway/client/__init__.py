@@ -5,8 +5,7 @@ from slipway.chat.protocol import Conversation, Turn
 from slipway.client.client import Client, Ended
 from slipway.client.session import ApiError
 from slipway.core.dags import Started
-from slipway.core.errors import SlipwayError
-from slipway.core.problems import ProblemKind
+from slipway.core.errors import ProblemKind, SlipwayError
 from slipway.reports.lists import Filters, Outcome
 from slipway.reports.report import Report
 from slipway.submission.status import Action, Status

@@ -5,11 +5,12 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, urlencode
 
 from slipway.accounts.keys import Key, NewKey
+from slipway.accounts.rights import Team, Transfer
 from slipway.accounts.sources import HubToken
 from slipway.accounts.usage import Period, TokenUsage, Usage
 from slipway.arenas.arena import Arena, ArenaSummary, Standing
@@ -20,11 +21,11 @@ from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import refusal
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, Comparison, ComparisonEvent, Round
-from slipway.reports.applied import Applied
+from slipway.evaluation.suites.results import CaseResult, Evaluation, Suite
+from slipway.reports.applied import Applied, Scope
 from slipway.reports.lists import Page, RunPage
-from slipway.reports.logs import Log, Logs
 from slipway.reports.previews import Previewed
-from slipway.reports.report import Report
+from slipway.reports.report import Log, Logs, Report
 from slipway.serving.endpoints import Endpoint, EndpointDetail
 from slipway.serving.service import RunningService
 from slipway.submission.intake.limits import INTEGERS, check_limits
@@ -68,7 +69,7 @@ def _query(**given: object) -> dict[str, str]:
 
 def _as_json(submission: Submission | Mapping[str, Any]) -> Any:
     """A credential is refused here, since Airflow would keep it for good."""
-    record = submission.model_dump(mode="json") if isinstance(submission, Submission) else dict(submission)
+    record = submission.as_conf() if isinstance(submission, Submission) else dict(submission)
     if problem := check_limits(record):
         raise refusal([problem])
     # Values that Airflow cannot carry, such as NaN, are sent as text, so that `admit` can name the field.
@@ -163,8 +164,27 @@ class Client:
         """Also checks the repos, with your own rights."""
         return Previewed.model_validate(self.session.call("POST", f"{_API}/preflight", json=_as_json(submission)))
 
-    def applied(self) -> Applied:
-        return Applied.model_validate(self.session.call("GET", f"{_API}/applied"))
+    def applied(self, apply: int = 0, teams: Sequence[str] = ()) -> Applied:
+        """`apply` is the number of the one that asks, and `teams` are those that its files name."""
+        query = {"apply": apply, "team": list(teams)}
+        return Applied.model_validate(self.session.call("GET", f"{_API}/applied", params=query))
+
+    def begin_apply(self, scope: Scope, requested_at: datetime) -> int:
+        body = {"scope": scope.model_dump(mode="json"), "requested_at": requested_at.isoformat()}
+        return int(self.session.call("POST", f"{_API}/applied", json=body))
+
+    def teams(self) -> list[Team]:
+        return list(map(Team.model_validate, self.session.call("GET", f"{_API}/teams")))
+
+    def set_team(self, name: str, members: Sequence[str]) -> Team:
+        """`members` replace those that it has."""
+        path = f"{_API}/teams/{quote(name, safe='')}"
+        return Team.model_validate(self.session.call("POST", path, json={"members": list(members)}))
+
+    def transfer(self, from_owner: str, to_owner: str) -> Transfer:
+        """Moves all of one user's or team's submissions, endpoints, arenas, suites and keys to another."""
+        body = {"from_owner": from_owner, "to_owner": to_owner}
+        return Transfer.model_validate(self.session.call("POST", f"{_API}/transfer", json=body, repeatable=False))
 
     def hub_token(self) -> HubToken:
         return HubToken.model_validate(self.session.call("GET", f"{_API}/hub-token"))
@@ -220,17 +240,30 @@ class Client:
         body = {"min_replicas": min_replicas, "max_replicas": max_replicas}
         return self._start("POST", f"{_submission_path(submission_id)}/scale", json=body)
 
-    def promote(self, submission_id: str, endpoint: str, *, open: bool | None = None, canary: bool = False) -> Started:
+    def promote(
+        self,
+        submission_id: str,
+        endpoint: str,
+        *,
+        open: bool | None = None,
+        canary: bool = False,
+        skip_evals: Sequence[str] = (),
+    ) -> Started:
         """`open` says whether the endpoint needs no key. None leaves that as it is."""
-        body = {"submission_id": submission_id, "open": open, "canary": canary}
+        body = {"submission_id": submission_id, "open": open, "canary": canary, "skip_evals": list(skip_evals)}
         return self._start("POST", f"{_endpoint_path(endpoint)}/promote", json=body)
 
-    def split(self, endpoint: str, weights: Mapping[str, int]) -> Started:
-        return self._start("POST", f"{_endpoint_path(endpoint)}/split", json={"weights": dict(weights)})
+    def split(self, endpoint: str, weights: Mapping[str, int], *, skip_evals: Sequence[str] = ()) -> Started:
+        body = {"weights": dict(weights), "skip_evals": list(skip_evals)}
+        return self._start("POST", f"{_endpoint_path(endpoint)}/split", json=body)
 
     def rollback(self, endpoint: str, *, leaving: str | None = None) -> Started:
         """With `leaving`, it is refused unless the endpoint still serves that submission."""
         return self._start("POST", f"{_endpoint_path(endpoint)}/rollback", json={"leaving": leaving})
+
+    def set_access(self, endpoint: str, *, open: bool) -> Started:
+        """Changes only whether its callers need a key."""
+        return self._start("POST", f"{_endpoint_path(endpoint)}/access", json={"open": open})
 
     def delete_endpoint(self, endpoint: str) -> Started:
         return self._start("DELETE", _endpoint_path(endpoint))
@@ -250,9 +283,17 @@ class Client:
     def arena(self, name: str) -> Arena:
         return Arena.model_validate(self.session.call("GET", _arena_path(name)))
 
-    def set_arena_rules(self, name: str, **rules: Any) -> Arena:
-        """It takes the fields of `Rules`, and leaves the others as they are. A new name makes an arena."""
-        return Arena.model_validate(self.session.call("POST", _arena_path(name), json=rules))
+    def set_arena_rules(self, name: str, *, retire: bool = False, **rules: Any) -> Arena:
+        """It takes the fields of `Rules`, and leaves the others as they are. A new name makes an arena.
+
+        Rules that would retire a member on the votes that it has already are refused, unless `retire` is set.
+        """
+        body = rules | {"retire": retire}
+        return Arena.model_validate(self.session.call("POST", _arena_path(name), json=body))
+
+    def delete_arena(self, name: str) -> Arena:
+        """With its votes. Its members stay as they are. Returns it as it was."""
+        return Arena.model_validate(self.session.call("DELETE", _arena_path(name), repeatable=False))
 
     def leaderboard(self, arena: str) -> list[Standing]:
         """Best first."""
@@ -290,10 +331,11 @@ class Client:
         requests_per_minute: int | None = None,
         tokens_per_minute: int | None = None,
         expires: str | None = None,
+        team: str | None = None,
     ) -> NewKey:
         """Without `models`, it opens all that you own. `expires` is a length of time, such as 30d."""
         limits = {"requests_per_minute": requests_per_minute, "tokens_per_minute": tokens_per_minute}
-        body = {"name": name, "models": list(models), "expires": expires, **limits}
+        body = {"name": name, "models": list(models), "expires": expires, "team": team, **limits}
         return NewKey.model_validate(self.session.call("POST", f"{_API}/keys", json=body, repeatable=False))
 
     def keys(self) -> list[Key]:
@@ -302,6 +344,59 @@ class Client:
     def revoke_key(self, name: str, *, owner: str | None = None) -> Key:
         path = f"{_API}/keys/{quote(name, safe='')}"
         return Key.model_validate(self.session.call("DELETE", path, params=_query(owner=owner), repeatable=False))
+
+    def add_suite(
+        self, name: str | None, data: bytes, filename: str, *, judge: str | None = None, team: str | None = None
+    ) -> Suite:
+        """`data` is the file. Without a name it is given one, and kept for a week."""
+        query = _query(name=name, filename=filename, judge=judge, team=team)
+        return Suite.model_validate(self.session.call("POST", f"{_API}/evals", params=query, content=data))
+
+    def suites(self) -> list[Suite]:
+        return list(map(Suite.model_validate, self.session.call("GET", f"{_API}/evals")))
+
+    def remove_suite(self, name: str) -> Suite:
+        path = f"{_API}/evals/{quote(name, safe='')}"
+        return Suite.model_validate(self.session.call("DELETE", path, repeatable=False))
+
+    def require_suite(
+        self, endpoint: str, suite: str, *, min_score: float | None = None, max_drop: float | None = None
+    ) -> Started:
+        path = f"{_endpoint_path(endpoint)}/evals/{quote(suite, safe='')}"
+        return self._start("POST", path, json={"min_score": min_score, "max_drop": max_drop})
+
+    def drop_suite(self, endpoint: str, suite: str) -> Started:
+        return self._start("DELETE", f"{_endpoint_path(endpoint)}/evals/{quote(suite, safe='')}")
+
+    def evaluate(
+        self,
+        submission_id: str,
+        suite: str,
+        *,
+        against: str | None = None,
+        min_score: float | None = None,
+        max_drop: float | None = None,
+    ) -> Started:
+        """Wait for the run, and then read `run_evaluations`."""
+        body = {"suite": suite, "against": against, "min_score": min_score, "max_drop": max_drop}
+        return self._start("POST", f"{_submission_path(submission_id)}/eval", json=body)
+
+    def evaluations(self, submission_id: str) -> list[Evaluation]:
+        """The latest on each suite."""
+        return list(
+            map(Evaluation.model_validate, self.session.call("GET", f"{_submission_path(submission_id)}/evals"))
+        )
+
+    def run_evaluations(self, run_id: str) -> list[Evaluation]:
+        path = f"{_API}/runs/{quote(run_id, safe='')}/evals"
+        return list(map(Evaluation.model_validate, self.session.call("GET", path)))
+
+    def cases(self, evaluation: Evaluation) -> Iterator[CaseResult]:
+        """All of them, in order."""
+        path, after = f"{_submission_path(evaluation.submission_id)}/evals/cases", 0
+        while page := self.session.call("GET", path, params={"evaluation": evaluation.id, "after": after}):
+            yield from map(CaseResult.model_validate, page)
+            after = page[-1]["case"]
 
     def compare(
         self,
@@ -332,6 +427,10 @@ class Client:
     def submission_logs(self, submission_id: str) -> tuple[Log, ...]:
         """The logs of its deploy run's tasks, and then those of the pods that it still has."""
         return Logs.model_validate(self.session.call("GET", f"{_submission_path(submission_id)}/logs")).logs
+
+    def activities(self, submission_id: str) -> list[str]:
+        """What its pods are doing or waiting for, while it is pending."""
+        return list(self.session.call("GET", f"{_submission_path(submission_id)}/activities"))
 
     def run_logs(self, run_id: str) -> tuple[Log, ...]:
         return Logs.model_validate(self.session.call("GET", f"{_API}/runs/{quote(run_id, safe='')}/logs")).logs

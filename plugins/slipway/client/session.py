@@ -8,9 +8,8 @@ import httpx
 import tenacity
 from httpx_sse import EventSource
 
-from slipway.chat import streams
-from slipway.core.errors import Code, SlipwayError
-from slipway.core.problems import ProblemKind
+from slipway.chat import protocol
+from slipway.core.errors import Code, ProblemKind, SlipwayError
 from slipway.core.text import shorten
 
 _WAITS_S = (0.25, 0.5, 1, 2)
@@ -60,7 +59,7 @@ class Session:
     def events(self, path: str, body: object) -> Iterator[str]:
         """Posts once, and gives the data of each server-sent event as it comes."""
         with closing(self._answer("POST", path, {"json": body}, stream=True)) as answer, self._reaching():
-            if not answer.headers.get("Content-Type", "").startswith(streams.MEDIA_TYPE):
+            if not answer.headers.get("Content-Type", "").startswith(protocol.EVENT_STREAM):
                 answer.read()
                 raise ApiError(answer)
             yield from (event.data for event in EventSource(answer).iter_sse())

@@ -7,9 +7,8 @@ from datetime import datetime
 from slipway.cluster.api import Object, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, attempt_of, belongs_to, is_going, label
 from slipway.cluster.objects import endpoints
-from slipway.cluster.objects.budgets import disruption_budget
-from slipway.cluster.objects.manifests import inference_service
-from slipway.cluster.objects.scaling import scaling_fields, scaling_patch
+from slipway.cluster.objects.endpoints import disruption_budget
+from slipway.cluster.objects.manifests import inference_service, scaling_fields, scaling_patch
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger.serving.serving_queries import Hosting, Wanted

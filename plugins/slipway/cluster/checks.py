@@ -1,7 +1,7 @@
 """Is the cluster ready for a submission? Asked before any pod starts."""
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
-from slipway.cluster.objects.scaling import uses_keda
+from slipway.cluster.objects.manifests import uses_keda
 from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
 

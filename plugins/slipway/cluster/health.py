@@ -4,8 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from slipway.cluster.api import Cluster, Resource
 from slipway.cluster.labels import KSERVE_SERVICE, ROLE, selector
-from slipway.cluster.state.pods import is_ready
-from slipway.cluster.state.replicas import by_service
+from slipway.cluster.state.pods import by_service, is_ready
 from slipway.cluster.state.status import NO_POD_IS_READY, asleep, health_of_pods
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import serving_queries
@@ -22,7 +21,7 @@ def look_again(cluster: Cluster, ledger: Ledger, settings: Settings, submission_
     services, at = serving_queries.deployed_services(ledger, submission_id), datetime.now(UTC)
     its_own = {KSERVE_SERVICE: services[0][0].name} if submission_id and services else {}
     pods = by_service(cluster.find(Resource.POD, selector(settings) | its_own | {ROLE: "predictor"}))
-    news = []
+    sightings = []
     for service, may_sleep in services:
         its_pods, before = pods[service.name, service.attempt], service.health
         # Only a sweep can see why a service has no pod at all, so its reason stays.
@@ -32,7 +31,7 @@ def look_again(cluster: Cluster, ledger: Ledger, settings: Settings, submission_
         )
         health = health_of_pods(its_pods, at, settings, may_sleep=may_sleep) or podless
         ready = sum(map(is_ready, its_pods))
-        is_known = before and (reason, before.asleep, service.ready_replicas) == (health.reason, health.asleep, ready)
+        is_known = before and (before.model_copy(update={"at": at}), service.ready_replicas) == (health, ready)
         if not (before and is_known and at - before.at < _REWRITE_AFTER):
-            news.append(Sighting(service, ready, health))
-    record_services(ledger, news, at)
+            sightings.append(Sighting(service, ready, health))
+    record_services(ledger, sightings, at)

@@ -11,8 +11,7 @@ from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.changes import Change, Seen, endpoint_change, plan_changes
 from slipway.cluster.labels import attempt_of, belongs_to, created_at, is_going, selector
 from slipway.cluster.objects.endpoints import endpoint_url, service_name
-from slipway.cluster.state.pods import is_ready
-from slipway.cluster.state.replicas import by_service
+from slipway.cluster.state.pods import by_service, is_ready
 from slipway.cluster.state.status import judge_health, service_url
 from slipway.cluster.usage import record_usage
 from slipway.core.errors import SlipwayError

@@ -4,8 +4,8 @@ import logging
 from datetime import datetime, timedelta
 
 from slipway.cluster.api import Cluster, ClusterError, Object, Resource
-from slipway.cluster.state.lifetimes import lifetimes
-from slipway.ledger.accounts import metering
+from slipway.cluster.state.pods import lifetimes
+from slipway.ledger.accounts import billing
 from slipway.ledger.database import Ledger
 from slipway.pod_main import LEAST_DRAIN_S
 from slipway.settings import Settings
@@ -17,8 +17,8 @@ def record_usage(
     cluster: Cluster, ledger: Ledger, settings: Settings, pods: list[Object], at: datetime, submission_id: str | None
 ) -> None:
     """`pods` are all that existed at that time, of one submission or of all."""
-    if unwatched := metering.record_pods(ledger, lifetimes(pods, settings), at, submission_id):
-        metering.record_ends(ledger, {uid: min(end, at) for uid, end in _ends(cluster).items() if uid in unwatched})
+    if unwatched := billing.record_pods(ledger, lifetimes(pods, settings), at, submission_id):
+        billing.record_ends(ledger, {uid: min(end, at) for uid, end in _ends(cluster).items() if uid in unwatched})
 
 
 def _ends(cluster: Cluster) -> dict[str, datetime]:

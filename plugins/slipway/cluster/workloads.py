@@ -11,8 +11,7 @@ from slipway.cluster.labels import KSERVE_SERVICE, ROLE, SUBMISSION, attempt_of,
 from slipway.cluster.objects.manifests import PREDICTOR_CONTAINER
 from slipway.cluster.reconcile import Reconciler
 from slipway.cluster.state.exits import NotReadyError, explain_late_start
-from slipway.cluster.state.pods import live_pods
-from slipway.cluster.state.replicas import by_service, is_scaled_to
+from slipway.cluster.state.pods import by_service, is_scaled_to, live_pods
 from slipway.cluster.state.status import Phase, State, find_crash, judge_service
 from slipway.cluster.usage import record_usage
 from slipway.core.errors import Code, SlipwayError

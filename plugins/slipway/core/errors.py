@@ -1,4 +1,4 @@
-"""Failure codes, whose fault each is, and the exception that carries them."""
+"""Failure codes, whose fault each is, the exceptions that carry them, and how a route shows them."""
 
 from enum import StrEnum
 from typing import Self
@@ -12,6 +12,9 @@ from slipway.core.text import printable, shorten
 REPRODUCE_REMEDY = "Reproduce it with `slipway try`, and fix the repo."
 MARKED_FAILED = "marked failed"
 """In the message of each failure that a person may have caused in Airflow. A report then adds who did."""
+_LOG_PREFIX = "slipway-failure: "
+# Kubernetes keeps the last 2,048 bytes of a failed container's log as its termination message.
+_MAX_LOG_LINE_BYTES = 1900
 
 
 class Owner(StrEnum):
@@ -38,6 +41,7 @@ class Code(StrEnum):
     MODEL_CRASHED = "model_crashed"
     BAD_REPLIES = "bad_replies"
     TOO_SLOW = "too_slow"
+    EVAL_WORSE = "eval_worse"
     CANARY_WORSE = "canary_worse"
     CANARY_INCONCLUSIVE = "canary_inconclusive"
 
@@ -57,10 +61,6 @@ class Code(StrEnum):
 # The platform's faults. Only the transient ones are retried.
 _TRANSIENT = {Code.CLUSTER_NOT_READY, Code.HUB_UNAVAILABLE, Code.STORAGE_UNAVAILABLE, Code.INTERNAL_ERROR}
 _PERMANENT = {Code.NO_CAPACITY, Code.IMAGE_UNAVAILABLE, Code.CANCELLED}
-
-_LOG_PREFIX = "slipway-failure: "
-# Kubernetes keeps the last 2,048 bytes of a failed container's log as its termination message.
-_MAX_LOG_LINE_BYTES = 1900
 
 
 class Failure(Frozen):
@@ -106,7 +106,7 @@ class SlipwayError(Exception):
     def __init__(
         self, code: Code, message: str, remedy: str, *, field: str | None = None, permanent: bool = False
     ) -> None:
-        super().__init__(f"{message} {remedy}")
+        super().__init__(f"{message} {remedy}".rstrip())
         self.code = code
         self.message = message
         self.remedy = remedy
@@ -136,3 +136,63 @@ class SlipwayError(Exception):
             shorten(f"Unexpected {type(cause).__name__}: {cause}", 600),
             "Retry. If it happens again, give the platform team the log.",
         )
+
+
+class RefusalError(SlipwayError):
+    """A request that is not carried out, with the HTTP status that says why.
+
+    `field` and `openai_code` become `param` and `code` in OpenAI's form of an error. A run reports `code`.
+    """
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        remedy: str = "",
+        field: str | None = None,
+        *,
+        openai_code: str | None = None,
+        retry_after_s: int = 1,
+    ) -> None:
+        is_busy = status in (429, 503)
+        super().__init__(Code.NO_CAPACITY if is_busy else Code.INVALID_SUBMISSION, message, remedy, field=field)
+        self.status, self.openai_code = status, openai_code
+        self.headers = {"Retry-After": str(retry_after_s)} if is_busy else {}
+
+
+def not_found(what: str, remedy: str) -> RefusalError:
+    return RefusalError(404, f"There is no {what}.", remedy)
+
+
+class ProblemKind(StrEnum):
+    INVALID = "invalid"
+    LOGIN_EXPIRED = "login_expired"
+    NOT_ALLOWED = "not_allowed"
+    NOT_FOUND = "not_found"
+    WRONG_STATE = "wrong_state"
+    TOO_LARGE = "too_large"
+    BUSY = "busy"
+    MODEL_FAILED = "model_failed"
+    SERVER_DOWN = "server_down"
+
+    @classmethod
+    def of(cls, status: int) -> "ProblemKind":
+        return _BY_STATUS.get(status, cls.SERVER_DOWN if status >= 500 else cls.INVALID)
+
+
+_BY_STATUS = {
+    401: ProblemKind.LOGIN_EXPIRED,
+    403: ProblemKind.NOT_ALLOWED,
+    404: ProblemKind.NOT_FOUND,
+    409: ProblemKind.WRONG_STATE,
+    413: ProblemKind.TOO_LARGE,
+    429: ProblemKind.BUSY,
+    502: ProblemKind.MODEL_FAILED,
+}
+
+
+class Problem(Frozen):
+    code: Code
+    message: str
+    remedy: str
+    kind: ProblemKind = ProblemKind.INVALID

@@ -1,10 +1,20 @@
-"""Quoting other people's text in messages, logs and terminals."""
+"""Text for people: quoting others' text safely, and sizes and lengths of time."""
 
 import difflib
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 
+_UNITS = ("seconds", "minutes", "hours", "days", "weeks")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def parse_duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,4}) ?([a-z]+)", text.strip().lower())) or not (
+        unit := next((each for each in _UNITS if each.startswith(found[2])), None)
+    ):
+        raise ValueError("Write a number of seconds, minutes, hours, days or weeks, such as 30 days or 7d.")
+    return timedelta(**{unit: int(found[1])})
 
 
 def printable(text: str) -> str:

@@ -7,9 +7,9 @@ from typing import Self
 from pydantic import Field, computed_field
 
 from slipway.chat.protocol import Conversation
+from slipway.core.errors import Problem
 from slipway.core.frozen import Frozen
 from slipway.core.intervals import wilson_interval
-from slipway.core.problems import Problem
 
 DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS = 30, 200
 

@@ -1,4 +1,4 @@
-"""Conversations to send. The lines are model-written, and are shuffled so that no two prompts share a prefix."""
+"""Conversations to send: model-written lines, shuffled so that no cache can help."""
 
 import random
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from slipway.chat.protocol import MAX_REQUEST_BYTES, Conversation, Turn
 # English has about four characters a token. More is sent, so that the window is full after the predictor's cut.
 _CHARS_PER_TOKEN = 6
 _MAX_CHARS = MAX_REQUEST_BYTES * 2 // 3  # The rest is JSON's own.
-
 _BOTS = {
     "Mara": "keeps a lighthouse on a northern island, and answers with dry humour",
     "Idris": "runs a night market stall, and knows every rumour in the city",

@@ -1,6 +1,6 @@
 """What the gate measured."""
 
-from slipway.chat.abilities import Abilities
+from slipway.chat.protocol import Abilities
 from slipway.core.frozen import Frozen
 from slipway.planning.workload import Workload
 
@@ -20,6 +20,8 @@ class Stress(Frozen):
     """How well the served model predicts a fixed text."""
     drift: float | None = None
     """The mean absolute difference between its log-probabilities of that text and the build's own."""
+    reply_loss: float | None = None
+    """How unlikely the model itself finds its replies: the median of their mean, in nats a token."""
     requests_per_s: float | None = None
     """The most that one replica served within the latency limit."""
     concurrency: int | None = None

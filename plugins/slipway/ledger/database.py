@@ -1,9 +1,13 @@
 """Connections and transactions."""
 
+import os
+import socket
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+from weakref import WeakSet
 
 from sqlalchemy import (
     ARRAY,
@@ -14,6 +18,7 @@ from sqlalchemy import (
     any_,
     bindparam,
     create_engine,
+    event,
     func,
     make_url,
     select,
@@ -28,6 +33,7 @@ from slipway.submission.model import Policy
 BATCH = 200
 """The most rows that one transaction writes. Other writers wait while it holds the lock."""
 _LOCK = int.from_bytes(b"slipway")
+_NOTICE_A_DEAD_SERVER = {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
 _UNDEFINED = ("42P01", "42703")  # A table, a column.
 _MIGRATE = "Run `slipway migrate` where Airflow's connections can be read."
 
@@ -41,8 +47,17 @@ class Ledger:
             # Submitters' text stays out of error messages, and so out of logs.
             hide_parameters=True,
             # PgBouncer's transaction pooling cannot keep prepared statements.
-            connect_args={"connect_timeout": 10, "prepare_threshold": None},
+            connect_args={"connect_timeout": 10, "prepare_threshold": None} | _NOTICE_A_DEAD_SERVER,
         )
+        self._connections: WeakSet[Any] = WeakSet()
+        event.listen(self.engine, "connect", lambda connection, _: self._connections.add(connection))
+
+    def disconnect(self) -> None:
+        """Fails the queries that other threads are waiting for, as on a server that has gone silent."""
+        for connection in list(self._connections):
+            was_closed = suppress(OSError, self.engine.dialect.loaded_dbapi.Error)
+            with was_closed, socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -53,9 +68,7 @@ class Ledger:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """A transaction under the lock that all writers share. With one lock, writers cannot deadlock."""
-        with self._session() as session:
-            # A frozen worker must not hold the lock for ever.
-            session.execute(select(func.set_config("idle_in_transaction_session_timeout", "30s", True)))
+        with self.writing_own_rows() as session:
             session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
             yield session
 
@@ -63,6 +76,8 @@ class Ledger:
     def writing_own_rows(self) -> Iterator[Session]:
         """Without that lock, for rows that only its caller writes, or that one statement adds to."""
         with self._session() as session:
+            # A writer that is frozen or cut off must not hold its locks for ever.
+            session.execute(select(func.set_config("idle_in_transaction_session_timeout", "30s", True)))
             yield session
 
     def hold_lock(self, name: bytes, timeout_s: int) -> Connection:
@@ -116,7 +131,7 @@ def is_any(column: InstrumentedAttribute[str], values: Collection[str]) -> Colum
     return column == any_(bindparam(None, list(values), ARRAY(Text)))
 
 
-def add_to(db: Session, table: type[DeclarativeBase], key: Mapping[str, object], **amounts: int) -> None:
+def add_to(db: Session, table: type[DeclarativeBase], key: Mapping[str, object], **amounts: float) -> None:
     """Adds to a row of totals, which begins at zero."""
     sums = {name: getattr(table, name) + amount for name, amount in amounts.items()}
     db.execute(insert(table).values(**key, **amounts).on_conflict_do_update(index_elements=list(key), set_=sums))

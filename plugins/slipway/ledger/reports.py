@@ -10,16 +10,15 @@ from slipway.core.ticket import Ticket
 from slipway.ledger.accounts.usage_queries import gpu_seconds
 from slipway.ledger.arenas.arena_queries import membership
 from slipway.ledger.database import Ledger
+from slipway.ledger.evals import evaluation_queries
 from slipway.ledger.runs.run_queries import last_try
 from slipway.ledger.runs.tickets import find, find_run
 from slipway.ledger.serving import thumbs
 from slipway.ledger.serving.endpoint_queries import pointing_to
-from slipway.ledger.submissions.build_queries import claimed_builds
+from slipway.ledger.submissions.submission_queries import claimed_builds
 from slipway.ledger.tables import HistoryRow, RunRow, StageRow, SubmissionRow, TryRow, now
-from slipway.reports.accuracy import accuracy_warnings, build_figures
-from slipway.reports.report import Build, Change, Report, Stage, Try
-from slipway.serving.replicas import ReportedReplicas
-from slipway.serving.service import Service
+from slipway.reports.report import Build, Change, Report, Stage, Try, accuracy_warnings, build_figures
+from slipway.serving.service import ReportedReplicas, Service
 from slipway.settings import Settings
 from slipway.submission.status import LIVE, Status
 
@@ -81,6 +80,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         stages=_stages(db, row.deploy_run, in_progress=row.status is Status.PENDING or row.closing is not None),
         stress=row.stress,
         abilities=row.stress.abilities if row.stress else None,
+        evals=evaluation_queries.of_submission(db, row.id),
         health=service.health if service and row.status is Status.DEPLOYED else None,
         failure=row.failure,
         warnings=row.warnings + accuracy_warnings(builds),
@@ -91,6 +91,7 @@ def build_report(db: Session, row: SubmissionRow) -> Report:
         thumbs=thumbs.of_submission(db, row.id),
         arena=membership(db, row.id),
         submitted_by=row.submitted_by,
+        owner=row.owner,
         tries=_tries(db, (TryRow.submission_id == row.id) & (RunRow.dag_id == DEPLOY_DAG)),
     )
 

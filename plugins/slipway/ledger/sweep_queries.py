@@ -7,7 +7,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import defer
 
 from slipway.ledger.database import Ledger, is_any
-from slipway.ledger.tables import BuildRow, BuildState, RunRow, SubmissionRow, TargetRow
+from slipway.ledger.tables import BuildRow, BuildState, RunRow, ServiceRow, SubmissionRow, TargetRow
 from slipway.submission.status import Status
 
 
@@ -35,6 +35,14 @@ def take_snapshot(ledger: Ledger, build_uris: Collection[str]) -> Snapshot:
         )
         promoted = set(db.scalars(select(TargetRow.submission_id)))
         return Snapshot([(row, run) for row, run in rows], list(db.scalars(builds)), promoted)
+
+
+def latest_attempts(ledger: Ledger, labels: Collection[str]) -> dict[str, int]:
+    """Of those submissions and shared services, if they are known."""
+    shared = select(ServiceRow.name).where(is_any(ServiceRow.name, labels), ServiceRow.pool.is_not(None))
+    own = select(SubmissionRow.id, SubmissionRow.attempt).where(is_any(SubmissionRow.id, labels))
+    with ledger.reading() as db:
+        return dict.fromkeys(db.scalars(shared), 1) | dict(db.execute(own).all())
 
 
 def is_superseded(ledger: Ledger, run: RunRow) -> bool:

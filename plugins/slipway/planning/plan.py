@@ -71,9 +71,9 @@ class Plan(Frozen):
     """As it is served: the input limit may be lower than was asked for."""
     builds: tuple[BuildPlan, ...]
     service_size: Size | None = None
-    """A plan from ledger 0001 has no sizes until its next preflight."""
-    restricted_repos: tuple[str, ...] | None = None
-    """Those that were read with the submitter's own rights. None in a plan from before that was known."""
+    """Without one, it is sized by the settings of the day."""
+    restricted_repos: tuple[str, ...] = ()
+    """Those that were read with the submitter's own rights."""
 
     @property
     def commits(self) -> dict[str, str]:

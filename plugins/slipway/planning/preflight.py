@@ -5,8 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from slipway.chat.example import EXAMPLE_CHAT
-from slipway.chat.formatter import Formatter
-from slipway.chat.presets import DEFAULT_PRESET, NATIVE, preset
+from slipway.chat.formatter import DEFAULT_PRESET, NATIVE, Formatter, preset
 from slipway.chat.prompts.rendering import render_prompt
 from slipway.chat.template_kwargs import DEFAULT_KWARGS
 from slipway.checkpoint.adapter.lora import OpenRepo, is_adapter, open_base
@@ -25,12 +24,11 @@ from slipway.planning.builds.layout import lay_out
 from slipway.planning.engine_support import check_family, check_quantized_checkpoint
 from slipway.planning.own_defaults import default_window, widen_limits, with_own_defaults
 from slipway.planning.plan import BuildPlan, Plan
-from slipway.planning.profile_choice import choose_profile, plan_chat_model, wants_calibration
+from slipway.planning.profile_choice import as_adapter, choose_profile, plan_chat_model, wants_calibration, why_merged
 from slipway.planning.sizing import pin_sizes
-from slipway.planning.unmerged import as_adapter, why_merged
 from slipway.settings import Settings
 from slipway.submission.generation import GenerationParams
-from slipway.submission.intake.warnings import UNUSED_KWARGS, unknown_special_tokens
+from slipway.submission.intake.mistakes import UNUSED_KWARGS, unknown_special_tokens
 from slipway.submission.model import Kind, Profile, Submission
 
 _INPUT_LIMIT = "generation_params.max_input_tokens"

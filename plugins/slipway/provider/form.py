@@ -10,9 +10,7 @@ from airflow.sdk import Param, get_parsing_context
 from airflow.sdk.definitions._internal.types import NOTSET
 from pydantic.fields import FieldInfo
 
-from slipway.chat.formatter import Formatter
-from slipway.chat.placeholders import PLACEHOLDERS
-from slipway.chat.presets import FORMATTERS
+from slipway.chat.formatter import FORMATTERS, PLACEHOLDERS, Formatter
 from slipway.submission.fields import as_typed, default_of, form_fields, help_for, title_of
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import PROFILE_CHOICES
@@ -27,7 +25,7 @@ _SUGGESTIONS = {
     "calibrate": ["true", "false"],
     "truncate_by_message": ["true", "false"],
 }
-_MAY_BE_JSON = ("formatter", "reward_formatter", "chat_template_kwargs", "stopping_words")
+_MAY_BE_JSON = ("formatter", "reward_formatter", "chat_template_kwargs", "stopping_words", "evals")
 _ADVICE = {
     **dict.fromkeys(("formatter", "reward_formatter"), f"Names: {', '.join(FORMATTERS)}."),
     "stopping_words": 'Write several as a JSON list: ["User:", "Sam:"].',
@@ -55,7 +53,7 @@ def _section(name: str) -> str | None:
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
-    if name in ("endpoint", "rollout", "arena", "placement", "min_replicas", "max_replicas"):
+    if name in ("endpoint", "rollout", "evals", "arena", "placement", "min_replicas", "max_replicas"):
         return "Serving"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 

@@ -16,7 +16,7 @@ from slipway.core.ticket import Ticket
 from slipway.hub.hub_repo import HubRepo
 from slipway.ledger.database import Ledger
 from slipway.settings import Settings
-from slipway.storage.s3 import CLIENT_CONFIG, S3Store, storage_errors
+from slipway.storage.s3 import CLIENT_CONFIG, S3Store, encryption_arguments, storage_errors
 
 
 @cache
@@ -60,6 +60,7 @@ class PlatformHook(BaseHook):
             settings.aws_conn_id,
             region_name=settings.s3_region,
             config=CLIENT_CONFIG,
+            extra_args=encryption_arguments(settings),
         )
         hook.conn_config.endpoint_url = settings.s3_endpoint_url or hook.conn_config.endpoint_url
         return hook

@@ -18,13 +18,11 @@ from slipway.submission.model import Submission
 _MODULES = (
     "slipway.provider.wiring",
     "slipway.provider.form",
-    "slipway.provider.operators.deploy",
+    "slipway.provider.operators.service",
     "slipway.provider.operators.stress_check",
-    "slipway.provider.operators.inspect",
-    "slipway.provider.operators.quantize",
+    "slipway.provider.operators.build_pods",
     "slipway.provider.steps.intake",
-    "slipway.provider.steps.publishing",
-    "slipway.provider.steps.storage",
+    "slipway.provider.steps.verdict",
     "slipway.provider.sweeper.sweep",
     # These are imported on first use.
     "kubernetes.client.api.core_v1_api",

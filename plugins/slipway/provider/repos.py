@@ -8,6 +8,7 @@ from slipway.cluster.hub_tokens import read_token
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
 from slipway.hub.repo import REVISION, Repo
+from slipway.planning.plan import Plan
 from slipway.planning.preflight import Preflight, run_preflight
 from slipway.provider.hooks import PlatformHook
 from slipway.storage.s3 import storage_errors
@@ -34,6 +35,10 @@ class UsersRepos:
                 require_allowed_prefix(name, self._user, self._settings)
             else:
                 self.open(name, "main").close()
+
+    def require_still_readable(self, plan: Plan) -> None:
+        """For a retry or a redeploy. A public repo is not asked for again, so that a rollback does not need the Hub."""
+        self.require_readable({*filter(is_in_s3, plan.commits), *plan.restricted_repos})
 
     def open(self, name: str, revision: str) -> Repo:
         is_shared = is_for_everyone(name, self._settings)

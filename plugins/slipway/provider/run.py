@@ -1,9 +1,9 @@
-"""A task's view of its run, and the guard that times it and records its failure."""
+"""A task's view of its run: the guard that times it and records its failure, and how it skips tasks or starts a run."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
@@ -12,6 +12,8 @@ from typing import Any
 from airflow.providers.common.compat.sdk import Stats
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import SkipDownstreamTasks, TriggerDagRun
 
 from slipway.cluster.workloads import Workloads
 from slipway.core.dags import STAGES
@@ -23,12 +25,21 @@ from slipway.ledger.tables import SubmissionRow
 from slipway.planning.blame import blame_default_reward
 from slipway.planning.plan import Plan
 from slipway.provider.hooks import PlatformHook
-from slipway.provider.skipping import skip_tasks
 from slipway.submission.status import Status
 
 log = logging.getLogger(__name__)
-
 _CLEANUP_TASKS = ("settle", "delete_service", "release_builds", "delete_objects")
+
+
+def skip_tasks(tasks: Sequence[str]) -> None:
+    """Clearing this task with its downstream tasks undoes it.
+
+    This sends what Airflow's own `SkipMixin.skip` does. That method would also end the calling task as a success.
+    """
+    try:
+        task_runner.SUPERVISOR_COMMS.send(SkipDownstreamTasks(tasks=list(tasks)))
+    except Exception:
+        log.exception("Could not skip %s, so they will run and find nothing to do", ", ".join(tasks))
 
 
 def fingerprint(dag_run: Any) -> str:
@@ -148,3 +159,13 @@ def _record(run: Run, failure: Failure, place: tuple[str, int]) -> None:
         # `settle` finds it here when the ledger is back.
         run.ti.xcom_push("failure", failure.model_dump(mode="json"))
         log.warning("Could not record the failure: %s", error.message)
+
+
+def trigger(run: Run, dag_id: str, run_id: str, conf: dict[str, Any]) -> None:
+    """Nothing happens if that run exists.
+
+    Airflow gives it this run's user. It also gets this run's time, so that a later request still overtakes it.
+    `TriggerDagRunOperator` would read the conf, which may hold a submitter's templates, as Jinja.
+    """
+    requested_at = run.context["dag_run"].run_after
+    task_runner.SUPERVISOR_COMMS.send(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf=conf, run_after=requested_at))

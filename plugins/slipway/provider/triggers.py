@@ -1,9 +1,11 @@
-"""Long waits. A trigger only wakes its task, which looks again and decides."""
+"""Long waits. A trigger decides nothing. It wakes its task, which looks again."""
 
 import asyncio
+import threading
 import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -19,9 +21,11 @@ from slipway.cluster.workloads import REMOVAL_TIMEOUT_S
 from slipway.core.errors import SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger import reports
+from slipway.ledger.evals.evaluations import EvalJob
 from slipway.ledger.serving import canary_queries
-from slipway.ledger.submissions import build_queries, submission_queries
+from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import BuildState
+from slipway.provider.evals import evaluate
 from slipway.provider.hooks import PlatformHook
 from slipway.serving.canary import CanaryState
 from slipway.submission.status import Status
@@ -31,6 +35,9 @@ _OUTAGE_S = 30
 
 
 class PollingTrigger(BaseTrigger):
+    executor: ThreadPoolExecutor | None = None
+    """Without one of its own, it shares the triggerer's few threads."""
+
     def __init__(self, ticket: dict[str, Any], **arguments: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.ticket = Ticket.model_validate(ticket)
@@ -51,7 +58,7 @@ class PollingTrigger(BaseTrigger):
         last_answer = time.monotonic()
         while True:
             try:
-                if await sync_to_async(self.is_due, thread_sensitive=False)():
+                if await sync_to_async(self.is_due, thread_sensitive=False, executor=self.executor)():
                     break
                 last_answer = time.monotonic()
             except SlipwayError as error:
@@ -82,8 +89,8 @@ class BuildTrigger(PollingTrigger):
 
     def is_due(self) -> bool:
         ledger, kind = self.hook.ledger, self.arguments["kind"]
-        is_open = build_queries.lease_is_open(ledger, self.ticket, kind)
-        build = build_queries.builds_of(ledger, self.ticket)[kind]
+        is_open = submission_queries.lease_is_open(ledger, self.ticket, kind)
+        build = submission_queries.builds_of(ledger, self.ticket)[kind]
         if build.state is BuildState.COMPLETE:
             return True
         pod = self.hook.cluster.get(Resource.POD, quantizer_pod_name(build.id))
@@ -133,3 +140,26 @@ class CanaryTrigger(PollingTrigger):
     def is_due(self) -> bool:
         canary, step = canary_queries.look(self.hook.ledger, self.ticket.run, self.hook.settings)
         return bool(step) or canary is None or canary.state is not CanaryState.RUNNING
+
+
+class EvaluationTrigger(PollingTrigger):
+    """Goes on asking a suite's cases, until all are answered or it fails. Arguments: `job`, `user`."""
+
+    def __init__(self, ticket: dict[str, Any], **arguments: Any) -> None:
+        super().__init__(ticket, **arguments)
+        self._is_stopped = threading.Event()
+
+    def is_due(self) -> bool:
+        job = EvalJob.model_validate(self.arguments["job"])
+        evaluate(self.hook, job, self.arguments["user"], self._is_stopped.is_set)
+        return True
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        self.executor = ThreadPoolExecutor(1, "slipway-suite")
+        work = asyncio.ensure_future(anext(super().run()))
+        try:
+            # Cancelling the work itself would wait for its thread, which would not know to stop.
+            yield await asyncio.shield(work)
+        finally:
+            self._is_stopped.set()
+            self.executor.shutdown(wait=False)

@@ -6,10 +6,9 @@ from typing import Any
 from airflow.sdk import DAG, BaseOperator, TriggerRule
 
 from slipway.core.dags import STAGES
-from slipway.provider.notifying.alerts import page_on_call
-from slipway.provider.notifying.events import OUTCOMES
-from slipway.provider.operators.delete_objects import DeleteObjectsOperator
-from slipway.provider.operators.delete_service import DeleteServiceOperator
+from slipway.provider.notifications import OUTCOMES, page_on_call
+from slipway.provider.operators.s3 import DeleteObjectsOperator
+from slipway.provider.operators.service import DeleteServiceOperator
 from slipway.provider.operators.step import StepOperator
 from slipway.provider.steps.teardown import record_teardown, release_builds
 from slipway.provider.steps.verdict import verdict

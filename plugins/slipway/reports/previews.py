@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from slipway.serving.replicas import Replicas
+from slipway.core.errors import Failure
+from slipway.serving.service import Replicas
 from slipway.submission.intake.validate import Validation
 
 
@@ -11,3 +12,5 @@ class Previewed(Validation):
     commits: dict[str, str] = Field(default_factory=dict)
     """By repo, once those have been checked."""
     replicas: Replicas | None = None
+    refusal: Failure | None = None
+    """Why the user may not have the endpoint, arena, team or developer that it names. It is among the errors too."""

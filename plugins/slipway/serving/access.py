@@ -1,4 +1,4 @@
-"""How the gateway and Airflow call a predictor, which accepts nobody else."""
+"""The tokens with which the gateway and the gate call a predictor, and with which the pages call the gateway."""
 
 import hashlib
 import hmac
@@ -17,6 +17,9 @@ TALLY = "Slipway-Tally"
 """A header of a whole answer, and a comment near the end of a stream."""
 
 
+_PAGE_TOKEN_S = 3600  # A comparison uses one for all of its rounds.
+
+
 def derived(secret: str, purpose: str) -> str:
     return hmac.new(secret.encode(), purpose.encode(), "sha256").hexdigest()
 
@@ -29,6 +32,28 @@ def service_token(secret: str, service_name: str) -> str:
 def token_digest(token: str) -> str:
     """All that a predictor is given, so its manifest holds no secret."""
     return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()
+
+
+class PageToken(NamedTuple):
+    """Lets Airflow call the gateway for a user, whose rights it has checked. It is sent in place of a key."""
+
+    key_id: int
+    """The user's key that has no secret, under which the call is counted."""
+    model: str
+    """The one submission or arena that it opens."""
+
+    def sign(self, secret: str, now: float) -> str:
+        text = f"page:{self.key_id}:{self.model}:{int(now) + _PAGE_TOKEN_S}"
+        return f"{text}:{derived(secret, text)}"
+
+    @classmethod
+    def read(cls, token: str, secret: str, now: float) -> Self | None:
+        """None unless it was signed with that secret, and has not expired."""
+        text, _, signature = token.rpartition(":")
+        if not (token.isascii() and text.startswith("page:") and hmac.compare_digest(signature, derived(secret, text))):
+            return None
+        _, key_id, model, expires = text.split(":")
+        return cls(int(key_id), model) if now < int(expires) else None
 
 
 class Tally(NamedTuple):

@@ -13,7 +13,8 @@ from slipway.serving.access import derived
 
 VOTING_TIME = timedelta(hours=24)
 """From an answer or a battle."""
-_FIELDS, _RANDOM_BYTES, _SIGNATURE = struct.Struct(">4I"), 6, 20
+CONVERSATION_BYTES = 5
+_FIELDS, _RANDOM_BYTES, _SIGNATURE = struct.Struct(f">4IB{CONVERSATION_BYTES}s"), 6, 20
 
 
 class Thumbs(Frozen):
@@ -46,10 +47,15 @@ class Origin(NamedTuple):
     route: int
     """The checksum of the name that was called."""
     canary: int
-    """0 outside one."""
+    """0 outside one, or if the other side answered."""
+    weight: int = 0
+    conversation: int = 0
+    """In that canary."""
 
     def answer_id(self, secret: str, key_id: int) -> str:
-        text = _FIELDS.pack(*self).hex() + secrets.token_hex(_RANDOM_BYTES)
+        text = _FIELDS.pack(*self[:-1], self.conversation.to_bytes(CONVERSATION_BYTES)).hex() + secrets.token_hex(
+            _RANDOM_BYTES
+        )
         return text + _signature(secret, key_id, text)
 
     @classmethod
@@ -58,7 +64,8 @@ class Origin(NamedTuple):
         text, signature = answer_id[:-_SIGNATURE], answer_id[-_SIGNATURE:]
         if not (answer_id.isascii() and hmac.compare_digest(signature, _signature(secret, key_id, text))):
             return None
-        return cls._make(_FIELDS.unpack_from(bytes.fromhex(text)))
+        *numbers, conversation = _FIELDS.unpack_from(bytes.fromhex(text))
+        return cls._make((*numbers, int.from_bytes(conversation)))
 
 
 def checksum(route_name: str) -> int:

@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from slipway.serving.gateway_config import GatewayConfig
 from slipway.serving.sleep import Tenancy
+from slipway.settings import Settings
+
+
+class RunningCanary(NamedTuple):
+    id: int
+    candidate: str
+    incumbent: str
+    deadline: datetime
 
 
 class Route(NamedTuple):
@@ -16,27 +25,37 @@ class Route(NamedTuple):
     weights: Mapping[str, int]
     """By submission."""
     is_open: bool = False
-    canary: int | None = None
-    candidate: str | None = None
+    canary: RunningCanary | None = None
+
+    def at(self, moment: datetime) -> "Route":
+        """A canary ends at its deadline, even if Airflow and the ledger are down."""
+        if self.canary and moment > self.canary.deadline:
+            return self._replace(weights={self.canary.incumbent: 100}, canary=None)
+        return self
 
 
 class Grant(NamedTuple):
     """A key."""
 
     id: int
-    owner: str
+    owners: frozenset[str]
+    """Its owner, and the teams that its owner is in now."""
     models: tuple[str, ...] | None
     created_at: datetime
     expires_at: datetime | None
     requests_per_minute: int | None
     tokens_per_minute: int | None
 
+    manages_all: bool = False
+    is_from_pages: bool = False
+
     def opens(self, route: Route) -> bool:
-        """What it named when it was made was checked then. A name that someone else took since is not that."""
-        is_own = route.owner == self.owner
-        return (
-            is_own if self.models is None else route.name in self.models and (is_own or route.since <= self.created_at)
-        )
+        """An admin's key opens others' models by name, but not one that took such a name after the key was made."""
+        is_own = route.owner in self.owners
+        if self.models is None:
+            return is_own
+        is_allowed = is_own or self.is_from_pages or (self.manages_all and route.since <= self.created_at)
+        return is_allowed and route.name in self.models
 
 
 class Backend(NamedTuple):
@@ -63,8 +82,11 @@ class ArenaRoute(NamedTuple):
 
 class RoutingTable(NamedTuple):
     secret: str
+    config: GatewayConfig
     grants: Mapping[str, Grant]
     """By the key's digest."""
+    page_grants: Mapping[int, Grant]
+    """By id. Each opens only what a `PageToken` names."""
     backends: Mapping[str, Backend]
     submissions: Mapping[str, Route]
     endpoints: Mapping[str, Route]
@@ -79,4 +101,4 @@ class RoutingTable(NamedTuple):
 
     @classmethod
     def empty(cls) -> "RoutingTable":
-        return cls("", {}, {}, {}, {}, {}, {}, {})
+        return cls("", GatewayConfig.of(Settings.model_construct()), {}, {}, {}, {}, {}, {}, {}, {})

@@ -17,6 +17,10 @@ def spec_uri(
     return f"{specs_uri(bucket, installation, shared_service)}{submission_id}/{attempt}/"
 
 
+def suite_uri(bucket: str, installation: str, version_key: str) -> str:
+    return f"s3://{bucket}/{installation}/suites/{version_key}/"
+
+
 def split_uri(uri: str) -> tuple[str, str]:
     """The bucket, and the key or prefix."""
     bucket, _, key = uri.removeprefix("s3://").partition("/")

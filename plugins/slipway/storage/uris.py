@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from slipway.storage.folder import FolderStore
-from slipway.storage.store import Store
+from slipway.storage.store import FolderStore, Store
 
 
 def open_store(uri: str) -> Store:

@@ -4,8 +4,7 @@ import json
 
 from pydantic.fields import FieldInfo
 
-from slipway.chat.formatter import Formatter
-from slipway.chat.placeholders import PLACEHOLDERS, allowed_in
+from slipway.chat.formatter import PLACEHOLDERS, Formatter, allowed_in
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Submission
 
@@ -37,7 +36,7 @@ def title_of(name: str) -> str:
 
 def default_of(name: str, field: FieldInfo) -> object:
     """None where it is not one value, but depends on the repo or the platform."""
-    return None if field.is_required() or name in GenerationParams.model_fields else field.get_default()
+    return None if field.is_required() or name in (*GenerationParams.model_fields, "evals") else field.get_default()
 
 
 def help_for(name: str, field: FieldInfo) -> str:

@@ -6,12 +6,19 @@ import unicodedata
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_validator,
+)
 
 from slipway.chat.formatter import Formatter
 from slipway.chat.template_kwargs import DEFAULT_KWARGS, TemplateKwargs
 from slipway.core.frozen import Frozen
-from slipway.core.text import printable, quote
+from slipway.core.text import listed_names, printable, quote
 from slipway.submission.generation import GenerationParams, Integer, Number
 
 
@@ -43,7 +50,7 @@ def _check_label(value: str, of: str) -> str:
     # An endpoint's becomes part of a Kubernetes Service's name.
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", value):
         raise ValueError(
-            f"{quote(value)} is not an {of}'s name. Use up to 40 small letters, digits and '-', "
+            f"{quote(value)} is not a valid {of} name. Use up to 40 small letters, digits and '-', "
             "beginning with a letter and not ending with '-'."
         )
     return value
@@ -64,8 +71,45 @@ def _check_name(value: str) -> str:
 SubmissionId = Annotated[str, AfterValidator(_check_id)]
 EndpointName = Annotated[str, AfterValidator(lambda name: _check_label(name, "endpoint"))]
 ArenaName = Annotated[str, AfterValidator(lambda name: _check_label(name, "arena"))]
+TeamName = Annotated[str, AfterValidator(lambda name: _check_label(name, "team"))]
+SuiteName = Annotated[str, AfterValidator(lambda name: _check_label(name, "suite"))]
 Revision = Annotated[str, AfterValidator(_check_revision)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_check_name)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+MAX_SUITES = 16
+
+
+class EvalRule(Frozen):
+    """A suite that a submission must pass. A name alone stands for one with no limits of its own."""
+
+    model_config = Frozen.model_config | {"extra": "forbid"}
+
+    suite: SuiteName
+    min_score: Share | None = Field(None, exclude_if=lambda given: given is None)
+    max_drop: Share | None = Field(None, exclude_if=lambda given: given is None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_name(cls, given: object) -> object:
+        return {"suite": given.strip()} if isinstance(given, str) else given
+
+    def __str__(self) -> str:
+        limits = ", ".join(f"{name} {value:g}" for name, value in self if name != "suite" and value is not None)
+        return f"{self.suite} ({limits})" if limits else self.suite
+
+
+def _each_suite_once(rules: tuple[EvalRule, ...]) -> tuple[EvalRule, ...]:
+    if len({rule.suite for rule in rules}) < len(rules):
+        raise ValueError("A suite is named twice. Keep one.")
+    return rules
+
+
+EvalRules = Annotated[
+    tuple[EvalRule, ...],
+    Field(max_length=MAX_SUITES),
+    AfterValidator(_each_suite_once),
+    BeforeValidator(lambda given: [given] if isinstance(given, dict) else listed_names(given)),
+]
 
 
 class Policy(Frozen):
@@ -126,6 +170,9 @@ class Submission(Frozen):
     rollout: Literal["immediate", "canary"] = Field(
         "immediate", description="How it takes that endpoint's traffic: immediate, or canary."
     )
+    evals: EvalRules = Field(
+        (), exclude_if=operator.not_, description="Suites of your own tests that it must pass, besides its endpoint's."
+    )
     arena: ArenaName | None = Field(
         None, exclude_if=operator.not_, description="It joins this arena once it has passed the gate."
     )
@@ -144,8 +191,11 @@ class Submission(Frozen):
         None, max_length=64, pattern="^[0-9a-f]+$", exclude_if=operator.not_, description="Set by `slipway apply`."
     )
     model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
+    team: TeamName | None = Field(
+        None, exclude_if=operator.not_, description="The team that owns it and pays for it. You must be in it."
+    )
     developer_uid: Name | None = Field(
-        None, description="Whose quota and bill it goes to. Default: yours. Only admins and portals may name another."
+        None, description="Whose quota and bill it goes to. Default: its owner's. Admins and portals may name another."
     )
 
     @model_validator(mode="before")
@@ -162,6 +212,14 @@ class Submission(Frozen):
     def _only_what_is_decided(self, params: GenerationParams, serialize: SerializerFunctionWrapHandler) -> Any:
         """Written out, a default would become a choice, and win over the model's own."""
         return {name: value for name, value in serialize(params).items() if name in params.model_fields_set}
+
+    @property
+    def has_chosen_profile(self) -> bool:
+        return "profile" in self.model_fields_set and not self.auto_profile
+
+    def as_conf(self, *without: str) -> dict[str, Any]:
+        """The default profile is left out, since written out it would become a choice."""
+        return self.model_dump(mode="json", exclude={*without, *(() if self.has_chosen_profile else ["profile"])})
 
     @property
     def uses_native(self) -> bool:
@@ -199,6 +257,11 @@ class Submission(Frozen):
 
     def with_params(self, **changes: Any) -> Self:
         return self.model_copy(update={"generation_params": self.generation_params.model_copy(update=changes)})
+
+    def without_text(self) -> Self:
+        params = {name: value for name, value in self.generation_params.given.items() if name != "stopping_words"}
+        templates = {"formatter": None, "reward_formatter": None, "chat_template_kwargs": DEFAULT_KWARGS}
+        return self.model_copy(update=templates | {"generation_params": GenerationParams(**params)})
 
     def named(self, submission_id: str) -> Self:
         return self.model_copy(update={"submission_id": submission_id, "model_name": self.model_name or submission_id})

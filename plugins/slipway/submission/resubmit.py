@@ -16,7 +16,7 @@ def resubmission_conf(
 
     It loses its endpoint and arena too, so that an experiment takes no traffic unless `changes` say so.
     """
-    conf = submission.model_dump(mode="json", exclude={"submission_id", "endpoint", "arena", "applied_from"})
+    conf = submission.as_conf("submission_id", "endpoint", "arena", "applied_from")
     if submission.submission_id:
         conf["series"] = series_of(submission.submission_id)
     if not keep_developer:

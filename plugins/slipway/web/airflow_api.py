@@ -14,11 +14,10 @@ from anyio import from_thread
 from fastapi import Depends, Request
 
 from slipway.core.dags import Started
-from slipway.core.errors import Code, SlipwayError
+from slipway.core.errors import Code, RefusalError, SlipwayError
 from slipway.core.text import shorten
 from slipway.web.access import bearer_token, require_may_trigger
 from slipway.web.addresses import address
-from slipway.web.problems import RefusedError
 
 _MARKING_EVENTS = ("patch_dag_run", "patch_task_instance")
 
@@ -34,7 +33,7 @@ class AirflowApi:
     def may_trigger(self, dag_id: str) -> bool:
         try:
             require_may_trigger(dag_id, self.request, self._user)
-        except RefusedError:
+        except RefusalError:
             return False
         return True
 
@@ -65,7 +64,7 @@ class AirflowApi:
                 found = self.run(dag_id, run_id)  # Another request with that key has just got there first.
         if found and (found["conf"], found["triggering_user_name"]) != (conf, self.user_name):
             message = f"This Idempotency-Key was used for another request, which started the run {run_id}."
-            raise RefusedError(409, message, "Send a new key with each new request.")
+            raise RefusalError(409, message, "Send a new key with each new request.")
         return Started(dag_id=dag_id, run_id=run_id)
 
     def who_marked_failed(self, dag_id: str, run_id: str) -> str | None:
@@ -86,7 +85,7 @@ class AirflowApi:
             return answer
         message = f"Airflow answered {answer.status_code}: {shorten(answer.text, 300)}."
         if answer.status_code in (401, 403):
-            raise RefusedError(answer.status_code, message, "Ask an Airflow admin for that right on Slipway's DAGs.")
+            raise RefusalError(answer.status_code, message, "Ask an Airflow admin for that right on Slipway's DAGs.")
         raise SlipwayError(Code.INTERNAL_ERROR, message, "Check that all of this version's DAG files are loaded.")
 
     async def _send(self, method: str, path: str, body: object) -> httpx.Response:

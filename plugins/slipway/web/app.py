@@ -13,24 +13,22 @@ from starlette.requests import ClientDisconnect
 
 from slipway import __version__
 from slipway.chat.protocol import MAX_REQUEST_BYTES
-from slipway.core.errors import Code, SlipwayError
-from slipway.core.problems import Problem
-from slipway.core.text import shorten
+from slipway.core.errors import Code, Problem, RefusalError, SlipwayError
+from slipway.evaluation.suites.cases import MAX_SUITE_BYTES
 from slipway.web.access import is_not_forged, may_read
 from slipway.web.addresses import PREFIX
 from slipway.web.api import (
+    account_routes,
     arena_routes,
-    chat_routes,
+    chat,
     comparison,
-    hub_token_routes,
-    key_routes,
+    eval_routes,
     serving_routes,
     submission_routes,
-    usage_routes,
 )
-from slipway.web.pages import account_pages, arena_pages, fleet_pages, submission_pages
+from slipway.web.pages import account_pages, eval_pages, fleet_pages, submission_pages
 from slipway.web.pages.rendering import STYLE_SHEET, page
-from slipway.web.problems import BusyError, RefusedError, problem_of, status_of
+from slipway.web.problems import in_plain_words, problem_of, status_of
 from slipway.web.threads import in_own_thread
 
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE_SHEET.encode()).digest()).decode()
@@ -51,16 +49,15 @@ _MESSAGES = {401: "You are not logged in, or your login has expired"}
 # The submissions' come last, since their last route would take `scale` or `chat` for an action.
 _API = (
     serving_routes.router,
-    key_routes.router,
-    hub_token_routes.router,
+    account_routes.router,
     arena_routes.router,
-    chat_routes.router,
+    chat.router,
     comparison.router,
-    usage_routes.router,
+    eval_routes.router,
     submission_routes.router,
 )
 _PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
-ROUTERS = {"/api": _API, "": (submission_pages.router, fleet_pages.router, account_pages.router, arena_pages.router)}
+ROUTERS = {"/api": _API, "": (submission_pages.router, fleet_pages.router, account_pages.router, eval_pages.router)}
 """By prefix."""
 
 
@@ -86,9 +83,14 @@ def create_app() -> FastAPI:
 
 async def _bound_and_harden(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     if "Transfer-Encoding" in request.headers:
-        return _explain(request, RefusedError(411, "The body has no stated length.", "Send Content-Length."))
-    if int(request.headers.get("Content-Length", 0)) > MAX_REQUEST_BYTES:
-        return _explain(request, RefusedError(413, f"A body may have {MAX_REQUEST_BYTES:,} bytes.", "Send less."))
+        return _explain(request, RefusalError(411, "The body has no stated length.", "Send Content-Length."))
+    most = (
+        MAX_SUITE_BYTES
+        if request.url.path.endswith(eval_routes.UPLOAD_PATH) and request.method == "POST"
+        else MAX_REQUEST_BYTES
+    )
+    if int(request.headers.get("Content-Length", 0)) > most:
+        return _explain(request, RefusalError(413, f"A body may have {most:,} bytes.", "Send less."))
     response = await proceed(request)
     response.headers.update(_HEADERS)
     return response
@@ -96,22 +98,18 @@ async def _bound_and_harden(request: Request, proceed: Callable[[Request], Await
 
 def _explain(request: Request, cause: Exception) -> Response:
     if isinstance(cause, HTTPException):
-        remedy = _REMEDIES.get(cause.status_code, "See /slipway/api/openapi.json.")
+        remedy = _REMEDIES.get(cause.status_code, "Check the request against the API's reference.")
         message = _MESSAGES.get(cause.status_code, cause.detail.rstrip("."))
-        cause = RefusedError(cause.status_code, f"{message}.", remedy)
+        cause = RefusalError(cause.status_code, f"{message}.", remedy)
     elif isinstance(cause, RequestValidationError):
-        first = cause.errors()[:5]
-        found = "; ".join(f"{shorten('.'.join(map(str, error['loc'])))}: {error['msg']}" for error in first)
-        cause = RefusedError(
-            422, f"{found.replace('Value error, ', '').rstrip('.')}.", "See /slipway/api/openapi.json."
-        )
+        cause = RefusalError(422, " ".join(map(in_plain_words, cause.errors()[:5])), "Correct that, and try again.")
     elif isinstance(cause, ClientDisconnect):
-        cause = RefusedError(499, "The client left before it had sent its request.", "Send it again.")
+        cause = RefusalError(499, "The client left before it had sent its request.", "Send it again.")
     elif not isinstance(cause, SlipwayError):  # Its text may hold anything, and goes only to the server's log.
         message = f"The server failed with {type(cause).__name__}."
         cause = SlipwayError(Code.INTERNAL_ERROR, message, "Try again. If it goes on, tell the platform team.")
     error, problem = cause, problem_of(cause)
-    headers = {"Retry-After": "1"} if isinstance(error, BusyError) else None
+    headers = error.headers if isinstance(error, RefusalError) else None
     if f"{PREFIX}/api/" in request.url.path:
         return JSONResponse(problem.model_dump(), status_of(error), headers)
     return page("problem", status_of(error), problem=problem)

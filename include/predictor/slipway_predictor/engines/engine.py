@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from slipway.chat.protocol import FinishReason
 from slipway.submission.generation import GenerationParams
-from slipway_predictor.asking import Steering
+from slipway_predictor.requests import Scored, Steering
 
 if TYPE_CHECKING:  # They load transformers, which the routes do without.
     from slipway_modeling.tokens import Tokens
     from slipway_predictor.grammars.compiler import Grammar
-    from slipway_predictor.replies.reply import Reply
-
-
-class Scored(NamedTuple):
-    """A token by the model's own distribution, before penalties and temperature."""
-
-    logprob: float
-    top: Sequence[tuple[int, float]] = ()
-    """The likeliest tokens in its place, in order."""
+    from slipway_predictor.reply import Reply
 
 
 class Sample(NamedTuple):

@@ -1,10 +1,12 @@
-"""The fast path for Llama's family: all candidates attend to one copy of the prompt's keys and values.
+"""The torch engine's fast path, on which all candidates share one copy of the prompt's cache.
 
 Shapes: N rows (the prompt's P tokens, or B candidates), H key heads, G query heads for each, D a head's width.
 """
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -12,8 +14,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from slipway_predictor.engines.linear import linear
 from slipway_predictor.engines.lora import Lora
+
+Linear = Callable[[Tensor], Tensor]
+_FP16_MAX = 65504
+
+
+def linear(weight: Tensor, bias: Tensor | None) -> Linear:
+    """On x86, FBGEMM keeps the weights in 16 bits and computes in 32, which halves what each step reads."""
+    if weight.is_cpu and "fbgemm" in torch.backends.quantized.supported_engines and weight.abs().max() < _FP16_MAX:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+                product = torch.ops.quantized.linear_dynamic_fp16.default
+                product(weight[:1], packed)
+        except (AttributeError, RuntimeError):
+            pass  # These operators are deprecated.
+        else:
+            return lambda x: product(x, packed)
+    return partial(torch.nn.functional.linear, weight=weight, bias=bias)
 
 
 class _Fused:

@@ -12,12 +12,13 @@ import httpx
 from httpx_sse import EventSource
 
 from slipway.chat.protocol import FinishReason
+from slipway.core.errors import RefusalError
 from slipway.core.text import shorten
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.asking import RequestRefusedError
-from slipway_predictor.engines.engine import Job, Sample, Scored
-from slipway_predictor.replies.reply import Reply
+from slipway_predictor.engines.engine import Job, Sample
+from slipway_predictor.reply import Reply
+from slipway_predictor.requests import Scored
 
 MODEL = "model"
 _SEEDS = 2**62  # vLLM adds each candidate's index to the seed and dies of an overflow, and it reads -1 as no seed.
@@ -138,7 +139,7 @@ def _checked(answer: httpx.Response) -> httpx.Response:
 
 def _failure(status: object, body: str) -> Exception:
     if status == HTTPStatus.BAD_REQUEST:
-        return RequestRefusedError(
-            f"The engine refuses this request. {shorten(json.loads(body)['error']['message'], 500)}"
+        return RefusalError(
+            400, f"The engine refuses this request. {shorten(json.loads(body)['error']['message'], 500)}"
         )
     return RuntimeError(f"vLLM answered {status}: {shorten(body, 500)}")

@@ -7,7 +7,7 @@ overflows the stack. Either would end the predictor, or vLLM.
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from slipway_modeling.bounded_process import answer_requests
+from slipway.bounded_process import answer_requests
 
 MAX_CPU_S = 1
 MAX_MEMORY_BYTES = 256 << 20

@@ -1,5 +1,10 @@
-"""Puts the routes together, and serves them."""
+"""The HTTP server: its routes, who may call them, and how it drains without losing a request.
 
+The gateway and a Kubernetes Service both take a moment to learn that a pod is stopping.
+"""
+
+import hmac
+import time
 from collections.abc import Callable
 from types import FrameType
 
@@ -7,21 +12,68 @@ import prometheus_client as prometheus
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from slipway.chat.errors import error_body
-from slipway.chat.protocol import OPENAI_PREFIXES
+from slipway.chat.protocol import OPENAI_PREFIXES, error_body
+from slipway.core.errors import RefusalError
+from slipway.pod_main import LEAST_DRAIN_S
+from slipway.serving.access import TOKEN, token_digest
 from slipway.storage.formats import Spec
-from slipway_predictor.http.bodies import RefusalError
-from slipway_predictor.http.draining import Draining
 from slipway_predictor.http.models import model_routes
 from slipway_predictor.http.openai.routes import openai_routes
 from slipway_predictor.http.service import Model, Service
 from slipway_predictor.http.v1 import v1_routes
 from slipway_predictor.http.workers import Workers
 
+_QUIET_S, _LONGEST_S = 2, 10
+_FOR_ANYONE = ("/", "/health", "/metrics")
 _DRAIN_S = 45  # For requests that are still running by then. Both fit in the pod's grace period.
+
+
+class Draining:
+    def __init__(self, app: ASGIApp, clock: Callable[[], float] = time.monotonic) -> None:
+        self._app, self._clock = app, clock
+        self._last_request = float("-inf")
+        self._stopping_since: float | None = None
+
+    def begin(self) -> None:
+        self._stopping_since = self._stopping_since or self._clock()
+
+    @property
+    def is_over(self) -> bool:
+        """It was asked to stop, its Service has learned that, and requests have stopped or have had long enough."""
+        if self._stopping_since is None:
+            return False
+        quiet_at = max(self._last_request + _QUIET_S, self._stopping_since + LEAST_DRAIN_S)
+        return self._clock() > min(quiet_at, self._stopping_since + _LONGEST_S)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_work = scope.get("method") == "POST"  # Probes and scrapes never stop coming.
+
+        async def send_closing(message: Message) -> None:
+            if is_work:
+                self._last_request = self._clock()
+            if message["type"] == "http.response.start" and self._stopping_since:
+                message["headers"] = [*message["headers"], (b"connection", b"close")]
+            await send(message)
+
+        if is_work:
+            self._last_request = self._clock()
+        await self._app(scope, receive, send_closing)
+
+
+def guarded(app: ASGIApp, digest: str) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        is_free = scope["type"] == "lifespan" or scope["path"] in _FOR_ANYONE
+        if is_free or hmac.compare_digest(token_digest(Headers(scope=scope).get(TOKEN, "")), digest):
+            await app(scope, receive, send)
+        else:
+            message = "A deployed model answers only through the gateway. Use service.url from its report, with a key."
+            await JSONResponse(error_body(scope["path"], RefusalError(401, message)), 401)(scope, receive, send)
+
+    return guard
 
 
 def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
@@ -41,12 +93,12 @@ def pod_app(workers: Workers) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.exception_handler(HTTPException)
-    async def refuse(request: Request, error: HTTPException) -> Response:
-        if request.method == "POST" and not (isinstance(error, RefusalError) and error.is_counted):
-            workers.metrics.requests.labels(error.status_code).inc()
-        param, code = (error.param, error.code) if isinstance(error, RefusalError) else (None, None)
-        body = error_body(request.url.path, error.status_code, error.detail, param, code)
-        return JSONResponse(body, error.status_code, error.headers)
+    @app.exception_handler(RefusalError)
+    async def refuse(request: Request, error: HTTPException | RefusalError) -> Response:
+        refusal = error if isinstance(error, RefusalError) else RefusalError(error.status_code, error.detail)
+        if request.method == "POST" and not getattr(request.state, "is_counted", False):
+            workers.metrics.requests.labels(refusal.status).inc()
+        return JSONResponse(error_body(request.url.path, refusal), refusal.status, error.headers)
 
     @app.get("/")
     @app.get("/health")

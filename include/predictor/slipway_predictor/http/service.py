@@ -10,18 +10,17 @@ from typing import Any, Protocol, TypeVar
 
 from fastapi import Request
 
-from slipway.chat.abilities import Abilities
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
 from slipway.chat.prompts.template_calls import TemplateRefusedError
-from slipway.chat.protocol import DEFAULT_MODEL, Score
-from slipway.core.errors import Code, SlipwayError
+from slipway.chat.protocol import DEFAULT_MODEL, Abilities, Score
+from slipway.core.errors import Code, RefusalError, SlipwayError
 from slipway.core.text import shorten
 from slipway.serving.access import ALIAS, CALLER
 from slipway.storage.formats import Spec
-from slipway_predictor.asking import Answer, Call, Delta, Instance, RequestRefusedError
-from slipway_predictor.http.bodies import RefusalError, parsed, read_body
+from slipway_predictor.http.bodies import parsed, read_body
 from slipway_predictor.http.workers import Workers
+from slipway_predictor.requests import Answer, Call, Delta, Instance
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ class Service:
     def require(self, request: Request, name: str) -> None:
         if name not in (*self.names, DEFAULT_MODEL, request.headers.get(ALIAS)):
             message = f"There is no model {shorten(name)} here. This is {self.spec.service}, or {DEFAULT_MODEL}."
-            raise RefusalError(404, message, param="model", code="model_not_found")
+            raise RefusalError(404, message, field="model", openai_code="model_not_found")
 
     async def read(self, request: Request, check: Callable[[object], _Result], remedy: str = "") -> _Result:
         """Parsing is the costly part, so it waits for admission, and leaves the event loop free for probes.
@@ -162,8 +161,8 @@ class Service:
             if error := result.exception():
                 raise _explained(error)
         except RefusalError as refusal:
-            self.metrics.requests.labels(refusal.status_code).inc()
-            refusal.is_counted = True
+            self.metrics.requests.labels(refusal.status).inc()
+            request.state.is_counted = True
             raise
         finally:
             is_over.set()
@@ -185,10 +184,8 @@ def _explained(error: BaseException) -> RefusalError:
         return error
     if isinstance(error, TemplateRefusedError):
         return RefusalError(400, f"The model's chat template refuses this conversation. {error}")
-    if isinstance(error, RequestRefusedError):
-        return RefusalError(400, str(error), param=error.param, code=error.code)
     if isinstance(error, PromptTooLongError):
-        return RefusalError(400, str(error), code="context_length_exceeded")
+        return RefusalError(400, str(error), openai_code="context_length_exceeded")
     if isinstance(error, SlipwayError) and error.code is Code.INVALID_SUBMISSION:
         return RefusalError(400, str(error))
     log.error("A prediction failed", exc_info=error)

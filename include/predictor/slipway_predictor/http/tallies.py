@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Sequence
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from slipway.chat import streams
+from slipway.chat import protocol
 from slipway.serving.access import REQUEST, TALLY, Tally
-from slipway_predictor.asking import Answer, Call
+from slipway_predictor.requests import Answer, Call
 
 _KEPT = 4096
 
@@ -67,7 +67,7 @@ def streamed(request: Request, events: AsyncIterator[str]) -> Response:
             yield event
 
     body = with_comment(getattr(request.state, "progress", None))
-    return with_tally(request, StreamingResponse(body, media_type=streams.MEDIA_TYPE))
+    return with_tally(request, StreamingResponse(body, media_type=protocol.EVENT_STREAM))
 
 
 def _tally(answer: Answer) -> Tally:

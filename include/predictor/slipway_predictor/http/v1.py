@@ -17,11 +17,11 @@ from slipway.chat.protocol import (
     ScoreRequest,
     StreamEvent,
 )
-from slipway_predictor.asking import Call
-from slipway_predictor.http.bodies import RefusalError, validated
-from slipway_predictor.http.parameters import call_with
+from slipway.core.errors import RefusalError
+from slipway_predictor.http.bodies import call_with, validated
 from slipway_predictor.http.service import Service, Stream
 from slipway_predictor.http.tallies import streamed, with_tally
+from slipway_predictor.requests import Call
 
 _SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
 _RANK_SHAPE = 'Send {"conversation": {...}, "replies": ["..."]}.'
@@ -81,7 +81,7 @@ def _json(answer: BaseModel) -> Response:
 async def _as_events(parts: Stream, warnings: list[str]) -> AsyncIterator[str]:
     async for part in parts:
         if isinstance(part, RefusalError):
-            yield StreamEvent(error=part.detail).as_event()
+            yield StreamEvent(error=str(part)).as_event()
         elif isinstance(part, list):
             yield StreamEvent(prediction=part[0], warnings=(*warnings, *part[0].warnings)).as_event()
         elif text := part[1].text:

@@ -1,7 +1,9 @@
-"""Tries each part of a planned build as the predictor will use it, and refuses with what transformers said."""
+"""Tries each part of a planned build as the predictor will use it, with no weights, and refuses what fails."""
 
 import logging
+import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +11,74 @@ import torch
 import transformers
 from compressed_tensors.utils.match import is_match
 
-from slipway.chat.presets import NATIVE, preset
+from slipway.chat.formatter import NATIVE, preset
 from slipway.checkpoint.chat_template import no_chat_template
-from slipway.checkpoint.family.names import Names
+from slipway.checkpoint.family.names import Names, without_wrappers
 from slipway.checkpoint.repairs import GENERATION_CONFIG
-from slipway.checkpoint.weights.quantized import method_of, quantization_of
+from slipway.checkpoint.weights.quantized import QUANTIZATION_KEYS, is_companion, method_of, quantization_of, unpacked
 from slipway.checkpoint.weights.slots import SAME_SAVE
+from slipway.checkpoint.weights.tensors import FLOATS
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import list_first
 from slipway.planning.builds.layout import Layout
 from slipway.planning.builds.small_files import as_json, copied_files
 from slipway.planning.template_check import TemplateCheck
-from slipway_modeling.loading import chat_model_class, outside_towers
+from slipway_modeling.loader import chat_model_class, outside_towers
 from slipway_modeling.tokens import Tokens
-from slipway_predictor.abilities import find_abilities
 from slipway_predictor.blame import TEMPLATE_REMEDY, refusing
-from slipway_predictor.grammars.shaping import Shaping
-from slipway_predictor.inspection.asking_vllm import VllmCheck, ask_vllm
-from slipway_predictor.inspection.meta_model import dry_run, load_on_meta
-from slipway_predictor.prompting import Prompting
+from slipway_predictor.formats import find_abilities
+from slipway_predictor.grammars.shaper import Shaper
+from slipway_predictor.inspection.vllm_check import VllmCheck, ask_vllm
+from slipway_predictor.prompter import Prompter
 
+_NEEDS_VALUES = re.compile(r"(\b|_)meta\b|data-(in)?dependent", re.IGNORECASE)
 log = logging.getLogger(__name__)
-
 _SAMPLE = "Hello! How are you, 龍?\n"
+
+
+def load_on_meta(model_class: Any, config: Any, layout: Layout) -> tuple[Any, dict[str, Any]]:
+    """Returns the model, and transformers' list of what is missing, unexpected or of the wrong shape.
+
+    It loads the floats that the quantized weights stand for, since unpacking them needs their values.
+    """
+    for part in (config, config.get_text_config()):
+        for key in QUANTIZATION_KEYS:
+            vars(part).pop(key, None)
+    model, loading = model_class.from_pretrained(
+        None,
+        config=config,
+        state_dict=dict(_meta_tensors(layout)),
+        device_map="meta",
+        dtype=torch.bfloat16,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        use_kernels=False,
+    )
+    return model, loading
+
+
+def _meta_tensors(layout: Layout) -> Iterator[tuple[str, torch.Tensor]]:
+    checkpoint = layout.checkpoint
+    for tensor in (tensor for file in checkpoint.files for tensor in file.tensors):
+        if checkpoint.architecture and (slot := checkpoint.slots.get(tensor.name)):
+            name, shape = slot.name, slot.shape
+        elif not checkpoint.architecture and not (checkpoint.compressed and is_companion(tensor.name)):
+            floats = unpacked(tensor, checkpoint.config) if checkpoint.compressed else tensor
+            name, shape = without_wrappers(floats.name), floats.shape
+        else:
+            continue
+        is_float = tensor.dtype in FLOATS or name.endswith(".weight") or name != tensor.name
+        yield name, torch.empty(shape, dtype=torch.bfloat16 if is_float else torch.long, device="meta")
+
+
+@torch.no_grad()
+def dry_run(model: Any) -> None:
+    """Raises what a forward pass would. It proves nothing past the first step that needs a tensor's values."""
+    try:
+        model.to("meta")(input_ids=torch.zeros(1, 3, dtype=torch.long, device="meta"))
+    except Exception as error:
+        if not _NEEDS_VALUES.search(str(error)):
+            raise
 
 
 def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: VllmCheck | None = None) -> None:
@@ -51,13 +98,13 @@ def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: V
         if template and checkpoint.architecture and not tokens.chat_template:
             raise no_chat_template(repo)
         with refusing(f"use the chat template of {repo}", TEMPLATE_REMEDY):
-            prompting = (
-                Prompting(tokens, preset(NATIVE), template.variables) if template else Prompting(tokens, preset(), {})
+            prompter = (
+                Prompter(tokens, preset(NATIVE), template.variables) if template else Prompter(tokens, preset(), {})
             )
             if template:
-                prompting.try_out(template.max_input_tokens, is_reward=not checkpoint.architecture)
+                prompter.try_out(template.max_input_tokens, is_reward=not checkpoint.architecture)
         if checkpoint.architecture:
-            abilities = find_abilities(prompting, Shaping(tokens, prompting.call_form))
+            abilities = find_abilities(prompter, Shaper(tokens, prompter.call_form))
             log.info("Besides plain chat, %s can do: %s", repo, ", ".join(abilities.claimed))
         with refusing(f"make the model that config.json in {repo} describes", SAME_SAVE):
             model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)

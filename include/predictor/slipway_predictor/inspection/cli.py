@@ -12,7 +12,7 @@ from slipway.planning.template_check import TemplateCheck
 from slipway.pod_main import program
 from slipway.submission.model import Profile
 from slipway_predictor.cli import prepare_for_imports
-from slipway_predictor.inspection.asking_vllm import VllmCheck
+from slipway_predictor.inspection.vllm_check import VllmCheck
 
 log = logging.getLogger(__name__)
 

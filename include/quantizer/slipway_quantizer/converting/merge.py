@@ -11,7 +11,7 @@ import numpy as np
 from slipway.checkpoint.adapter.merge_plan import LowRank, NewRows, Update
 from slipway.planning.builds.layout import Conversion
 from slipway_quantizer.converting.floats import Array, bits_type, from_bits
-from slipway_quantizer.streaming.tensor_file import TensorFile
+from slipway_quantizer.streaming.readers import TensorFile
 
 _TILE = 1 << 17  # Floats that stay in a core's own cache.
 

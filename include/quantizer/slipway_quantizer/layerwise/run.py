@@ -11,23 +11,21 @@ import transformers
 from torch import Tensor
 
 from slipway.core.text import list_first
+from slipway.planning.builds.estimates import CALIBRATION_TOKENS, MEASURED_TOKENS
 from slipway.planning.builds.layout import Conversion, Layout
 from slipway.planning.builds.small_files import as_json, copied_files
-from slipway.planning.builds.stages import CALIBRATION_TOKENS, MEASURED_TOKENS
 from slipway.planning.builds.texts import PROBE, calibration_texts
 from slipway.storage.formats import Measurements
-from slipway_modeling.loading import chat_model_class
+from slipway_modeling.loader import chat_model_class
 from slipway_modeling.tokens import Tokens
-from slipway_quantizer.layerwise.layer import MIN_TOKENS, Layer
-from slipway_quantizer.layerwise.measuring import Measuring
-from slipway_quantizer.layerwise.model import HollowModel, unload
-from slipway_quantizer.layerwise.packing import as_tensor
+from slipway_quantizer.layerwise.layer import MIN_TOKENS, Layer, as_tensor
+from slipway_quantizer.layerwise.measurer import Measurer
+from slipway_quantizer.layerwise.model import HollowModel, VocabularyMatrix, unload
 from slipway_quantizer.layerwise.read_ahead import ReadAhead
 from slipway_quantizer.layerwise.samples import token_rows
 from slipway_quantizer.layerwise.source import Source
 from slipway_quantizer.layerwise.stage_files import StageFiles, module_of
 from slipway_quantizer.layerwise.streams import InPlaceOfLinear, Stream, add_pauses, in_16_bits
-from slipway_quantizer.layerwise.vocabulary import VocabularyMatrix
 from slipway_quantizer.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -40,7 +38,7 @@ class Run:
         self._layout, self._source, self._layers, self._files, self._device = layout, source, layers, files, device
         self._model, self._tokens = _hollow_model(layout, device)
         self._calibration: Stream | None = None
-        self._measuring: Measuring | None = None
+        self._measuring: Measurer | None = None
 
     @torch.no_grad()
     def go(self, progress: Progress, *, measure: bool) -> Measurements | None:
@@ -78,7 +76,7 @@ class Run:
             self._calibration = Stream(self._model, rows.to(self._device))
         if measure:
             probe = torch.tensor([self._tokens.encode(PROBE)[: min(MEASURED_TOKENS, window)]], device=self._device)
-            self._measuring = Measuring(self._model, probe, self._layout.scheme)
+            self._measuring = Measurer(self._model, probe, self._layout.scheme)
 
     def _do_layer(self, number: int) -> None:
         steps, (source, packed), layer = self._source.stages[number].steps, self._layers.take(), None

@@ -4,13 +4,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from operator import itemgetter
 from threading import Event
 
+from slipway.planning.builds.estimates import file_lifetimes, plan_stages
 from slipway.planning.builds.layout import Conversion, Layout
-from slipway.planning.builds.stages import file_lifetimes, plan_stages
 from slipway_quantizer.converting.blocks import all_finite, not_finite
 from slipway_quantizer.converting.merge import Merge
 from slipway_quantizer.layerwise.source_files import Fetch, SourceFile, open_source_file
-from slipway_quantizer.streaming.readers import RANGES_AT_ONCE
-from slipway_quantizer.streaming.tensor_file import TensorFile
+from slipway_quantizer.streaming.readers import RANGES_AT_ONCE, TensorFile
 
 
 class Source:

@@ -12,10 +12,8 @@ import numpy as np
 
 from slipway.checkpoint.weights.files import WeightFile
 from slipway.checkpoint.weights.tensors import Tensor
-from slipway.hub.folder_repo import FolderRepo
-from slipway.hub.repo import Repo
-from slipway_quantizer.streaming.readers import RANGE_BYTES, CorruptDownloadError
-from slipway_quantizer.streaming.tensor_file import TensorFile
+from slipway.hub.repo import FolderRepo, Repo
+from slipway_quantizer.streaming.readers import RANGE_BYTES, CorruptDownloadError, TensorFile
 
 Fetch = tuple[int, Callable[[Executor], None]]
 """The first stage that needs a part of a file, and what starts its download."""

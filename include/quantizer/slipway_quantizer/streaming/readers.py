@@ -1,23 +1,30 @@
-"""Reads the tensors of one weight file as a single run of bytes, wherever the file is and however it was saved."""
+"""Reads the tensors of a repo's weight files."""
 
 import hashlib
+import os
 import zipfile
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from threading import Event
+
+import numpy as np
 
 from slipway.checkpoint.weights.files import WeightFile
+from slipway.checkpoint.weights.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
-from slipway.hub.folder_repo import FolderRepo
-from slipway.hub.repo import Repo
+from slipway.hub.repo import FolderRepo, Repo
+from slipway_quantizer.converting.blocks import not_finite
+from slipway_quantizer.converting.floats import Array, bits_type, from_bits
 
 RANGE_BYTES = 8 << 20
 RANGES_AT_ONCE = 8
-
 Pieces = Generator[memoryview, None, None]
+_COPY_BYTES = 4 << 20
 
 
 class Reader:
@@ -150,3 +157,34 @@ def _saved(repo: Repo, name: str, folder: Path) -> Path:
             saved.write(download.take(RANGE_BYTES))
         download.verify()
     return path
+
+
+class TensorFile:
+    def __init__(self, repo: Repo, file: WeightFile, abandoned: Event | None = None) -> None:
+        *starts, total = accumulate((tensor.nbytes for tensor in file.tensors), initial=0)
+        self.starts = dict(zip((tensor.name for tensor in file.tensors), starts, strict=True))
+        self._file = TemporaryFile(buffering=0)  # noqa: SIM115
+        buffer = memoryview(bytearray(_COPY_BYTES))
+        with closing(open_tensors(repo, file)) as reader:
+            for start in range(0, total, _COPY_BYTES):
+                if abandoned and abandoned.is_set():
+                    return
+                reader.read_into(piece := buffer[: total - start])
+                self._file.write(piece)
+            reader.verify()
+
+    def read_bytes(self, tensor: Tensor) -> memoryview:
+        data = np.empty(tensor.nbytes, np.uint8).data
+        for start in range(0, len(data), _COPY_BYTES):  # One call reads at most 2 GB.
+            os.preadv(self._file.fileno(), [data[start : start + _COPY_BYTES]], self.starts[tensor.name] + start)
+        return data
+
+    def read(self, tensor: Tensor) -> Array:
+        """As 32-bit floats."""
+        bits = np.frombuffer(self.read_bytes(tensor), bits_type(tensor.dtype))
+        if not np.isfinite(values := from_bits(np, bits, tensor.dtype).reshape(tensor.shape)).all():
+            raise not_finite(tensor.name)
+        return values
+
+    def close(self) -> None:
+        self._file.close()

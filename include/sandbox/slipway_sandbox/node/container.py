@@ -1,19 +1,25 @@
-"""One run of a container: a process, its output and how it ended."""
+"""One run of a container: its process, its output, its probes and how it ended."""
 
 import os
 import signal
 import subprocess
 import threading
+import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import httpx
 import psutil
 
 from slipway.cluster.api import Object
 from slipway_sandbox.node.warm_start import WarmProcess
 from slipway_sandbox.stand_ins import timestamp
+
+_HTTP = httpx.Client(trust_env=False, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0))
+_FIRST_PERIOD_S = 0.25  # Until it first passes, so that small models deploy quickly.
 
 
 def _start(command: list[str], environment: dict[str, str], folder: Path) -> subprocess.Popen[bytes] | WarmProcess:
@@ -80,3 +86,55 @@ class Container:
     def termination_message(self) -> str:
         """What FallbackToLogsOnError keeps."""
         return b"".join(line for _, line in list(self.lines)[-80:])[-2048:].decode(errors="ignore")
+
+
+class Probes:
+    """As in the kubelet, a late answer is a failure, and `failureThreshold` of them in a row count.
+
+    The readiness and liveness probes wait for the startup probe.
+    """
+
+    def __init__(self, spec: Object, container: Container, port: int | None) -> None:
+        self.is_ready = False
+        self._spec, self._container, self._port = spec, container, port
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        if (startup := self._spec.get("startupProbe")) and not next(self._results(startup), False):
+            self._kill(startup)
+            return
+        if liveness := self._spec.get("livenessProbe"):
+            threading.Thread(target=self._watch, args=(liveness,), daemon=True).start()
+        readiness = self._spec.get("readinessProbe")
+        for passes in self._results(readiness) if readiness else [True]:
+            self.is_ready = passes
+
+    def _watch(self, liveness: Object) -> None:
+        if not all(self._results(liveness)):
+            self._kill(liveness)
+
+    def _kill(self, probe: Object) -> None:
+        self._container.signal(signal.SIGTERM)
+        time.sleep(probe.get("terminationGracePeriodSeconds", 30))
+        self._container.signal(signal.SIGKILL)
+
+    def _results(self, probe: Object) -> Iterator[bool]:
+        """Each success, and each failure from the threshold on."""
+        url, failing_since, period_s = f"http://127.0.0.1:{self._port}{probe['httpGet']['path']}", None, _FIRST_PERIOD_S
+        patience_s = (probe["failureThreshold"] - 1) * probe["periodSeconds"]
+        time.sleep(probe.get("initialDelaySeconds", 0))
+        while not self._container.ended:
+            began = time.monotonic()
+            if _answers(url, probe["timeoutSeconds"]):
+                failing_since, period_s = None, probe["periodSeconds"]
+                yield True
+            elif began - (failing_since := failing_since or began) >= patience_s:
+                yield False
+            time.sleep(max(0, began + period_s - time.monotonic()))
+
+
+def _answers(url: str, timeout_s: float) -> bool:
+    try:
+        return not _HTTP.get(url, timeout=timeout_s).is_error
+    except httpx.TransportError:
+        return False

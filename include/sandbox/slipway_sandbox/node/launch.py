@@ -1,4 +1,4 @@
-"""Turns a container's spec into a command and an environment."""
+"""Turns a container's spec into a command and an environment, or says why the node cannot honour it."""
 
 import base64
 import json
@@ -12,6 +12,18 @@ from slipway_sandbox.certificates import kubeconfig
 from slipway_sandbox.home import Home
 from slipway_sandbox.processes import MARK
 
+# The API server enforces Pod Security on the security contexts. A process here runs as the sandbox's user.
+_POD_FIELDS = {
+    *("activeDeadlineSeconds", "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks"),
+    *("imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName"),
+    *("restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName"),
+    *("terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes", "affinity"),
+}
+_CONTAINER_FIELDS = {
+    *("args", "command", "env", "envFrom", "image", "imagePullPolicy", "name", "ports", "readinessProbe"),
+    *("livenessProbe", "startupProbe"),
+    *("resources", "securityContext", "terminationMessagePath", "terminationMessagePolicy", "volumeMounts"),
+}
 # The images that the node "has", with their entry points. Any tag will do, so that services outlive an upgrade.
 IMAGES = {
     f"slipway-{role}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor", "gateway")
@@ -22,6 +34,37 @@ _PROGRAMS = {
 }
 # What an image would bring with it, and what this machine needs to reach the Hub.
 _INHERITED = re.compile(rf"PATH|LANG|SSL_CERT_\w+|\w+_CA_BUNDLE|HF_HUB_\w+|AWS_\w+|{MARK}|SPT_NOENV|(?i:\w+_proxy)")
+
+
+def unsupported_fields(pod: Object) -> list[str]:
+    spec, container = pod["spec"], pod["spec"]["containers"][0]
+    return [
+        *(name for name, value in spec.items() if value and name not in _POD_FIELDS),
+        *(name for name, value in container.items() if value and name not in _CONTAINER_FIELDS),
+        *("a second container" for _ in spec["containers"][1:2]),
+        *(
+            f"the volume {volume['name']}"
+            for volume in spec.get("volumes", [])
+            if "emptyDir" not in volume and not volume["name"].startswith(("kube-api-access", "cache"))
+        ),
+        *(
+            f"a mount at {mount['mountPath']}"
+            for mount in container.get("volumeMounts", [])
+            if mount["mountPath"] not in ("/tmp", "/cache", "/dev/shm", "/var/run/secrets/kubernetes.io/serviceaccount")
+        ),
+        *(
+            f"the source of {variable['name']}"
+            for variable in container.get("env", [])
+            if variable.get("valueFrom", {}).keys() - {"secretKeyRef"}
+        ),
+        *("envFrom other than a Secret" for source in container.get("envFrom", []) if source.keys() - {"secretRef"}),
+        *(
+            f"a {kind} probe"
+            for probe in ("readinessProbe", "livenessProbe", "startupProbe")
+            for kind in ("exec", "grpc", "tcpSocket")
+            if kind in container.get(probe, {})
+        ),
+    ]
 
 
 class WaitingError(Exception):

@@ -9,10 +9,8 @@ from kubernetes.utils.quantity import parse_quantity
 
 from slipway.cluster.api import Cluster, Object
 from slipway_sandbox.home import Home
-from slipway_sandbox.node.container import Container
-from slipway_sandbox.node.launch import WaitingError, prepare, service_account
-from slipway_sandbox.node.probe import Probe
-from slipway_sandbox.node.support import unsupported_fields
+from slipway_sandbox.node.container import Container, Probes
+from slipway_sandbox.node.launch import WaitingError, prepare, service_account, unsupported_fields
 from slipway_sandbox.stand_ins import timestamp, with_conditions
 
 _FIRST_BACKOFF_S = 10
@@ -33,7 +31,7 @@ class PodRunner:
         self._kill_at: float | None = None
         self._waiting = {"reason": "ContainerCreating"}
         self._restarts = 0
-        self._probe: Probe | None = None
+        self._probes: Probes | None = None
         self._restarts_itself = self._spec["restartPolicy"] == "Always"
         self._failure: Object = {}
         if fields := unsupported_fields(pod):
@@ -83,7 +81,7 @@ class PodRunner:
             environment |= service_account(self._home, self._cluster, self._spec, self._folder)
             environment |= {"HOSTNAME": self.name} | ({"PORT": str(self.port)} if self.port else {})
             self.current = Container(command, environment, self._folder)
-            self._probe = Probe(self._container.get("readinessProbe"), self.current, self.port)
+            self._probes = Probes(self._container, self.current, self.port)
         except (WaitingError, OSError) as error:
             reason, message = error.args if isinstance(error, WaitingError) else ("CreateContainerError", str(error))
             self._waiting = {"reason": reason, "message": message}
@@ -118,7 +116,7 @@ class PodRunner:
             phase = "Failed" if ended["terminated"]["exitCode"] else "Succeeded"
         else:
             phase = "Running" if self.current or self.previous else "Pending"
-        ready = self.is_running and not (ended or self._failure) and bool(self._probe and self._probe.passes)
+        ready = self.is_running and not (ended or self._failure) and bool(self._probes and self._probes.is_ready)
         container = {key: self._container[key] for key in ("name", "image")} | {
             "imageID": "",
             "ready": ready,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slipway.chat.formatter import Formatter
 from slipway.chat.messages import Chat, Message, with_one_system
-from slipway.chat.prompts.draft import Draft
+from slipway.chat.prompts.fit import Draft
 from slipway.chat.prompts.pieces import MarkedText
 
 

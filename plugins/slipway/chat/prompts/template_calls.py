@@ -1,18 +1,23 @@
-"""How a model's chat template is called. What runs it lives in the pods."""
+"""Calls a model's chat template, so that it is known which control tokens it wrote. What runs it lives in the pods.
+
+A template is a program, and may do anything with a text. So the characters that control tokens begin with pass through
+it masked, and come out marked as the user's.
+"""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from slipway.chat.messages import Message, Role
-from slipway.chat.tools import Tool
+from slipway.chat.messages import Message, Role, Tool
+from slipway.chat.prompts.pieces import MarkedText
 
 Messages = list[dict[str, Any]]
 Options = Mapping[str, Any]
 """As `apply_chat_template` takes them: `add_generation_prompt`, `tools`, and the template's own variables."""
 RunTemplate = Callable[[Messages, Options], str]
-
 SAMPLE = "A text to look for"
 # For each role, the shortest chat that has it.
 _CHATS: dict[Role, tuple[Role, ...]] = {
@@ -20,6 +25,12 @@ _CHATS: dict[Role, tuple[Role, ...]] = {
     "assistant": ("user", "assistant"),
     "system": ("system", "user"),
 }
+CountControl = Callable[[MarkedText], Counter[str]]
+"""Counts the control tokens that a model would get for a text."""
+# Halves of surrogate pairs, which no valid text holds.
+_FIRST_MASK, _MASKS = 0xDC00, re.compile("([\udc00-\udfff])")
+# The assistant's turns come last, since those are what a template's logic usually reads.
+_ROLES = ("tool", "user", "system", "assistant")
 
 
 class TemplateRefusedError(Exception):
@@ -75,3 +86,67 @@ def taking_plain_text(run: RunTemplate) -> RunTemplate:
             if SAMPLE not in render_sample(run_adapted, role):
                 as_parts.remove(role)
     return run_adapted
+
+
+class MaskingTemplate:
+    def __init__(self, run: RunTemplate, control_tokens: Iterable[str], count_control: CountControl) -> None:
+        self._run, self._count_control = run, count_control
+        tokens = {token.strip() for token in control_tokens}
+        self._words = list(filter(str.isidentifier, tokens))
+        starts = sorted({token[0] for token in tokens})
+        self._masks = {ord(character): _FIRST_MASK + place for place, character in enumerate(starts)}
+        self._unmasks = {mask: character for character, mask in self._masks.items()}
+
+    def __call__(self, messages: Messages, options: Options) -> MarkedText:
+        masked = _map_texts([messages, options], self._mask_starts)
+        safe = self._render(*masked)
+        if masked != [messages, options]:
+            with suppress(TemplateRefusedError):
+                plain = self._render(messages, options)
+                if plain.text != safe.text:
+                    return self._with_fewer_masks(messages, options, plain, safe)
+        return safe
+
+    def _with_fewer_masks(
+        self, messages: Messages, options: Options, prompt: MarkedText, safe: MarkedText
+    ) -> MarkedText:
+        """For a template that reads what was masked, as one that cuts old reasoning off at `</think>` does.
+
+        It sees all but the control tokens that would get through to the prompt. `safe` shows how many there may be.
+        """
+        allowed = self._count_control(safe)
+        for role in _ROLES:
+            if not (added := self._count_control(prompt) - allowed):
+                return prompt
+            messages = [self._mask_tokens(each, added) if each["role"] == role else each for each in messages]
+            prompt = self._render(messages, options := self._mask_tokens(options, added))
+        return safe if self._count_control(prompt) - allowed else prompt
+
+    def _mask_starts(self, text: str) -> str:
+        """A template must still find its keys and roles, even if a control token begins with a letter."""
+        is_harmless = text.isidentifier() and not any(word in text for word in self._words)
+        return text if is_harmless else text.translate(self._masks)
+
+    def _mask_tokens(self, value: Any, tokens: Iterable[str]) -> Any:
+        def mask(text: str) -> str:
+            for token in map(str.strip, tokens):
+                text = text.replace(token, token.translate(self._masks))
+            return text
+
+        return _map_texts(value, mask)
+
+    def _render(self, messages: Messages, options: Options) -> MarkedText:
+        parts = _MASKS.split(self._run(messages, options))
+        return MarkedText.join(
+            MarkedText.from_user(part.translate(self._unmasks)) if place % 2 else MarkedText.from_template(part)
+            for place, part in enumerate(parts)
+        )
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Keys too, since a caller names a tool's parameters."""
+    if isinstance(value, dict):
+        return {change(key): _map_texts(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

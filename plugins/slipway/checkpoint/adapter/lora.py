@@ -1,4 +1,4 @@
-"""Reads a LoRA adapter, as peft saves it: which base it is for, and which tensors it holds."""
+"""Reads a LoRA adapter: its config, its tensors, and the small files that were saved beside it."""
 
 import math
 import re
@@ -11,16 +11,25 @@ from typing import Annotated, Any
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 from pydantic_core import SchemaError
 
+from slipway.checkpoint.repairs import GENERATION_CONFIG
+from slipway.checkpoint.vocabulary import TEKKEN, TOKENIZER_FILES, has_tokenizer
 from slipway.checkpoint.weights.files import WeightFile, has_weights, read_weights
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.frozen import Frozen
 from slipway.core.text import quote
-from slipway.hub.folder_repo import FolderRepo, is_folder
-from slipway.hub.repo import Repo, name_field
+from slipway.hub.repo import FolderRepo, Repo, is_folder, name_field
 from slipway.submission.intake.repo_names import read_repo_name
 
+# vLLM loads a multimodal model's processor, even to serve only text.
+PROCESSOR_FILES = (
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+)
+_TOKENIZER = (*TOKENIZER_FILES, TEKKEN)
+_TEMPLATES = ("chat_template.jinja", "chat_template.json")
 OpenRepo = Callable[[str, str], Repo]
-
 MERGE_IT = "Merge it with peft's `merge_and_unload`, and submit the result."
 _CONFIG = "adapter_config.json"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
@@ -38,6 +47,35 @@ _OTHER_KINDS = {
 }
 # With any other, peft changes the base's weights before it applies the adapter.
 _PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal")
+
+
+class AdapterFiles(Repo):
+    def __init__(self, adapter: Repo, base: Repo) -> None:
+        self.name, self.commit = adapter.name, adapter.commit
+        names = (*_TOKENIZER, GENERATION_CONFIG, *PROCESSOR_FILES)
+        own = [name for name in names if name in adapter.files]
+        # Two tokenizers' files do not mix, and a template in a file would win over one in the adapter's config.
+        replaced = {
+            *own,
+            *(_TOKENIZER if has_tokenizer(adapter) else ()),
+            *(_TEMPLATES if _has_template(adapter) else ()),
+        }
+        self._repos = {name: base for name in names if name in base.files and name not in replaced}
+        self._repos |= dict.fromkeys(own, adapter)
+        self.files = {name: repo.files[name] for name, repo in self._repos.items()}
+        self.loose = [name for name in own if not (name in _TOKENIZER and has_tokenizer(adapter))]
+        """The adapter's own files, other than those of a whole tokenizer."""
+
+    def read_into(self, name: str, start: int, buffer: memoryview) -> None:
+        self._repos[name].read_into(name, start, buffer)
+
+    def damaged(self, name: str, problem: str) -> SlipwayError:
+        return self._repos[name].damaged(name, problem)
+
+
+def _has_template(repo: Repo) -> bool:
+    in_config = "tokenizer_config.json" in repo.files and repo.read_json("tokenizer_config.json").get("chat_template")
+    return bool(in_config) or any(name in repo.files for name in _TEMPLATES)
 
 
 class AdapterConfig(Frozen):

@@ -4,9 +4,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from slipway.checkpoint.weights.budget import HeaderBudget
 from slipway.checkpoint.weights.pickled import read_pickled
-from slipway.checkpoint.weights.tensors import Tensor, read_header
+from slipway.checkpoint.weights.tensors import HeaderBudget, Tensor, read_header
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import list_first, shorten
 from slipway.hub.repo import Repo

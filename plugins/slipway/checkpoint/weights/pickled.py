@@ -7,8 +7,7 @@ import zipfile
 from collections import OrderedDict
 from typing import Any
 
-from slipway.checkpoint.weights.budget import HeaderBudget
-from slipway.checkpoint.weights.tensors import ITEM_BYTES, Tensor
+from slipway.checkpoint.weights.tensors import ITEM_BYTES, HeaderBudget, Tensor
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import quote
 from slipway.hub.repo import Repo

@@ -1,7 +1,8 @@
-"""What is known of a tensor without reading it, and the safetensors header that says so."""
+"""What is known of a tensor without reading it, from safetensors headers of a bounded total size."""
 
 import json
 import math
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,10 +10,12 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from slipway.checkpoint.weights.budget import HeaderBudget
+from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import format_size, quote
 from slipway.hub.repo import Repo
 
+# The largest published models, with over 100,000 tensors, have about 20 MB.
+MAX_TOTAL_HEADER_BYTES = 32_000_000
 FLOATS = ("BF16", "F16", "F32")
 ITEM_BYTES = {
     **dict.fromkeys(("BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2", "F8_E8M0"), 1),
@@ -22,6 +25,21 @@ ITEM_BYTES = {
 }
 MAX_HEADER_BYTES = 16_000_000
 _FIRST_READ_BYTES = 64 * 1024
+_Count = Annotated[int, Field(ge=0, strict=True)]
+
+
+class HeaderBudget:
+    def __init__(self, repo: str) -> None:
+        self._repo, self._spent, self._lock = repo, 0, threading.Lock()
+
+    def spend(self, header_bytes: int) -> None:
+        """Call it before the header is parsed. Safe to call from several threads."""
+        with self._lock:
+            self._spent += header_bytes
+            if self._spent > MAX_TOTAL_HEADER_BYTES:
+                limit = format_size(MAX_TOTAL_HEADER_BYTES)
+                message = f"The headers of the weight files in {self._repo} have more than {limit} in all."
+                raise SlipwayError(Code.TOO_LARGE, message, "Save the model again, without extra tensors or metadata.")
 
 
 @dataclass(frozen=True)
@@ -37,9 +55,6 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.elements * ITEM_BYTES[self.dtype]
-
-
-_Count = Annotated[int, Field(ge=0, strict=True)]
 
 
 class _Entry(TypedDict):

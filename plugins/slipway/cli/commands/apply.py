@@ -17,7 +17,8 @@ from slipway.submission.model import Policy
 
 if TYPE_CHECKING:
     from slipway.client import Client
-    from slipway.client.declared import Entry
+    from slipway.client.declared import ApplyStep, Entry
+
 # The platform says what its limits are.
 _ANY_LIMITS = Policy(
     max_input_tokens=2**31, max_output_tokens=2**31, max_best_of=2**31, max_latency_s=2**31, replica_limit=2**31
@@ -31,32 +32,50 @@ def apply(
         bool, typer.Option("--prune", help="Also end what apply made for you, and no file names.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before pruning.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also undo a rollback, a failed canary or an arena's winner.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make the fleet match its files, and wait until it does. Each model is known by its `model_name`.
 
     Example: `slipway apply examples/fleet.yaml --dry-run`
     """
-    from slipway.client.applying import Applying
+    from slipway.client.applier import Applier, not_done
 
     found = with_conflicts(validate_all(path, _ANY_LIMITS))
     with connect() as client:
+        first_look = client.applied()
         entries = _entries(client, found, as_json)
-        applying = Applying(client, entries, lambda step: err.print(printable(f"  {step.verb} {step.target}")))
-        if not dry_run:
-            applying.await_earlier()
-        changes = applying.plan(prune=prune)
-        if not dry_run:
-            show_changes(changes, err)
+        applier = Applier(client, entries, first_look, prune=prune, force=force, on_step=_show_step)
+        refusals = {each.name: each.refusal for each in entries if each.refusal}
+        if dry_run or refusals:
+            changes = applier.plan()
+            if not dry_run:
+                failure, idle = not_done("started", refusals), ("unchanged", "held", "failed")
+                changes = [each if each.action in idle else each.failed(failure) for each in changes]
+        else:
+            applier.begin()
+            show_changes(changes := applier.plan(), err)
             if (count := sum(each.action == "remove" for each in changes)) and not yes:
                 confirm(f"Remove these {count}?")
-            changes = applying.carry_out(changes)
+            changes = applier.carry_out(changes)
     emit(changes, as_json, show_changes if dry_run else lambda _: None)
-    for name, failure in applying.failures.items():
-        err.print(printable(f"{name}: {failure}"), style="bold red")
-    if not (dry_run or as_json or applying.failures):
+    for each in changes:
+        if each.failure:
+            err.print(printable(f"{each.name}: {each.failure}"), style="bold red")
+        elif each.held_by:
+            remedy = "Change its entry, or give --force."
+            err.print(
+                printable(f"{each.name} is held: the {each.held_by} on its endpoint stands. {remedy}"), style="yellow"
+            )
+    if not (dry_run or as_json or any(each.action in ("held", "failed") for each in changes)):
         line("done", "The fleet is as its files say.", "bold green")
-    raise typer.Exit(max((failure.owner.exit_code for failure in applying.failures.values()), default=0))
+    raise typer.Exit(max((each.failure.owner.exit_code for each in changes if each.failure), default=0))
+
+
+def _show_step(step: ApplyStep) -> None:
+    err.print(printable(f"  {step.verb} {step.target}"))
 
 
 def _entries(client: Client, found: dict[str, Validation], as_json: bool) -> list[Entry]:
@@ -65,8 +84,9 @@ def _entries(client: Client, found: dict[str, Validation], as_json: bool) -> lis
 
     entries, refused = [], {place: each for place, each in found.items() if not each.ok}
     for place, asked in ((place, each.submission) for place, each in found.items() if each.submission):
-        if (checked := client.preflight(asked)).ok and checked.replicas:
-            entries.append(Entry.of(asked, checked.commits, checked.replicas))
+        checked = client.preflight(asked)
+        if checked.replicas and len(checked.errors) == bool(checked.refusal):  # A lack of rights is part of the plan.
+            entries.append(Entry.of(asked, checked.commits, checked.replicas)._replace(refusal=checked.refusal))
         else:
             refused[place] = checked
     if refused:

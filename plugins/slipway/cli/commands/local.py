@@ -1,13 +1,13 @@
 """Commands that need no Airflow."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from slipway.cli.connection import connect
-from slipway.cli.conventions import AsJson, File, emit, exit_for, print_json, read_file
+from slipway.cli.connection import adopt, adopt_sandbox, connect
+from slipway.cli.conventions import AsJson, File, MinScore, emit, exit_for, print_json, read_file
 from slipway.cli.display import line, show_architectures, show_report, show_stress, show_validation
-from slipway.cli.environment import adopt, adopt_sandbox
 from slipway.cli.submission_files import Fleet, conclude_all, read_submission, validate_all, with_conflicts
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
@@ -39,7 +39,7 @@ def preflight(
     if remote:
         with connect() as client:
             _conclude(client.preflight(read_submission(file)), as_json)
-    from slipway.cli.trial.checks import check_file
+    from slipway.cli.trial import check_file
 
     adopt_sandbox()
     try:
@@ -68,16 +68,23 @@ def _conclude(validation: Validation, as_json: bool) -> None:
     raise typer.Exit(Code(validation.errors[0].code).owner.exit_code if validation.errors else 0)
 
 
-def try_(file: File, as_json: AsJson = False) -> None:
+def try_(
+    file: File,
+    suite: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A suite's file, to run too.")] = None,
+    min_score: MinScore = None,
+    as_json: AsJson = False,
+) -> None:
     """Preflight, quantize, serve and stress-check in a scratch folder, with no Airflow or cluster.
 
     Example: `slipway try examples/smollm2.yaml`
     """
-    from slipway.cli.trial.stages import try_file
+    from slipway.cli.trial import TrialSuite, try_file
     from slipway_sandbox.cpu_settings import CPU_SETTINGS
 
+    if min_score is not None and not suite:
+        raise typer.BadParameter("It needs --suite.", param_hint="--min-score")
     adopt(CPU_SETTINGS)
-    report = try_file(read_file(file), Settings.load())
+    report = try_file(read_file(file), Settings.load(), TrialSuite(suite, min_score) if suite else None)
     emit(report, as_json, show_report)
     exit_for(report.failure)
 

@@ -1,7 +1,10 @@
-"""Commands that submit, look at and change one submission, through Airflow."""
+"""Commands that submit models, and show their reports and logs."""
 
 from __future__ import annotations
 
+import re
+import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,8 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from slipway.cli.connection import Id, IdOrRun, Wait, by_id_or_run, connect, follow, follow_all
-from slipway.cli.conventions import AsJson, emit
-from slipway.cli.display import show_report
+from slipway.cli.conventions import AsJson, emit, print_json
+from slipway.cli.display import line, out, show_report
 from slipway.cli.submission_files import read_submission
 from slipway.cli.tables import show_page, show_runs
 from slipway.core.errors import Code
@@ -65,6 +68,9 @@ def status(
     with connect() as client:
         report = by_id_or_run(name, client.report, client.run_report)
         emit(client.run_report(str(report.run_id), number) if number else report, as_json, show_report)
+        if report.status is Status.PENDING and report.submission_id and not (number or as_json):
+            for activity in client.activities(report.submission_id):
+                line("now", activity, "blue")
 
 
 def list_command(name: str, help_text: str) -> Callable[..., None]:
@@ -149,3 +155,41 @@ def action_command(action: Action) -> Callable[..., None]:
     command.__name__ = str(action)
     command.__doc__ = f"{ACTION_HELP[action]}\n\nExample: `slipway {action} smollm2_v1 --wait`"
     return command
+
+
+def logs(
+    name: IdOrRun,
+    task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
+    keep_on: Annotated[bool, typer.Option("--follow", "-f", help="Go on until its run has ended.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the logs of a submission's run and its pods.
+
+    Example: `slipway logs smollm2_v1 --task quantize`
+    """
+    shown: dict[str, Counter[str]] = {}
+    with connect() as client:
+        while True:
+            is_last = not keep_on or by_id_or_run(name, client.report, client.run_report).status is not Status.PENDING
+            found = by_id_or_run(name, client.submission_logs, client.run_logs)
+            by_name = {log.name: log.lines for log in found if task in (None, re.split(r"[\[ ]", log.name)[0])}
+            if not as_json:
+                _print_new_lines(by_name, shown)
+            if is_last:
+                break
+            time.sleep(2)
+    if as_json:
+        print_json(by_name)
+
+
+def _print_new_lines(by_name: dict[str, tuple[str, ...]], shown: dict[str, Counter[str]]) -> None:
+    """A long log loses its first lines, so their places do not tell what is new."""
+    for heading, lines in by_name.items():
+        before, seen, new = shown.get(heading, Counter()), Counter[str](), []
+        for text in lines:
+            seen[text] += 1
+            new += [text] if seen[text] > before[text] else []
+        shown[heading] = before | seen
+        if new:
+            out.print(f"\n{printable(heading)}", style="bold")
+            out.print(printable("\n".join(new)))

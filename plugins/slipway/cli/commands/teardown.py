@@ -14,9 +14,9 @@ from slipway.cli.conventions import AsJson, confirm, emit
 from slipway.cli.display import err, line
 from slipway.cli.tables import show_submissions
 from slipway.core.dags import Started
-from slipway.core.durations import parse_duration
 from slipway.core.errors import Failure, Owner, SlipwayError
 from slipway.core.frozen import Frozen
+from slipway.core.text import parse_duration
 from slipway.reports.lists import Summary
 from slipway.submission.status import Action, Status
 

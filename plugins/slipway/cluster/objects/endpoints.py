@@ -1,4 +1,7 @@
-"""An endpoint in the cluster: a Kubernetes Service that leads to the gateway, which knows it by its host name."""
+"""An endpoint in the cluster: a Service that leads to the gateway, and disruption budgets for its submissions.
+
+With a budget, a node's drain or an autoscaler cannot evict all of a service's replicas at once.
+"""
 
 from slipway.cluster.api import Object
 from slipway.cluster.labels import INSTALLATION, MANAGED, ROLE, label, selector
@@ -6,6 +9,17 @@ from slipway.settings import Settings
 
 _GENERATION = "slipway/generation"
 _GATEWAY_PORT = 8080
+
+
+def disruption_budget(service_name: str, submission_id: str, settings: Settings) -> Object:
+    """One for each service, and not for each endpoint: Kubernetes never evicts a pod that two budgets select."""
+    metadata = {"name": service_name, "labels": settings.labels | MANAGED | selector(settings, submission_id)}
+    spec = {
+        "minAvailable": 1,
+        "selector": {"matchLabels": selector(settings, submission_id) | {ROLE: "predictor"}},
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
 
 
 def service_name(endpoint: str) -> str:

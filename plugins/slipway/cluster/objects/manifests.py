@@ -1,4 +1,7 @@
-"""The pods and the InferenceService, built as objects. None holds a submitter's text."""
+"""The manifests of the inspector's and quantizer's pods, and of an InferenceService and its scaling.
+
+That signal is open requests. KServe's default is CPU, which says little about a server that waits for its GPU.
+"""
 
 import copy
 import math
@@ -8,18 +11,18 @@ from slipway.cluster.api import Object
 from slipway.cluster.hub_tokens import SECRET_NAME, key_of
 from slipway.cluster.labels import ROLE, RUN_ANNOTATION, labels_for
 from slipway.cluster.objects.arguments import inspector_options, predictor_arguments, quantizer_arguments
-from slipway.cluster.objects.scaling import autoscaler_annotations, scaling_fields
 from slipway.core.ticket import Ticket
 from slipway.planning.builds.sources import OWN_REPOS, OWN_TOKEN
 from slipway.planning.plan import BuildPlan, Plan, Size
 from slipway.planning.pool import Pool
 from slipway.planning.sizing import size_inspector, size_quantizer, size_service
 from slipway.serving.access import token_digest
-from slipway.serving.replicas import Replicas
+from slipway.serving.service import Replicas
 from slipway.settings import Settings
 from slipway.submission.intake.repo_names import is_in_s3
 from slipway.submission.model import Kind
 
+_HEADROOM = 0.7  # A new replica takes minutes to start, so it is asked for before the others are full.
 QUANTIZER_CONTAINER = "base"  # What KubernetesPodOperator looks for.
 PREDICTOR_CONTAINER = "kserve-container"  # What KServe looks for.
 PREDICTOR_PORT = 8080
@@ -27,6 +30,41 @@ _USER = 2000  # The user of all three images, and of vLLM's.
 _SCRATCH, CACHE = "/tmp", "/cache"
 # An autoscaler that evicts a quantizer to pack its nodes throws GPU time away.
 _DO_NOT_EVICT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+
+
+def uses_keda(settings: Settings) -> bool:
+    return bool(settings.prometheus_url) and not settings.on_knative
+
+
+def autoscaler_annotations(settings: Settings) -> dict[str, str]:
+    return {"serving.kserve.io/autoscalerClass": "keda"} if uses_keda(settings) else {}
+
+
+def scaling_fields(submission_id: str, replicas: Replicas, concurrency: int | None, settings: Settings) -> Object:
+    """For `spec.predictor`. `concurrency` is what one replica was found to carry, if that is known."""
+    carried = concurrency or settings.concurrency
+    # Knative sleeps and wakes by itself. Otherwise the gateway does that, by stopping the service.
+    fields = {"minReplicas": replicas.min if settings.on_knative else max(1, replicas.min), "maxReplicas": replicas.max}
+    if settings.on_knative:  # It leaves the same headroom by itself.
+        return fields | {"scaleMetric": "concurrency", "scaleTarget": carried}
+    if not settings.prometheus_url:
+        return fields
+    series = f'slipway_requests_open{{namespace="{settings.namespace}",submission="{submission_id}"}}'
+    query = f"sum(avg_over_time({series}[1m]))"
+    # KEDA divides the sum by the number of replicas.
+    external = {
+        "metric": {"backend": "prometheus", "serverAddress": settings.prometheus_url, "query": query},
+        "target": {"type": "Value", "value": str(max(1, round(_HEADROOM * carried)))},
+    }
+    return fields | {"autoScaling": {"metrics": [{"type": "External", "external": external}]}}
+
+
+def scaling_patch(service: Object, fields: Object) -> Object | None:
+    """None if it has those replicas already. A service keeps the kind of autoscaler that it was created with."""
+    present = service["spec"]["predictor"]
+    if all(present.get(bound) == fields[bound] for bound in ("minReplicas", "maxReplicas")):
+        return None
+    return {"spec": {"predictor": {name: value for name, value in fields.items() if name in present}}}
 
 
 def quantizer_pod_name(build_id: str) -> str:
@@ -55,7 +93,7 @@ def inspector_pod(name: str, plan: Plan, kind: Kind, ticket: Ticket, settings: S
 
 def with_own_token(pod: Object, plan: Plan, submitter: str | None) -> Object:
     """A pod that reads the Hub gets its submitter's token too, for the repos that need it."""
-    if not (submitter and (repos := [name for name in plan.restricted_repos or () if not is_in_s3(name)])):
+    if not (submitter and (repos := [name for name in plan.restricted_repos if not is_in_s3(name)])):
         return pod
     token = {"secretKeyRef": {"name": SECRET_NAME, "key": key_of(submitter), "optional": True}}
     own = [{"name": OWN_TOKEN, "valueFrom": token}, {"name": OWN_REPOS, "value": " ".join(repos)}]
@@ -89,11 +127,10 @@ def inference_service(
     args += [f"--cache={CACHE}", f"--cache-gb={settings.cache_gb:g}"] if settings.cache_claim else []
     container: Object = _container("predictor", PREDICTOR_CONTAINER, args, size, settings, {}) | {
         "ports": [{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
-        "readinessProbe": {
-            "httpGet": {"path": "/health", "port": PREDICTOR_PORT},
-            "periodSeconds": 2,
-            "timeoutSeconds": 5,
-        },
+        "readinessProbe": _probe(period_s=2),
+        # It is given longer than a run waits, so that the run says why it was late.
+        "startupProbe": _probe(period_s=2) | {"failureThreshold": size.running_s + settings.pull_timeout_s},
+        "livenessProbe": _probe(period_s=10) | {"failureThreshold": 4},
     }
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
     metadata = _metadata(name, "predictor", ticket, settings)
@@ -120,6 +157,7 @@ def inference_service(
         predictor["annotations"]["autoscaling.knative.dev/scale-to-zero-pod-retention-period"] = f"{settings.idle_s:g}s"
     else:
         predictor["terminationGracePeriodSeconds"] = 60  # To drain. Knative refuses this field, and allows longer.
+        container["livenessProbe"]["terminationGracePeriodSeconds"] = 5  # One that is frozen cannot drain.
     kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
     return kind | {"metadata": metadata, "spec": {"predictor": predictor}}
 
@@ -201,6 +239,10 @@ def _container(role: str, name: str, args: list[str], size: Size, settings: Sett
             "capabilities": {"drop": ["ALL"]},
         },
     }
+
+
+def _probe(period_s: int) -> Object:
+    return {"httpGet": {"path": "/health", "port": PREDICTOR_PORT}, "periodSeconds": period_s, "timeoutSeconds": 5}
 
 
 def _device(size: Size) -> str:

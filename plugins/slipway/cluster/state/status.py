@@ -120,11 +120,11 @@ def health_of_pods(pods: list[Object], now: datetime, settings: Settings, *, may
     if not live:
         return None
     state = _judge_pods(live, _NO_DEADLINE_S, now, settings)
-    return asleep(now) if may_sleep and not state.error else _unhealthy(state, now)  # It is still waking.
+    return asleep(now, waking=True) if may_sleep and not state.error else _unhealthy(state, now)
 
 
-def asleep(now: datetime) -> Health:
-    return Health(ready=True, reason=None, at=now, asleep=True)
+def asleep(now: datetime, *, waking: bool = False) -> Health:
+    return Health(ready=True, reason=None, at=now, asleep=True, waking=waking)
 
 
 def _unhealthy(state: State, now: datetime) -> Health:

@@ -10,8 +10,7 @@ import httpx
 
 from slipway.chat.protocol import Conversation
 from slipway.evaluation.conversations import conversations
-from slipway.evaluation.gate.load import Headers, request_body
-from slipway.evaluation.gate.statistics import percentile
+from slipway.evaluation.gate.load import Headers, percentile, request_body
 from slipway.evaluation.stress import Stress
 from slipway.planning.workload import Workload
 from slipway.settings import GateSettings

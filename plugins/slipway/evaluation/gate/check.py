@@ -16,13 +16,10 @@ from slipway.chat.reasoning import is_only_reasoning
 from slipway.core.errors import REPRODUCE_REMEDY, Code, SlipwayError
 from slipway.core.text import printable, shorten
 from slipway.evaluation.conversations import conversations
-from slipway.evaluation.gate.abilities import prove_abilities
 from slipway.evaluation.gate.capacity import measure_capacity
-from slipway.evaluation.gate.fidelity import Fidelity, check_fidelity
-from slipway.evaluation.gate.full_window import prove_full_window
-from slipway.evaluation.gate.load import Answer, Headers, send
-from slipway.evaluation.gate.replies import find_fault
-from slipway.evaluation.gate.statistics import PERCENTILES, is_decided, percentile
+from slipway.evaluation.gate.claims import prove_abilities, prove_full_window
+from slipway.evaluation.gate.load import PERCENTILES, Answer, Headers, is_decided, percentile, send
+from slipway.evaluation.gate.quality import Fidelity, check_fidelity, find_fault, gibberish_fault, reply_loss
 from slipway.evaluation.stress import Stress
 from slipway.planning.workload import Workload
 from slipway.settings import GateSettings, Settings
@@ -132,7 +129,7 @@ def judge(
     outcomes: list[Answer], replies: list[str], limit_s: float, settings: GateSettings, fidelity: Fidelity
 ) -> Verdict:
     latencies = [outcome.seconds for outcome in outcomes]
-    rank = settings.stress_percentile
+    rank, loss = settings.stress_percentile, reply_loss(outcomes)
     fault: SlipwayError | None
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         message = f"{len(errors)} of {len(outcomes)} requests failed: {errors[0]}."
@@ -149,7 +146,7 @@ def judge(
     elif found := find_fault(replies):
         fault = SlipwayError(Code.BAD_REPLIES, *found)
     else:
-        fault = fidelity.unanswered
+        fault = gibberish_fault(loss, settings) or fidelity.unanswered
     stress = Stress(
         requests=len(outcomes),
         failed=sum(outcome.reply is None for outcome in outcomes),
@@ -162,6 +159,7 @@ def judge(
         sample_replies=tuple(printable(shorten(reply, 500)) for reply in replies[:_SAMPLE_REPLIES]),
         bits_per_byte=fidelity.bits_per_byte,
         drift=fidelity.drift,
+        reply_loss=loss,
     )
     return Verdict(stress, fault)
 

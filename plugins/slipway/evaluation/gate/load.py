@@ -1,22 +1,46 @@
-"""Sends one request, and decides whose fault a failure is."""
+"""Sends the gate's requests, decides whose fault a failure is, and says when enough latencies are known."""
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import httpx
+import numpy as np
 import tenacity
 
 from slipway.chat.protocol import WAITED, Conversation, predict_url
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import quote, shorten
+from slipway.settings import GateSettings
 
+PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
+# Stopping early is wrong at most once in a hundred, which leaves the rest of a 5% error rate to the cap.
+_ENOUGH = math.log(99)
 # What proxies answer while an endpoint comes or goes, and what a full queue answers.
 _TRANSIENT_STATUSES = (404, 429, 502, 503)
 _GATEWAY_TIMEOUT = 504
-
 Headers = dict[str, str] | None
 """What lets a request in: a service's token, or a key. A predictor that was started by hand needs neither."""
+
+
+def percentile(latencies: Sequence[float], rank: int) -> float:
+    return float(np.percentile(latencies, rank, method="linear"))
+
+
+def is_decided(latencies: Sequence[float], limit_s: float, settings: GateSettings) -> bool:
+    """Wald's sequential test, between a service that is clearly fast enough and one that is clearly not.
+
+    The 70th percentile allows 30% of requests over the limit; the two services have 10% and 50%.
+    """
+    if len(latencies) < settings.stress_min_requests:
+        return False
+    allowed = 1 - settings.stress_percentile / 100
+    good, bad = allowed / 3, allowed * 5 / 3
+    slow = sum(latency > limit_s for latency in latencies)
+    against = slow * math.log(bad / good) + (len(latencies) - slow) * math.log((1 - bad) / (1 - good))
+    # The percentile in the report must never contradict the verdict.
+    return against >= _ENOUGH if percentile(latencies, settings.stress_percentile) > limit_s else against <= -_ENOUGH
 
 
 class _NotReachedError(Exception):
@@ -32,6 +56,8 @@ class Answer(NamedTuple):
     reply: str | None = None
     """None after a timeout or an error."""
     error: str | None = None
+    mean_logprob: float | None = None
+    """None from a predictor that does not say."""
 
 
 def find_predict_url(url: str, headers: Headers = None) -> str:
@@ -113,5 +139,6 @@ def _read(answer: httpx.Response, seconds: float) -> Answer:
         return Answer(seconds, error=f"the answer was {quote(answer.text)}, not a prediction")
     if not isinstance(reply, str):
         return Answer(seconds, error=f"model_output was {quote(reply)}, not text")
-    reasoning = prediction.get("reasoning")
-    return Answer(seconds, f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply)
+    reasoning, logprob = prediction.get("reasoning"), prediction.get("mean_logprob")
+    said = f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply
+    return Answer(seconds, said, mean_logprob=logprob if isinstance(logprob, float) else None)

@@ -1,11 +1,14 @@
 """Quotas on live submissions, and on the GPUs that they may scale to."""
 
+from datetime import timedelta
+
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.ledger.tables import SubmissionRow
-from slipway.serving.replicas import Replicas
+from slipway.ledger.tables import CallRow, SubmissionRow, now
+from slipway.serving.quotas import BUSY_S, Reservation, excess, gpus_held
+from slipway.serving.service import Replicas
 from slipway.settings import Settings
 from slipway.submission.status import LIVE
 
@@ -28,16 +31,38 @@ def reserve_gpus(db: Session, row: SubmissionRow, replicas: Replicas, settings: 
 
 def check_gpu_quota(db: Session, row: SubmissionRow, replicas: Replicas, settings: Settings) -> None:
     """Giving GPUs back is always allowed, even where a lowered quota is still exceeded."""
-    wanted = gpus_per_replica(row) * replicas.max
-    if wanted > (0 if row.may_sleep and replicas.min else row.reserved_gpus):
-        theirs, overall = _reserved_elsewhere(db, row)
-        if (limit := settings.max_gpus_per_developer) is not None and theirs + wanted > limit:
-            message = f"{_named(row.developer_uid)} holds {theirs} of {limit} GPUs, and {row.id} needs {wanted}."
-            remedy = "Deactivate or scale down another submission, or ask for fewer replicas or a smaller profile."
-            raise SlipwayError(Code.QUOTA_EXCEEDED, message, remedy, field="max_replicas")
-        if (limit := settings.max_gpus) is not None and overall + wanted > limit:
-            message = f"The platform has given out {overall} of its {limit} GPUs, and {row.id} needs {wanted}."
-            raise SlipwayError(Code.NO_CAPACITY, message, "Try again when some are free, or raise SLIPWAY_MAX_GPUS.")
+    wanted, developer = gpus_per_replica(row) * replicas.max, row.developer_uid
+    if wanted <= (0 if row.may_sleep and replicas.min else row.reserved_gpus):
+        return
+    others = [each for each in _held(db) if each.submission_id != row.id]
+    held = [*others, Reservation(row.id, row.service_name, developer, wanted, may_sleep=False)]
+    over = excess(held, [developer], settings)
+    if over.developers:
+        theirs, limit = (
+            gpus_held(each for each in others if each.developer == developer),
+            settings.max_gpus_per_developer,
+        )
+        message = f"{_named(developer)} holds {theirs} of {limit} GPUs, and {row.id} needs {wanted}."
+        remedy = "Deactivate or scale down another submission, or ask for fewer replicas or a smaller profile."
+        raise SlipwayError(Code.QUOTA_EXCEEDED, message, remedy, field="max_replicas")
+    if over.overall:
+        given, limit = gpus_held(others), settings.max_gpus
+        message = f"The platform has given out {given} of its {limit} GPUs, and {row.id} needs {wanted}."
+        raise SlipwayError(Code.NO_CAPACITY, message, "Try again when some are free, or raise SLIPWAY_MAX_GPUS.")
+
+
+def require_within_own_quotas(db: Session, developer: str | None, settings: Settings) -> None:
+    """For a developer who has just been given submissions."""
+    live, most = sum(each.developer == developer for each in reservations(db)), settings.max_live_per_developer
+    if (most is not None and live > most) or excess(_held(db), [developer], settings).developers:
+        message = f"With these, {_named(developer)} would be over the quota of live submissions or of GPUs."
+        raise SlipwayError(Code.QUOTA_EXCEEDED, message, "Deactivate or scale down some of them first.")
+
+
+def reservations(db: Session) -> list[Reservation]:
+    row = SubmissionRow
+    query = select(row.id, row.service_name, row.developer_uid, row.reserved_gpus, row.may_sleep)
+    return list(map(Reservation._make, db.execute(query.where(row.status.in_(LIVE)))))
 
 
 def gpus_per_replica(row: SubmissionRow) -> int:
@@ -51,17 +76,10 @@ def gpu_seconds_per_reply(row: SubmissionRow) -> float | None:
     return round(gpus_per_replica(row) / rate, 4) if rate else None
 
 
-def _reserved_elsewhere(db: Session, row: SubmissionRow) -> tuple[int, int]:
-    """Its developer's GPUs, and everyone's. Submissions without a developer share one quota, or they would have none.
-
-    A shared service counts once. What may sleep does not count, since the gateway makes it give way.
-    """
-    most = func.max(SubmissionRow.reserved_gpus)
-    by_service = select(most.filter(SubmissionRow.developer_uid == row.developer_uid), most)
-    by_service = by_service.where(SubmissionRow.status.in_(LIVE), ~SubmissionRow.may_sleep)
-    by_service = by_service.where(SubmissionRow.service_name != row.service_name).group_by(SubmissionRow.service_name)
-    theirs, overall = db.execute(select(*map(func.sum, by_service.subquery().c))).one()
-    return int(theirs or 0), int(overall or 0)
+def _held(db: Session) -> list[Reservation]:
+    """One that may sleep and is idle holds nothing, since the gateway makes it give way."""
+    busy = set(db.scalars(select(CallRow.submission_id).where(CallRow.last_at > now() - timedelta(seconds=BUSY_S))))
+    return [each for each in reservations(db) if not each.may_sleep or each.submission_id in busy]
 
 
 def _named(developer: str | None) -> str:

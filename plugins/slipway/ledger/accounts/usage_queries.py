@@ -1,79 +1,89 @@
 """Adds up GPU time and tokens."""
 
-from datetime import UTC, date, datetime, time
-from typing import Any
+from collections import defaultdict
+from datetime import date
 
+from pydantic_core import to_jsonable_python
 from sqlalchemy import (
+    JSON,
     ColumnElement,
     Date,
     DateTime,
     Subquery,
     cast,
+    column,
     distinct,
-    extract,
     func,
     literal,
     literal_column,
-    or_,
     select,
-    true,
     union_all,
 )
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
+from slipway.accounts.rights import Rights
 from slipway.accounts.usage import GpuSeconds, Period, TokenUsage, Usage
-from slipway.ledger.database import Ledger
-from slipway.ledger.tables import KeyRow, PodRow, ShareRow, TokenRow, now
-
-
-def billed_time() -> Subquery:
-    """Who pays for each stretch of each pod's life, and for which `share` of its GPUs. An open one has no end."""
-    pod, part = PodRow, ShareRow
-    own = select(pod.submission_id, pod.developer_uid, pod.role, pod.gpus, literal(1.0).label("share"))
-    own = own.add_columns(pod.started_at, pod.ended_at).where(~pod.is_shared)
-    shared = select(part.submission_id, part.developer_uid, pod.role, pod.gpus, part.share)
-    shared = shared.add_columns(func.greatest(pod.started_at, part.began_at), func.least(pod.ended_at, part.ended_at))
-    return union_all(own, shared.join_from(part, pod, pod.submission_id == part.service_name)).subquery()
-
-
-def seconds_between(start: ColumnElement[Any], end: ColumnElement[Any]) -> ColumnElement[Any]:
-    return func.greatest(extract("epoch", end.op("-")(start).self_group()), 0)
+from slipway.ledger.accounts import billing
+from slipway.ledger.database import Ledger, is_any
+from slipway.ledger.tables import ChargeRow, EndpointRow, KeyRow, PodRow, StayRow, TokenRow
+from slipway.settings import Settings
 
 
 def gpu_seconds(db: Session, submission_id: str) -> GpuSeconds:
-    billed = billed_time()
-    sums = _sums(billed, billed.c.started_at, func.coalesce(billed.c.ended_at, now()))
-    return _rounded(*db.execute(select(*sums).where(billed.c.submission_id == submission_id)).one())
+    stored = select(ChargeRow.role, func.sum(ChargeRow.seconds)).filter_by(submission_id=submission_id)
+    totals = defaultdict(float, db.execute(stored.group_by(ChargeRow.role)).all())
+    unbilled = select(PodRow.submission_id).where(~PodRow.is_billed, PodRow.is_shared).distinct().subquery()
+    stay = select(StayRow.id).filter_by(submission_id=submission_id, service_name=unbilled.c.submission_id).limit(1)
+    services = db.scalars(select(unbilled).where(stay.scalar_subquery().is_not(None)))
+    recent = billing.recent_charges(db, Settings.load(), is_any(PodRow.submission_id, [submission_id, *services]))
+    for (name, _, _, role), (seconds, _) in billing.daily_totals(recent).items():
+        totals[role] += seconds if name == submission_id else 0
+    return _rounded(totals["quantizer"], totals["predictor"])
 
 
 def usage(ledger: Ledger, since: date, until: date, period: Period, developer: str | None = None) -> list[Usage]:
-    """From the start of `since` to the end of `until`, in UTC. A pod is split among the periods that it spans."""
-    first, last = datetime.combine(since, time.min, UTC), datetime.combine(until, time.max, UTC)
-    pod = (billed := billed_time()).c
-    start = func.timezone("UTC", func.greatest(pod.started_at, first))
-    end = func.timezone("UTC", func.least(func.coalesce(pod.ended_at, now()), last))
-    length = literal_column(f"interval '1 {Period(period)}'", DateTime)
-    periods = func.generate_series(func.date_trunc(str(period), start), end, length).table_valued("begins")
-    begins = (spanned := periods.render_derived().lateral()).c.begins
-    sums = _sums(billed, func.greatest(start, begins), func.least(end, begins.op("+")(length)))
-    query = (
-        select(pod.developer_uid, begins, func.count(distinct(pod.submission_id)), *sums)
-        .join_from(billed, spanned, true())
-        .where(or_(pod.ended_at.is_(None), pod.ended_at > first), start < end, begins < end)
-        .group_by(pod.developer_uid, begins)
-        .order_by(begins.desc(), (func.coalesce(sums[0], 0) + func.coalesce(sums[1], 0)).desc(), pod.developer_uid)
-    )
+    """From the start of `since` to the end of `until`, in UTC."""
     with ledger.reading() as db:
-        rows = db.execute(query.where(func.lower(pod.developer_uid) == func.lower(developer)) if developer else query)
+        charge = _all_charges(db).c
+        begins, total = _start_of(period, charge.day), func.sum(charge.seconds)
+        by_role = (total.filter(charge.role == role) for role in ("quantizer", "predictor"))
+        query = (
+            select(charge.developer_uid, begins, func.count(distinct(charge.submission_id)), *by_role)
+            .where(charge.day.between(since, until))
+            .group_by(charge.developer_uid, begins)
+            .order_by(begins.desc(), total.desc(), charge.developer_uid)
+        )
+        rows = db.execute(
+            query.where(func.lower(charge.developer_uid) == func.lower(developer)) if developer else query
+        )
         return [
-            Usage(developer_uid=name, period=day.date(), submissions=count, gpu_seconds=_rounded(quantize, serve))
+            Usage(developer_uid=name or None, period=day, submissions=count, gpu_seconds=_rounded(quantize, serve))
             for name, day, count, quantize, serve in rows
         ]
 
 
-def tokens(ledger: Ledger, since: date, until: date, period: Period, owner: str | None = None) -> list[TokenUsage]:
-    """Keys of one owner and name count as one, so a key that was replaced keeps its line."""
-    begins = cast(func.date_trunc(literal_column(f"'{Period(period)}'"), cast(TokenRow.day, DateTime)), Date)
+def _all_charges(db: Session) -> Subquery:
+    """The stored ones, and the recent ones as one JSON parameter."""
+    stored = ChargeRow.submission_id, ChargeRow.day, ChargeRow.developer_uid, ChargeRow.role, ChargeRow.seconds
+    totals = billing.daily_totals(billing.recent_charges(db, Settings.load()))
+    rows = [dict(zip((each.key for each in stored), (*key, paid), strict=True)) for key, (paid, _) in totals.items()]
+    recent = func.json_to_recordset(literal(to_jsonable_python(rows), JSON))
+    typed = recent.table_valued(*(column(each.key, each.type) for each in stored)).render_derived(with_types=True)
+    return union_all(select(*stored), select(typed)).subquery()
+
+
+def _start_of(period: Period, day: ColumnElement[date] | InstrumentedAttribute[date]) -> ColumnElement[date]:
+    return cast(func.date_trunc(literal_column(f"'{Period(period)}'"), cast(day, DateTime)), Date)
+
+
+def tokens(
+    ledger: Ledger, reader: Rights, since: date, until: date, period: Period, owner: str | None = None
+) -> list[TokenUsage]:
+    """Of the reader's keys, and of calls without a key to the reader's endpoints.
+
+    Keys of one owner and name count as one, so a key that was replaced keeps its line.
+    """
+    begins = _start_of(period, TokenRow.day)
     named = KeyRow.name.label("key"), KeyRow.owner, TokenRow.model, begins.label("period")
     sums = (
         func.sum(each).label(each.key) for each in (TokenRow.requests, TokenRow.input_tokens, TokenRow.output_tokens)
@@ -85,16 +95,12 @@ def tokens(ledger: Ledger, since: date, until: date, period: Period, owner: str 
         .group_by(*named)
         .order_by(begins.desc(), func.sum(TokenRow.input_tokens + TokenRow.output_tokens).desc(), *named[:3])
     )
+    if not reader.is_admin:
+        endpoints = select(EndpointRow.name).where(EndpointRow.owner.in_(reader.owners))
+        query = query.where(KeyRow.owner.in_(reader.owners) | (KeyRow.id.is_(None) & TokenRow.model.in_(endpoints)))
     with ledger.reading() as db:
         rows = db.execute(query.where(func.lower(KeyRow.owner) == func.lower(owner)) if owner else query)
         return [TokenUsage(**row) for row in rows.mappings()]
-
-
-def _sums(
-    billed: Subquery, start: ColumnElement[Any], end: ColumnElement[Any]
-) -> tuple[ColumnElement[Any], ColumnElement[Any]]:
-    total = func.sum(billed.c.gpus * billed.c.share * seconds_between(start, end))
-    return total.filter(billed.c.role == "quantizer"), total.filter(billed.c.role == "predictor")
 
 
 def _rounded(quantize: float | None, serve: float | None) -> GpuSeconds:

@@ -7,12 +7,13 @@ from sqlalchemy.orm import Session, joinedload
 
 from slipway.arenas.arena import Arena, ArenaSummary, Membership, Standing
 from slipway.arenas.ratings import Record, count_battles, fit
-from slipway.core.refusals import NotFoundError
+from slipway.core.errors import not_found
 from slipway.core.text import quote
 from slipway.ledger.accounts.quotas import gpu_seconds_per_reply
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import thumbs
-from slipway.ledger.tables import ArenaRow, EntrantRow, RecordRow
+from slipway.ledger.tables import ArenaRow, EntrantRow, RecordRow, SubmissionRow
+from slipway.submission.status import Status
 
 
 def list_arenas(ledger: Ledger) -> list[ArenaSummary]:
@@ -26,6 +27,13 @@ def list_arenas(ledger: Ledger) -> list[ArenaSummary]:
         ]
 
 
+def arenas_in_use(ledger: Ledger) -> list[str]:
+    """Those with a member that is deployed. Nothing can happen in the others."""
+    query = select(EntrantRow.arena).join(SubmissionRow).where(SubmissionRow.should_serve).distinct()
+    with ledger.reading() as db:
+        return sorted(db.scalars(query))
+
+
 def describe(ledger: Ledger, name: str) -> Arena:
     with ledger.reading() as db:
         row, leaderboard = require_arena(db, name), _leaderboard(db, name)
@@ -36,14 +44,26 @@ def describe(ledger: Ledger, name: str) -> Arena:
         members=len(leaderboard),
         battles=sum(each.battles for each in leaderboard) // 2,
         leaderboard=tuple(leaderboard),
+        winner=next((each.submission_id for each in leaderboard if each.state == "winner"), None),
         promotion=row.promotion,
     )
+
+
+def exists(ledger: Ledger, name: str) -> bool:
+    with ledger.reading() as db:
+        return db.get(ArenaRow, name) is not None
+
+
+def winner_of(entrants: Sequence[EntrantRow]) -> EntrantRow | None:
+    """The last one left. It must have retired another: a member that is merely alone has won nothing."""
+    left = [each for each in entrants if each.is_battling]
+    return left[0] if len(left) == 1 and left[0].submission_id in (each.lost_to for each in entrants) else None
 
 
 def require_arena(db: Session, name: str) -> ArenaRow:
     row = db.get(ArenaRow, name) if name.isprintable() else None
     if row is None:
-        raise NotFoundError(f"arena {quote(name)}", "Check it with `slipway arenas`.")
+        raise not_found(f"arena {quote(name)}", "Check it with `slipway arenas`.")
     return row
 
 
@@ -66,7 +86,8 @@ def _leaderboard(db: Session, name: str) -> list[Standing]:
     entrants, records = entrants_of(db, name), records_of(db, name)
     ratings, battles = fit([each.submission_id for each in entrants], records), count_battles(records)
     costs = {each.submission_id: gpu_seconds_per_reply(each.submission) for each in entrants}
-    values = {each: (ratings[each].points, -cost) for each, cost in costs.items() if cost and battles[each]}
+    rivals, winner = [each.submission_id for each in entrants if each.is_battling], winner_of(entrants)
+    values = {each: (ratings[each].points, -cost) for each in rivals if (cost := costs[each]) and battles[each]}
 
     def standing(entrant: EntrantRow) -> Standing:
         row, rating = entrant.submission, ratings[entrant.submission_id]
@@ -81,13 +102,22 @@ def _leaderboard(db: Session, name: str) -> list[Standing]:
             retired=entrant.retired_at is not None,
             why_retired=entrant.why_retired,
             battling=entrant.is_battling,
+            state="winner" if entrant is winner else _state_of(entrant),
             latency_s=row.stress.percentiles.get("50") if row.stress else None,
             gpu_seconds_per_1000=round(1000 * cost, 1) if cost else None,
             is_best_value=value is not None and not any(_dominates(other, value) for other in values.values()),
             thumbs=thumbs.of_submission(db, row.id),
         )
 
-    return sorted(map(standing, entrants), key=lambda each: -each.rating)
+    return sorted(map(standing, entrants), key=lambda each: (not each.battles, -each.rating))
+
+
+def _state_of(entrant: EntrantRow) -> str:
+    if entrant.is_battling or entrant.retired_at:
+        return "retired" if entrant.retired_at else "battling"
+    row = entrant.submission
+    words = {Status.INACTIVE: "deactivated", Status.TORNDOWN: "torn down", Status.PENDING: "being redeployed"}
+    return "being ended" if row.closing else words.get(row.status, row.status)
 
 
 def _dominates(one: tuple[float, float], other: tuple[float, float]) -> bool:

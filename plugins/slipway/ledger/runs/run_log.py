@@ -1,10 +1,11 @@
-"""A run's row, its stages and its failure."""
+"""A run's row, its stages, its failure, and how each of its tries ended."""
 
 from collections.abc import Mapping
 from datetime import datetime
 
 from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
 
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.errors import Failure
@@ -13,9 +14,12 @@ from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.reports import report_of_run
 from slipway.ledger.runs import webhooks
+from slipway.ledger.runs.run_queries import last_try
 from slipway.ledger.runs.tickets import find, find_held, ticket_of
 from slipway.ledger.submissions import lifecycle
-from slipway.ledger.tables import RunRow, StageRow, now
+from slipway.ledger.tables import ApplyRow, RunRow, StageRow, SubmissionRow, TryRow, now
+from slipway.reports.applied import apply_number
+from slipway.reports.report import Report
 from slipway.submission.status import Status
 
 
@@ -30,7 +34,10 @@ def open_run(
     with ledger.writing() as db:
         if not (run := db.scalar(select(RunRow).filter_by(**key))):
             status = Status.PENDING if dag_id == DEPLOY_DAG else None
-            db.add(run := RunRow(**key, requested_at=requested_at, user_name=user_name, status=status))
+            run = RunRow(**key, requested_at=requested_at, user_name=user_name, status=status)
+            if apply := db.scalar(select(ApplyRow).filter_by(id=apply_number(run_id), user_name=user_name)):
+                run.apply, run.requested_at = apply.id, apply.requested_at
+            db.add(run)
             db.flush()
         return ticket_of(run)
 
@@ -76,3 +83,33 @@ def record_failure(ledger: Ledger, ticket: Ticket, failure: Failure, *, overwrit
             if run.dag_id == DEPLOY_DAG and row is None:
                 run.status = Status.FAILED
                 webhooks.enqueue(db, report_of_run(db, run))  # A refusal is a final status.
+
+
+def end_try(ledger: Ledger, ticket: Ticket, *, is_done: bool = False) -> tuple[Report, Failure | None]:
+    """Returns the run's report, and why it failed if it did.
+
+    A deploy run fails with its submission. Any other run either `is_done`, or has a failure of its own.
+    """
+    with ledger.writing() as db:
+        run = db.get_one(RunRow, ticket.run)
+        if is_done:
+            run.failure = None
+        failure = _keep(db, run)
+        return report_of_run(db, run), failure
+
+
+def keep_last_try(db: Session, row: SubmissionRow) -> None:
+    """Call it before a submission is reopened. Its run may have died before it gave a verdict."""
+    run = db.get_one(RunRow, row.deploy_run)
+    if not ((ended := last_try(db, run)) and ended.attempt == run.attempt):
+        _keep(db, run)
+
+
+def _keep(db: Session, run: RunRow) -> Failure | None:
+    """A task that is cleared, and changes nothing, makes no new try."""
+    report, last = report_of_run(db, run).model_copy(update={"tries": ()}), last_try(db, run)
+    failure = report.failure if run.dag_id == DEPLOY_DAG else run.failure
+    if last is None or (last.attempt, last.failure) != (run.attempt, failure):
+        about = {"submission_id": run.submission_id, "attempt": run.attempt}
+        db.add(TryRow(run=run.id, number=last.number + 1 if last else 1, failure=failure, report=report, **about))
+    return failure

@@ -2,17 +2,19 @@
 
 from datetime import timedelta
 
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from slipway.core.errors import Code, SlipwayError
+from slipway.core.errors import Code, RefusalError, SlipwayError
 from slipway.core.findings import Finding
 from slipway.ledger.database import Ledger
 from slipway.ledger.reports import build_report
 from slipway.ledger.runs import webhooks
 from slipway.ledger.runs.tickets import require_found
 from slipway.ledger.serving import targets
-from slipway.ledger.tables import CanaryRow, EndpointChangeRow, EndpointRow, RunRow, now
-from slipway.serving.canary import CanaryState, Step
+from slipway.ledger.serving.canary_queries import traffic_of
+from slipway.ledger.tables import CanaryRow, ConversationRow, EndpointChangeRow, EndpointRow, RunRow, now
+from slipway.serving.canary import CanaryState, CanaryStep
 from slipway.serving.endpoints import EndpointAction
 from slipway.settings import Settings
 
@@ -37,7 +39,7 @@ def start(db: Session, run: RunRow, endpoint: EndpointRow, candidate: str, setti
     _weigh(db, canary, min(settings.canary_steps))
 
 
-def take_step(ledger: Ledger, seen: CanaryRow, step: Step) -> None:
+def take_step(ledger: Ledger, seen: CanaryRow, step: CanaryStep, settings: Settings) -> None:
     """Nothing happens if the canary has moved on or ended since it was seen."""
     with ledger.writing() as db:
         canary, run = db.get_one(CanaryRow, seen.run), db.get_one(RunRow, seen.run)
@@ -47,8 +49,11 @@ def take_step(ledger: Ledger, seen: CanaryRow, step: Step) -> None:
             _weigh(db, canary, step.weight)
             return
         if step.state is CanaryState.PROMOTED:
-            targets.point(db, run, EndpointAction.PROMOTE, canary.name, {canary.candidate: 100})
-        else:
+            try:
+                targets.point(db, run, EndpointAction.PROMOTE, canary.name, {canary.candidate: 100}, settings)
+            except RefusalError as refusal:  # Whoever started it has lost the right since.
+                step = CanaryStep(state=CanaryState.CANCELLED, reason=refusal.message)
+        if step.state is not CanaryState.PROMOTED:
             targets.set_weights(db, canary.name, {canary.incumbent: 100})
             db.add(
                 EndpointChangeRow(
@@ -58,6 +63,16 @@ def take_step(ledger: Ledger, seen: CanaryRow, step: Step) -> None:
         canary.state, canary.reason = step.state, step.reason
         if error := failure_of(canary):
             _tell_owner(db, canary, error)
+
+
+def store_totals(ledger: Ledger) -> None:
+    """Of the canaries that have ended. Their conversations are deleted, with any that were written late."""
+    with ledger.writing_own_rows() as db:
+        has_ended = CanaryRow.state != CanaryState.RUNNING
+        for canary in db.scalars(select(CanaryRow).where(has_ended, CanaryRow.traffic.is_(None))).all():
+            canary.traffic = traffic_of(db, canary)
+        stored = select(CanaryRow.run).where(CanaryRow.traffic.is_not(None))
+        db.execute(delete(ConversationRow).where(ConversationRow.canary.in_(stored)))
 
 
 def failure_of(canary: CanaryRow) -> SlipwayError | None:

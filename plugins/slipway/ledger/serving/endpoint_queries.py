@@ -4,10 +4,11 @@ from sqlalchemy import ColumnElement, Select, select
 from sqlalchemy.orm import Session, load_only
 
 from slipway.ledger.database import Ledger
+from slipway.ledger.runs.tickets import require_found
 from slipway.ledger.serving import canary_queries, thumbs
 from slipway.ledger.tables import CanaryRow, EndpointChangeRow, EndpointRow, RunRow, SubmissionRow, TargetRow
 from slipway.serving.canary import CanaryState
-from slipway.serving.endpoints import Endpoint, EndpointChange, EndpointDetail
+from slipway.serving.endpoints import Endpoint, EndpointAction, EndpointChange, EndpointDetail
 
 _HISTORY = 100
 
@@ -30,6 +31,12 @@ def all_weights(db: Session, *chosen: ColumnElement[bool]) -> dict[str, dict[str
     return weights
 
 
+def incumbent_of(db: Session, name: str, candidate: str) -> str | None:
+    """None if the endpoint has nothing serving to compare with."""
+    incumbent = endpoint.submission_id if (endpoint := db.get(EndpointRow, name)) else None
+    return incumbent if incumbent and incumbent != candidate and require_found(db, incumbent).should_serve else None
+
+
 def running_canary(db: Session, name: str) -> CanaryRow | None:
     return db.scalar(select(CanaryRow).filter_by(name=name, state=CanaryState.RUNNING))
 
@@ -37,30 +44,39 @@ def running_canary(db: Session, name: str) -> CanaryRow | None:
 def list_endpoints(ledger: Ledger) -> list[Endpoint]:
     with ledger.reading() as db:
         weights, found = all_weights(db), db.execute(_with_submissions().order_by(EndpointRow.name))
-        return [_describe(endpoint, row, weights[endpoint.name]) for endpoint, row in found]
+        ended = _ended_targets(db)
+        return [_describe(endpoint, row, weights[endpoint.name], ended) for endpoint, row in found]
 
 
 def endpoint_detail(ledger: Ledger, name: str) -> EndpointDetail | None:
-    changes = select(EndpointChangeRow, RunRow).join(RunRow).where(EndpointChangeRow.name == name)
+    changes = select(EndpointChangeRow, RunRow, CanaryRow.run).join(RunRow, RunRow.id == EndpointChangeRow.run)
+    changes = changes.outerjoin(CanaryRow, CanaryRow.run == RunRow.id).where(EndpointChangeRow.name == name)
     with ledger.reading() as db:
         if not (found := db.execute(_with_submissions().where(EndpointRow.name == name)).first()):
             return None
-        history = tuple(
-            EndpointChange(
-                action=change.action,
-                submission_id=change.submission_id,
-                at=change.at,
-                by=f"{run.dag_id}/{run.run_id}",
-                user=run.user_name,
-            )
-            for change, run in db.execute(changes.order_by(EndpointChangeRow.id.desc()).limit(_HISTORY))
-        )
+        latest = db.execute(changes.order_by(EndpointChangeRow.id.desc()).limit(_HISTORY))
+        history = tuple(_change(change, run, had_canary=bool(canary)) for change, run, canary in latest)
         return EndpointDetail(
-            **dict(_describe(found[0], found[1], weights_of(db, name))),
+            **dict(_describe(found[0], found[1], weights_of(db, name), _ended_targets(db))),
             history=history,
             canary=canary_queries.latest(db, name),
             thumbs=thumbs.of_endpoint(db, name),
         )
+
+
+def _change(change: EndpointChangeRow, run: RunRow, *, had_canary: bool) -> EndpointChange:
+    """A canary's end is recorded under the run that began it, but nobody chose it."""
+    is_automatic = run.for_arena or (had_canary and change.action in (EndpointAction.PROMOTE, EndpointAction.UNDO))
+    by = {
+        "by": f"{run.dag_id}/{run.run_id}",
+        "user": None if is_automatic else run.user_name,
+        "automatic": is_automatic,
+    }
+    return EndpointChange.model_validate(vars(change) | by)
+
+
+def _ended_targets(db: Session) -> set[str]:
+    return set(db.scalars(select(TargetRow.submission_id).join(SubmissionRow).where(~SubmissionRow.should_serve)))
 
 
 def _with_submissions() -> Select[EndpointRow, SubmissionRow]:
@@ -69,7 +85,7 @@ def _with_submissions() -> Select[EndpointRow, SubmissionRow]:
     return select(EndpointRow, SubmissionRow).join(SubmissionRow, on).options(columns)
 
 
-def _describe(endpoint: EndpointRow, row: SubmissionRow, weights: dict[str, int]) -> Endpoint:
+def _describe(endpoint: EndpointRow, row: SubmissionRow, weights: dict[str, int], ended: set[str]) -> Endpoint:
     is_applied = endpoint.applied_generation == endpoint.generation
     return Endpoint(
         name=endpoint.name,
@@ -79,4 +95,7 @@ def _describe(endpoint: EndpointRow, row: SubmissionRow, weights: dict[str, int]
         serving=is_applied and row.is_serving,
         weights=weights,
         open=endpoint.is_open,
+        owner=endpoint.owner,
+        evals=endpoint.evals,
+        ended=tuple(name for name in weights if name in ended),
     )

@@ -1,18 +1,17 @@
 """Which submissions a service has. Each function is part of its caller's transaction."""
 
 import uuid
-from datetime import timedelta
+from datetime import datetime
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
-from slipway.ledger.submissions.build_queries import claimed_builds
-from slipway.ledger.tables import ServiceRow, ShareRow, SubmissionRow, now
+from slipway.ledger.submissions.submission_queries import claimed_builds
+from slipway.ledger.tables import ServiceRow, StayRow, SubmissionRow, now
 from slipway.planning.pool import Pool
+from slipway.serving.service import Replicas
 from slipway.settings import Settings
 from slipway.submission.status import LIVE
-
-_CLOCK_SKEW = timedelta(minutes=1)  # A node may say that a pod began before it was asked for.
 
 
 def choose_shared_service(db: Session, row: SubmissionRow, settings: Settings) -> None:
@@ -42,7 +41,10 @@ def attach(db: Session, row: SubmissionRow) -> None:
         row.attached = row.on_trial = True
         forget_if_ended(service := row.service)
         service.attempt = 1 if service.pool else row.attempt
-        _divide_cost(db, service)
+        # The last to leave an earlier service of this name has paid until now.
+        left = select(SubmissionRow.id).filter_by(service_name=service.name, attached=False)
+        _end_stays(db, StayRow.service_name == service.name, StayRow.submission_id.in_(left))
+        record_stay(db, row)
 
 
 def leave(db: Session, row: SubmissionRow) -> None:
@@ -50,7 +52,7 @@ def leave(db: Session, row: SubmissionRow) -> None:
     if row.attached:
         row.attached = False
         if _attached(db, row.service):
-            _divide_cost(db, row.service)
+            _end_stays(db, StayRow.submission_id == row.id)
         else:
             row.service.attempt = None
 
@@ -64,11 +66,17 @@ def _attached(db: Session, service: ServiceRow) -> list[SubmissionRow]:
     return list(db.scalars(select(SubmissionRow).filter_by(service_name=service.name, attached=True)))
 
 
-def _divide_cost(db: Session, service: ServiceRow) -> None:
-    """Equally, among those that are attached."""
-    if service.pool:
-        at, sharing = now(), _attached(db, service)
-        running = update(ShareRow).filter_by(service_name=service.name, ended_at=None)
-        is_first = not db.scalars(running.values(ended_at=at).returning(ShareRow.id)).all()
-        common = {"service_name": service.name, "share": 1 / len(sharing), "began_at": at - is_first * _CLOCK_SKEW}
-        db.add_all(ShareRow(submission_id=row.id, developer_uid=row.developer_uid, **common) for row in sharing)
+def record_stay(db: Session, row: SubmissionRow) -> None:
+    """Call it when a submission's payer or replicas may have changed. A shared service's bill is divided by these."""
+    if row.attached and row.service.pool:
+        asked = Replicas() if row.on_trial else row.replicas or Replicas()
+        bounds = {"min_replicas": 0 if row.may_sleep else max(1, asked.min), "max_replicas": asked.max}
+        stay = {"service_name": row.service_name, "submission_id": row.id, "developer_uid": row.developer_uid} | bounds
+        if not db.scalar(select(StayRow.id).filter_by(**stay, ended_at=None)):
+            its_own = StayRow.submission_id == row.id, StayRow.service_name == row.service_name
+            db.add(StayRow(**stay, began_at=_end_stays(db, *its_own)))
+
+
+def _end_stays(db: Session, *chosen: ColumnElement[bool]) -> datetime:
+    db.execute(update(StayRow).where(StayRow.ended_at.is_(None), *chosen).values(ended_at=(at := now())))
+    return at

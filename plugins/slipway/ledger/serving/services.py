@@ -2,16 +2,22 @@
 
 from sqlalchemy.orm import Session
 
-from slipway.accounts.rights import require_may_manage
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger.accounts.quotas import check_gpu_quota, reserve_gpus
+from slipway.ledger.accounts.teams import rights_of
 from slipway.ledger.database import Ledger
-from slipway.ledger.runs.requests import overtaken_by
-from slipway.ledger.runs.tickets import require_deployed, require_found, require_live, ticket_of
+from slipway.ledger.runs.tickets import (
+    overtaken_by,
+    require_deployed,
+    require_found,
+    require_latest_apply,
+    require_live,
+    ticket_of,
+)
 from slipway.ledger.serving import members
 from slipway.ledger.tables import RunRow, SubmissionRow
-from slipway.serving.replicas import SCALES_ON_CPU, Replicas, default_replicas, scaling_warnings
+from slipway.serving.service import SCALES_ON_CPU, Replicas, default_replicas, scaling_warnings
 from slipway.settings import Settings
 
 
@@ -43,6 +49,7 @@ def stop(ledger: Ledger, ticket: Ticket) -> None:
 def scale(ledger: Ledger, ticket: Ticket, submission_id: str, replicas: Replicas, settings: Settings) -> Ticket:
     with ledger.writing() as db:
         run = db.get_one(RunRow, ticket.run)
+        require_latest_apply(db, run)
         row = check_request(db, submission_id, replicas, run.user_name, settings)
         if row.scale_run and run.is_before(later := db.get_one(RunRow, row.scale_run)):
             raise overtaken_by(later, submission_id)
@@ -57,12 +64,14 @@ def check_request(
     if replicas.min < 0 or not max(1, replicas.min) <= replicas.max <= settings.replica_limit:
         message = f"A service may have 0 to {settings.replica_limit} replicas, the least number first."
         raise SlipwayError(Code.INVALID_SUBMISSION, message, "Stay within that. For none at all, deactivate it.")
-    require_may_manage(user, row := require_deployed(require_found(db, submission_id)), settings)
+    row = require_deployed(require_found(db, submission_id))
+    rights_of(db, user, settings).require_may_manage(row.id, row.owner)
     check_gpu_quota(db, row, replicas, settings)
     return row
 
 
 def _ask_for(db: Session, row: SubmissionRow, replicas: Replicas, settings: Settings) -> None:
     reserve_gpus(db, row, replicas, settings)
+    members.record_stay(db, row)
     others = (warning for warning in row.warnings if warning.code != SCALES_ON_CPU.code)
     row.warnings = (*others, *scaling_warnings(replicas, settings))

@@ -6,7 +6,7 @@ from sqlalchemy import case, func, select
 
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
-from slipway.ledger.serving.service_tokens import secret
+from slipway.ledger.serving.routing_queries import secret
 from slipway.ledger.tables import (
     EndpointChangeRow,
     EndpointRow,
@@ -16,7 +16,7 @@ from slipway.ledger.tables import (
     TargetRow,
 )
 from slipway.planning.plan import Plan
-from slipway.serving.replicas import Replicas
+from slipway.serving.service import Replicas
 from slipway.submission.status import Status
 
 _IS_ATTACHED = SubmissionRow.attached & ServiceRow.attempt.is_not(None)  # The second lets an index be used.

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from slipway.ledger.database import Ledger, add_to
 from slipway.ledger.tables import CanaryRow, SubmissionRow, TargetRow, ThumbRow, ThumbTotalRow, now
-from slipway.serving.canary_counts import Counts, Observation
+from slipway.serving.canary_evidence import Observation
 from slipway.serving.feedback import Origin, Thumbs
 
 
@@ -17,7 +17,8 @@ def record(ledger: Ledger, answer_id: str, origin: Origin, endpoint: str, *, is_
     with ledger.writing_own_rows() as db:
         submission_id = db.scalars(select(SubmissionRow.id).filter_by(number=origin.submission)).one()
         whose = {"submission_id": submission_id, "endpoint": endpoint}
-        new = insert(ThumbRow).values(id=answer_id, canary=origin.canary or None, is_up=is_up, at=now(), **whose)
+        in_canary = {name: getattr(origin, name) for name in ("canary", "conversation", "weight") if origin.canary}
+        new = insert(ThumbRow).values(id=answer_id, is_up=is_up, at=now(), **whose, **in_canary)
         if db.scalar(new.on_conflict_do_nothing().returning(ThumbRow.id)):
             add_to(db, ThumbTotalRow, whose, up=int(is_up), down=int(not is_up))
             return
@@ -38,21 +39,22 @@ def of_endpoint(db: Session, name: str) -> Thumbs | None:
 
 
 def of_canary(db: Session, canary: int) -> list[Observation]:
-    sides = func.date_trunc("second", ThumbRow.at).label("second"), ThumbRow.submission_id == CanaryRow.candidate
+    whose = ThumbRow.conversation, ThumbRow.weight, ThumbRow.submission_id == CanaryRow.candidate
     query = (
-        select(*sides, func.count(), func.count().filter(~ThumbRow.is_up))
+        select(*whose, func.min(ThumbRow.at), func.bool_or(~ThumbRow.is_up))
         .join_from(ThumbRow, CanaryRow, CanaryRow.run == ThumbRow.canary)
         .where(ThumbRow.canary == canary)
     )
     return [
-        Observation(at, is_candidate, Counts(rated=rated, disliked=disliked))
-        for at, is_candidate, rated, disliked in db.execute(query.group_by(*sides))
+        Observation(conversation or 0, weight or 0, is_candidate, at, rated=True, disliked=disliked)
+        for conversation, weight, is_candidate, at, disliked in db.execute(query.group_by(*whose))
     ]
 
 
 def forget(db: Session, before: datetime) -> None:
-    """Their totals stay, and so does what a canary was judged by."""
-    db.execute(delete(ThumbRow).where(ThumbRow.at < before, ThumbRow.canary.is_(None)))
+    """Their totals stay. Those of a canary stay until its own totals have been stored."""
+    is_needed = select(CanaryRow.run).where(CanaryRow.run == ThumbRow.canary, CanaryRow.traffic.is_(None)).exists()
+    db.execute(delete(ThumbRow).where(ThumbRow.at < before, ~is_needed))
 
 
 def _total(db: Session, chosen: ColumnElement[bool]) -> Thumbs | None:

@@ -7,25 +7,33 @@ from pydantic import ValidationError
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from slipway.accounts.rights import developer_to_charge, require_may_manage
-from slipway.chat.presets import preset
+from slipway.accounts.rights import developer_to_charge
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.ticket import Ticket
 from slipway.ledger.accounts.quotas import check_live_quota
-from slipway.ledger.arenas.joining import require_may_join
+from slipway.ledger.accounts.teams import owner_for, rights_of
+from slipway.ledger.arenas.arenas import find_or_make_arena, require_may_join
 from slipway.ledger.database import Ledger
-from slipway.ledger.runs.requests import require_last, require_not_cancelled
-from slipway.ledger.runs.tickets import find, find_held, taken_over_error, ticket_of
-from slipway.ledger.runs.tries import keep_last_try
-from slipway.ledger.serving.endpoints import require_may_move
+from slipway.ledger.evals import evaluations, suites
+from slipway.ledger.runs.run_log import keep_last_try
+from slipway.ledger.runs.tickets import (
+    find,
+    find_held,
+    require_last,
+    require_latest_apply,
+    require_not_cancelled,
+    taken_over_error,
+    ticket_of,
+)
+from slipway.ledger.serving.targets import require_may_use
 from slipway.ledger.submissions import lifecycle
-from slipway.ledger.tables import RunRow, ServiceRow, StageRow, SubmissionRow, now
+from slipway.ledger.tables import EndpointRow, RunRow, ServiceRow, StageRow, SubmissionRow, now
 from slipway.settings import Settings
 from slipway.submission import naming
 from slipway.submission.intake.limits import check_limits
 from slipway.submission.intake.validate import Validation, unwrap_conf, validate
-from slipway.submission.model import Policy, Submission
+from slipway.submission.model import Submission
 from slipway.submission.status import LIVE
 
 
@@ -37,11 +45,12 @@ def admit(
         if run.submission_id:
             return _readmit(db, run, settings)
         require_not_cancelled(db, run, settings)
+        require_latest_apply(db, run)
         row = find(db, submission.submission_id)
         if row and not _is_same(submission, row, settings):
             raise _taken(row)
         if row:
-            require_may_manage(run.user_name, row, settings)
+            rights_of(db, run.user_name, settings).require_may_manage(row.id, row.owner)
         if row is None or lifecycle.may_redeploy(row):
             if row:
                 _redeploy(db, run, row, settings)
@@ -106,15 +115,32 @@ def _restart_stages(db: Session, run: RunRow) -> None:
     db.add(StageRow(run=run.id, name="admit", map_index=-1, started_at=now()))
 
 
+def check_rights(
+    db: Session, submission: Submission, user: str | None, settings: Settings
+) -> tuple[str | None, str | None]:
+    """Raises unless the user may use each name that a new submission gives. Returns its owner and its payer."""
+    rights = rights_of(db, user, settings)
+    owner = owner_for(db, rights, submission.team)
+    developer = developer_to_charge(user, owner, submission.developer_uid, settings)
+    namesake = db.get(EndpointRow, submission.submission_id) if submission.submission_id else None
+    if namesake and namesake.submission_id and namesake.owner != owner:
+        message = f"{namesake.name} is the name of another owner's endpoint."
+        raise SlipwayError(Code.DUPLICATE_SUBMISSION, message, "Choose another id.", field="submission_id")
+    if submission.endpoint:
+        require_may_use(db, submission.endpoint, rights, owner)
+    suites.require_may_require(db, submission.evals, rights)
+    if submission.arena:
+        require_may_join(db, submission.arena, rights)
+    return owner, developer
+
+
 def _create(
     db: Session, run: RunRow, submission: Submission, warnings: tuple[Finding, ...], settings: Settings
 ) -> None:
-    developer = developer_to_charge(run.user_name, submission.developer_uid, settings)
+    owner, developer = check_rights(db, submission, run.user_name, settings)
     check_live_quota(db, developer, settings)
-    if submission.endpoint:
-        require_may_move(db, submission.endpoint, run.user_name, settings)
     if submission.arena:
-        require_may_join(db, submission.arena, run.user_name, settings)
+        find_or_make_arena(db, submission.arena, str(owner))
     slug = naming.repo_slug(submission.model_repo)
     submission_id = submission.submission_id or _next_id(db, submission)
     if (namesake := db.get(ServiceRow, submission_id)) and namesake.pool:  # Its pods have that in place of an id.
@@ -132,12 +158,14 @@ def _create(
         model_name=content.model_name,
         developer_uid=content.developer_uid,
         submitted_by=run.user_name,
+        owner=owner,
         asked=submission,
         content=content,
         warnings=warnings,
         deploy_run=run.id,
         attempt=0,
     )
+    evaluations.jobs_of_deployment(db, row, settings)  # Raises if a judge is missing, before any GPU is used.
     lifecycle.start(db, row, run)
 
 
@@ -147,6 +175,16 @@ def _next_id(db: Session, submission: Submission) -> str:
     versions = count((db.scalar(select(func.max(row.version)).where(earlier)) or 0) + 1)
     ids = (f"{series}_v{version}" if series else naming.submission_id(repo, version) for version in versions)
     return next(each for each in ids if not find(db, each))
+
+
+def why_not_allowed(ledger: Ledger, submission: Submission, user: str, settings: Settings) -> SlipwayError | None:
+    with ledger.reading() as db:
+        try:
+            if not find(db, submission.submission_id):
+                check_rights(db, submission, user, settings)
+        except SlipwayError as refusal:
+            return refusal
+    return None
 
 
 def why_id_is_taken(ledger: Ledger, submission: Submission, settings: Settings) -> SlipwayError | None:
@@ -171,23 +209,23 @@ def _duplicate(row: SubmissionRow, problem: str) -> SlipwayError:
 
 def _is_same(submission: Submission, row: SubmissionRow, settings: Settings) -> bool:
     """A redeploy may give what was asked, what was pinned or what the report shows."""
-    readings = [submission, submission.with_defaults(settings)]
-    if row.asked_is_inferred:  # Any of its pinned values may have been a default.
-        pinned = Policy(
-            max_latency_s=row.content.max_latency_s or settings.max_latency_s,
-            default_reward_repo=row.content.reward_repo,
-            default_reward_revision=row.content.reward_revision or "main",
-            default_reward_formatter=row.content.reward_formatter,
-        )
-        readings.append(submission.with_defaults(pinned))
-    if submission.formatter is None:  # Up to ledger 0004 that meant pygmalion, which is then what the row holds.
-        readings += [reading.with_formatter(reading.formatter or preset(), settings) for reading in readings]
     # Dumps are compared, since only they tell a value that was left open from one that equals its default.
-    forms = [row.asked, row.content, row.served]
-    if row.content.formatter:
-        forms.append(row.asked.with_formatter(row.content.formatter, settings))
-    stored = [each.named(row.id).model_dump() for each in forms]
+    stored = [each.named(row.id).model_dump() for each in (row.asked, row.content, row.served)]
+    given = [
+        each.named(row.id).model_dump() for each in (submission, submission.with_defaults(_defaults_of(row, settings)))
+    ]
     charged = {"developer_uid": submission.developer_uid or row.developer_uid}
-    return any(
-        dump in stored or dump | charged in stored for dump in (each.named(row.id).model_dump() for each in readings)
-    )
+    return any(dump in stored or dump | charged in stored for dump in given)
+
+
+def _defaults_of(row: SubmissionRow, settings: Settings) -> Settings:
+    """The defaults that the submission got, whatever the platform's are now."""
+    pinned = row.content
+    defaults: dict[str, object] = {"max_latency_s": pinned.max_latency_s}
+    if not row.asked.formatter:
+        defaults["default_formatter"] = pinned.formatter
+    if not row.asked.reward_repo:
+        defaults |= {
+            f"default_reward_{name}": getattr(pinned, f"reward_{name}") for name in ("repo", "revision", "formatter")
+        }
+    return settings.model_copy(update=defaults)

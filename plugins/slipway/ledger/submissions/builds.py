@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from slipway.core.ticket import Ticket
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import require_held, require_live
-from slipway.ledger.submissions.build_queries import claimed_build, claimed_builds, may_take_lease
+from slipway.ledger.submissions.submission_queries import claimed_build, claimed_builds, may_take_lease
 from slipway.ledger.tables import BuildRow, BuildState, ClaimRow, now
 from slipway.planning.builds.recipe import Recipe
 from slipway.planning.plan import BuildPlan

@@ -6,19 +6,17 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from slipway.accounts.rights import may_manage, require_may_manage
 from slipway.core.dags import DEPLOY_DAG
-from slipway.core.errors import Code, Owner, SlipwayError
-from slipway.core.refusals import NotFoundError, not_yours
+from slipway.core.errors import Code, Owner, SlipwayError, not_found
 from slipway.core.ticket import Ticket
+from slipway.ledger.accounts.teams import rights_of
 from slipway.ledger.database import Ledger
-from slipway.ledger.runs.requests import require_last
-from slipway.ledger.runs.tickets import find, find_held, find_run, ticket_of
+from slipway.ledger.runs.tickets import find, find_held, find_run, require_last, require_latest_apply, ticket_of
 from slipway.ledger.serving.endpoint_queries import pointing_to
 from slipway.ledger.serving.endpoints import require_no_endpoint
 from slipway.ledger.submissions import lifecycle
-from slipway.ledger.submissions.build_queries import claimed_builds
 from slipway.ledger.submissions.builds import drop_claim
+from slipway.ledger.submissions.submission_queries import claimed_builds
 from slipway.ledger.submissions.transitions import Actor, Event
 from slipway.ledger.tables import BuildRow, BuildState, Closing, RunRow, SubmissionRow, now
 from slipway.settings import Settings
@@ -35,7 +33,7 @@ def withdraw(
             return _withdraw(db, run, row, settings, keep_builds=keep_builds, force=force)
         # The request is stored all the same, and cancels an older deploy run of that id that has yet to start.
         require_last(db, run, submission_id, settings)
-    raise NotFoundError(submission_id, "Check it with `slipway list`.")
+    raise not_found(submission_id, "Check it with `slipway list`.")
 
 
 def cancel(ledger: Ledger, ticket: Ticket, run_id: str, settings: Settings) -> Ticket:
@@ -47,15 +45,15 @@ def cancel(ledger: Ledger, ticket: Ticket, run_id: str, settings: Settings) -> T
             # A redeploy that is cancelled goes back to how it was. While it is pending, no endpoint depends on it.
             keep_builds = row.was_inactive or row.status is Status.INACTIVE
             return _withdraw(db, run, row, settings, keep_builds=keep_builds, force=row.status is Status.PENDING)
-        if cancelled and not may_manage(run.user_name, cancelled.user_name, settings):
-            raise not_yours(f"The run {run_id}", cancelled.user_name)
+        if cancelled:
+            rights_of(db, run.user_name, settings).require_may_manage("That run", cancelled.user_name)
         run.cancels, run.cleaned_up, run.failure = run_id, True, None
         return ticket_of(run)
 
 
 def check_request(db: Session, row: SubmissionRow, user: str | None, settings: Settings, *, force: bool) -> None:
     """Raises unless the user may end the submission now."""
-    require_may_manage(user, row, settings)
+    rights_of(db, user, settings).require_may_manage(row.id, row.owner)
     if not force:
         require_no_endpoint(db, row)
 
@@ -64,9 +62,10 @@ def _withdraw(
     db: Session, run: RunRow, row: SubmissionRow, settings: Settings, *, keep_builds: bool, force: bool
 ) -> Ticket:
     # A teardown that is cleared keeps its place in the order, so it cannot end what was redeployed since.
+    require_latest_apply(db, run)
     require_last(db, run, row.id, settings)
     check_request(db, row, run.user_name, settings, force=force)
-    cause = SlipwayError(Code.CANCELLED, f"The run {run.run_id} ended it on request.", "Redeploy it if it is wanted.")
+    cause = SlipwayError(Code.CANCELLED, f"It was ended on {run.request}.", "Redeploy it if it is wanted.")
     lifecycle.begin_cleanup(db, row, run, Event.DEACTIVATE if keep_builds else Event.TEARDOWN, cause)
     return ticket_of(run)
 

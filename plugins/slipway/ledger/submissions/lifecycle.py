@@ -23,8 +23,6 @@ _CLEANUPS = {
     Event.RETIRED: Closing.DEACTIVATION,
 }
 
-_ABOUT_THE_SERVICE = ("service_missing", "replicas_not_ready")  # Only ledgers up to 0005 wrote the first.
-
 
 def start(db: Session, row: SubmissionRow, run: RunRow) -> None:
     """Adds a new submission."""
@@ -49,6 +47,7 @@ def publish(db: Session, row: SubmissionRow) -> None:
     (service := row.service).seen_at = now()
     service.health, service.health_alerted = Health(ready=True, reason=None, at=now()), False  # The gate saw that.
     apply(db, row, Event.PUBLISH)
+    members.record_stay(db, row)
     webhooks.enqueue(db, build_report(db, row))
 
 
@@ -75,7 +74,7 @@ def end_cleanup(db: Session, row: SubmissionRow, *, has_builds: bool) -> None:
     apply(db, row, event)
     row.closing = None
     members.forget_if_ended(row.service)
-    row.warnings = tuple(warning for warning in row.warnings if warning.code not in _ABOUT_THE_SERVICE)
+    row.warnings = tuple(warning for warning in row.warnings if warning.code != "replicas_not_ready")
     if event is not Event.BUILDS_IN_GRACE:
         row.builds_expire_at = None
     webhooks.enqueue(db, build_report(db, row))

@@ -4,10 +4,10 @@ from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.ticket import Ticket
 from slipway.evaluation.stress import Stress
-from slipway.ledger.arenas import joining
+from slipway.ledger.arenas import arenas
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import require_held, require_live
-from slipway.ledger.serving import endpoints
+from slipway.ledger.serving import endpoints, members
 from slipway.ledger.submissions import lifecycle
 from slipway.planning.plan import Plan
 from slipway.settings import Settings
@@ -24,14 +24,6 @@ def pin_plan(ledger: Ledger, ticket: Ticket, plan: Plan | None, warnings: tuple[
         return row.plan
 
 
-def pin_sizes(ledger: Ledger, ticket: Ticket, sized: Plan) -> None:
-    """For a plan from ledger 0001, which was pinned without them."""
-    with ledger.writing() as db:
-        row = require_live(db, ticket)
-        if row.plan and row.plan.service_size is None:
-            row.plan = sized
-
-
 def record_spec(ledger: Ledger, ticket: Ticket, uri: str) -> None:
     """Call this before writing the spec, so that a teardown knows of every spec that exists."""
     with ledger.writing() as db:
@@ -43,6 +35,7 @@ def record_stress(ledger: Ledger, ticket: Ticket, stress: Stress) -> None:
     with ledger.writing() as db:
         row = require_held(db, ticket)
         row.stress, row.on_trial = stress, not stress.passed
+        members.record_stay(db, row)
 
 
 def record_warning(ledger: Ledger, ticket: Ticket, warning: Finding) -> None:
@@ -59,5 +52,5 @@ def publish(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
             raise SlipwayError(Code.INTERNAL_ERROR, message, "Clear stress_check.", permanent=True)
         if row.status is Status.PENDING:
             endpoints.follow_deployment(db, row, settings)
-            joining.follow_deployment(db, row, settings)
+            arenas.follow_deployment(db, row, settings)
             lifecycle.publish(db, row)

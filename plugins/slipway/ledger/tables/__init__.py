@@ -1,14 +1,16 @@
 """The tables, grouped as the ledger's code is. A change to one needs a migration in `migrations/versions`."""
 
-from slipway.ledger.tables.accounts import KeyRow, PodRow, ShareRow, TokenRow
+from slipway.ledger.tables.accounts import CallRow, ChargeRow, KeyRow, PodRow, StayRow, TeamMemberRow, TokenRow
 from slipway.ledger.tables.arenas import ArenaRow, BattleRow, EntrantRow, RecordRow
 from slipway.ledger.tables.base import SEARCHED, Base, BuildState, Closing, now
-from slipway.ledger.tables.runs import SEARCHED_IN_RUNS, RunRow, StageRow, TryRow, WebhookRow
+from slipway.ledger.tables.evals import EvaluationRow, ReplyRow, SuiteRow, SuiteVersionRow
+from slipway.ledger.tables.runs import SEARCHED_IN_RUNS, ApplyRow, RunRow, StageRow, TryRow, WebhookRow
 from slipway.ledger.tables.serving import (
-    CanaryCountRow,
     CanaryRow,
+    ConversationRow,
     EndpointChangeRow,
     EndpointRow,
+    GatewayConfigRow,
     SecretRow,
     TargetRow,
     ThumbRow,
@@ -19,29 +21,38 @@ from slipway.ledger.tables.submissions import BuildRow, ClaimRow, HistoryRow, Se
 __all__ = [
     "SEARCHED",
     "SEARCHED_IN_RUNS",
+    "ApplyRow",
     "ArenaRow",
     "Base",
     "BattleRow",
     "BuildRow",
     "BuildState",
-    "CanaryCountRow",
+    "CallRow",
     "CanaryRow",
+    "ChargeRow",
     "ClaimRow",
     "Closing",
+    "ConversationRow",
     "EndpointChangeRow",
     "EndpointRow",
     "EntrantRow",
+    "EvaluationRow",
+    "GatewayConfigRow",
     "HistoryRow",
     "KeyRow",
     "PodRow",
     "RecordRow",
+    "ReplyRow",
     "RunRow",
     "SecretRow",
     "ServiceRow",
-    "ShareRow",
     "StageRow",
+    "StayRow",
     "SubmissionRow",
+    "SuiteRow",
+    "SuiteVersionRow",
     "TargetRow",
+    "TeamMemberRow",
     "ThumbRow",
     "ThumbTotalRow",
     "TokenRow",

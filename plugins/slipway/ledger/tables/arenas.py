@@ -19,6 +19,9 @@ class ArenaRow(Base):
     owner: Mapped[str]
     rules: Mapped[Rules]
     created_at: Mapped[datetime] = mapped_column(default=now)
+    endpoint_set_at: Mapped[datetime | None]
+    rated_votes: Mapped[int] = mapped_column(default=0)
+    """How many votes its members' stored ratings were fitted from."""
     promotion: Mapped[str | None]
     """What became of its latest winner."""
 

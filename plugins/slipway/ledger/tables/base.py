@@ -20,15 +20,17 @@ from slipway.arenas.arena import Rules
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
 from slipway.evaluation.stress import Stress
+from slipway.evaluation.suites.results import Evaluation
 from slipway.planning.plan import Plan
 from slipway.planning.pool import Pool
+from slipway.reports.applied import Scope
 from slipway.reports.report import Report
-from slipway.serving.canary import CanaryState
+from slipway.serving.canary import CanaryState, Traffic
 from slipway.serving.endpoints import EndpointAction
-from slipway.serving.replicas import Replicas
-from slipway.serving.service import Health
+from slipway.serving.gateway_config import GatewayConfig
+from slipway.serving.service import Health, Replicas
 from slipway.storage.formats import Manifest
-from slipway.submission.model import Kind, Profile, Submission
+from slipway.submission.model import EvalRule, Kind, Profile, Submission
 from slipway.submission.status import Status
 
 SEARCHED = ("id", "model_repo", "model_name", "developer_uid")
@@ -93,10 +95,13 @@ class Base(DeclarativeBase):
         },
         **{
             model: Document(model)
-            for model in (Failure, Health, Manifest, Plan, Pool, Replicas, Report, Rules, Stress, Submission)
+            for model in (Failure, Health, Manifest, Plan, Pool, Replicas, Report, Rules, Scope, Stress, Submission)
         },
+        GatewayConfig: Document(GatewayConfig),
+        Traffic: Document(Traffic),
+        Evaluation: Document(Evaluation),
+        tuple[EvalRule, ...]: Document(tuple[EvalRule, ...]),
         tuple[Finding, ...]: Document(tuple[Finding, ...]),
         dict[str, str]: Document(dict[str, str]),
-        dict[int, int]: Document(dict[int, int]),
         tuple[str, ...]: Document(tuple[str, ...]),
     }

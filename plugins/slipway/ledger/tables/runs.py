@@ -1,6 +1,6 @@
 """The tables of runs, their tries and stages, and the webhooks that they owe."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from sqlalchemy import (
     ForeignKey,
@@ -12,10 +12,22 @@ from sqlalchemy.orm import Mapped, mapped_column
 from slipway.core.errors import Code, Failure
 from slipway.core.findings import Finding
 from slipway.ledger.tables.base import SEARCHED, Base, now, search_index
+from slipway.reports.applied import Scope
 from slipway.reports.report import Report
 from slipway.submission.status import Status
 
 SEARCHED_IN_RUNS = ("run_id", "submission_id", *SEARCHED[1:])
+
+
+class ApplyRow(Base):
+    """One `slipway apply`. Its runs count as requested when it began."""
+
+    __tablename__ = "slipway_applies"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    user_name: Mapped[str]
+    requested_at: Mapped[datetime] = mapped_column(index=True)
+    scope: Mapped[Scope]
 
 
 class RunRow(Base):
@@ -52,6 +64,9 @@ class RunRow(Base):
     warnings: Mapped[tuple[Finding, ...]] = mapped_column(default=())
     user_name: Mapped[str | None]
     """The Airflow user who triggered it."""
+    apply: Mapped[int | None] = mapped_column(ForeignKey(ApplyRow.id))
+    for_arena: Mapped[bool] = mapped_column(default=False)
+    """It is a winner's canary, and acts for the arena's owner."""
     cancels: Mapped[str | None]
     """The id of the deploy run that this teardown run was asked to cancel."""
     failure_field: Mapped[str | None]
@@ -63,6 +78,12 @@ class RunRow(Base):
     model_repo: Mapped[str | None]
     model_name: Mapped[str | None]
     developer_uid: Mapped[str | None]
+
+    @property
+    def request(self) -> str:
+        """As a message names it."""
+        whose = f"{self.user_name}'s" if self.user_name else "an automatic"
+        return f"{whose} request of {self.requested_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
     def is_before(self, other: "RunRow") -> bool:
         """Whether it was requested earlier."""

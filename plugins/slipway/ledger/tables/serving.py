@@ -1,4 +1,4 @@
-"""The tables of endpoints, their canaries, and thumbs."""
+"""The tables of endpoints, their canaries, thumbs, and what the gateway is told."""
 
 from datetime import datetime
 
@@ -9,11 +9,13 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column
 
-from slipway.ledger.tables.base import Base, now
+from slipway.ledger.tables.base import Base, Document, now
 from slipway.ledger.tables.runs import RunRow
 from slipway.ledger.tables.submissions import SubmissionRow
-from slipway.serving.canary import CanaryState
+from slipway.serving.canary import CanaryState, Traffic
 from slipway.serving.endpoints import EndpointAction
+from slipway.serving.gateway_config import GatewayConfig
+from slipway.submission.model import EvalRule
 
 
 class EndpointRow(Base):
@@ -24,12 +26,17 @@ class EndpointRow(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
     """The target with the most weight, or a canary's incumbent. None once it is deleted."""
+    owner: Mapped[str | None]
+    """That of the submission that it was made for. Only a transfer changes it."""
     is_open: Mapped[bool] = mapped_column(default=False)
+    evals: Mapped[tuple[EvalRule, ...]] = mapped_column(default=())
+    access_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
+    """The run that last opened or closed it."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     """When it was last made anew. A key for an earlier endpoint of this name does not open it."""
     previous: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id))
     run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
-    """The run that last changed it."""
+    """The run that last changed where it points."""
     generation: Mapped[int] = mapped_column(default=0)
     """Goes up when it is made or deleted."""
     applied_generation: Mapped[int] = mapped_column(default=0)
@@ -63,22 +70,29 @@ class CanaryRow(Base):
     started_at: Mapped[datetime] = mapped_column(default=now)
     deadline: Mapped[datetime]
     reason: Mapped[str | None]
+    traffic: Mapped[Traffic | None]
+    """Its conversations' totals. A sweep stores them once it has ended, and deletes the conversations."""
 
 
-class CanaryCountRow(Base):
-    """One side's requests in one second, at one of the gateway's processes."""
+class ConversationRow(Base):
+    """How one conversation or user fared in one step of a canary. Its columns are those of `Observation`."""
 
-    __tablename__ = "slipway_canary_counts"
+    __tablename__ = "slipway_canary_conversations"
 
     canary: Mapped[int] = mapped_column(primary_key=True)
-    at: Mapped[datetime] = mapped_column(primary_key=True)
-    process: Mapped[str] = mapped_column(primary_key=True)
-    is_candidate: Mapped[bool] = mapped_column(primary_key=True)
+    conversation: Mapped[int] = mapped_column(primary_key=True)
+    weight: Mapped[int] = mapped_column(primary_key=True)
+    is_candidate: Mapped[bool]
+    at: Mapped[datetime]
     requests: Mapped[int]
-    failed: Mapped[int]
-    empty: Mapped[int]
-    cut_off: Mapped[int]
-    latencies: Mapped[dict[int, int]]
+    answered: Mapped[bool]
+    failed: Mapped[bool]
+    unanswered: Mapped[bool]
+    empty: Mapped[bool]
+    cut_off: Mapped[bool]
+    first_byte_s: Mapped[float]
+    whole_s: Mapped[float]
+    token_s: Mapped[float]
 
 
 class EndpointChangeRow(Base):
@@ -89,6 +103,10 @@ class EndpointChangeRow(Base):
     name: Mapped[str] = mapped_column(ForeignKey(EndpointRow.name))
     action: Mapped[EndpointAction]
     submission_id: Mapped[str | None] = mapped_column(ForeignKey(SubmissionRow.id), index=True)
+    weights: Mapped[dict[str, int] | None] = mapped_column(Document(dict[str, int]))
+    """Of a split."""
+    evals: Mapped[tuple[str, ...]] = mapped_column(default=())
+    """The suites that were required or dropped, or that a move skipped."""
     run: Mapped[int] = mapped_column(ForeignKey(RunRow.id))
     at: Mapped[datetime] = mapped_column(default=now)
 
@@ -101,6 +119,15 @@ class SecretRow(Base):
     value: Mapped[str] = mapped_column(primary_key=True)
 
 
+class GatewayConfigRow(Base):
+    """The one row of Airflow's settings that the gateway follows."""
+
+    __tablename__ = "slipway_gateway_config"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    config: Mapped[GatewayConfig]
+
+
 class ThumbRow(Base):
     """One answer's rating, kept for as long as it can be replaced."""
 
@@ -111,6 +138,9 @@ class ThumbRow(Base):
     endpoint: Mapped[str]
     """Empty if the submission was called by its id."""
     canary: Mapped[int | None] = mapped_column(index=True)
+    conversation: Mapped[int | None]
+    weight: Mapped[int | None]
+    """In that canary, as in its table of conversations."""
     is_up: Mapped[bool]
     at: Mapped[datetime] = mapped_column(index=True)
 

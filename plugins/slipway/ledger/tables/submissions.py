@@ -21,8 +21,7 @@ from slipway.ledger.tables.base import SEARCHED, Base, BuildState, Closing, Docu
 from slipway.ledger.tables.runs import RunRow
 from slipway.planning.plan import Plan
 from slipway.planning.pool import Pool
-from slipway.serving.replicas import Replicas
-from slipway.serving.service import Health
+from slipway.serving.service import Health, Replicas
 from slipway.storage.formats import Manifest
 from slipway.submission.model import Kind, Profile, Submission
 from slipway.submission.status import Status
@@ -75,8 +74,6 @@ class SubmissionRow(Base):
     developer_uid: Mapped[str | None]
     asked: Mapped[Submission] = mapped_column(Document(Submission, only_given=True))
     """As it was submitted, without the platform's defaults. A resubmit starts from this."""
-    asked_is_inferred: Mapped[bool] = mapped_column(default=False)
-    """True for a row from ledger 0001, which stored only `content`."""
     content: Mapped[Submission]
     """With its id and the platform's defaults, pinned at admission. What depends on the repo is only in `plan`."""
     plan: Mapped[Plan | None]
@@ -91,12 +88,14 @@ class SubmissionRow(Base):
     submitted_by: Mapped[str | None]
     """The Airflow user who triggered its first run. None for a row from before ledger 0004."""
 
+    owner: Mapped[str | None] = mapped_column(index=True)
+    """A user or a team. Without one, only admins may change it."""
     attached: Mapped[bool] = mapped_column(default=False)
     """It wants its service to run. The last to leave ends it."""
     on_trial: Mapped[bool] = mapped_column(default=True)
     """It has yet to pass the gate, and until then asks for one replica."""
     replicas: Mapped[Replicas | None]
-    """None before preflight, and where an old ledger did not store them."""
+    """None until they are reserved."""
     scale_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
     """The run that last scaled it."""
     reserved_gpus: Mapped[int] = mapped_column(default=0)
@@ -187,8 +186,8 @@ class BuildRow(Base):
     uri: Mapped[str] = mapped_column(unique=True)
     state: Mapped[BuildState] = mapped_column(index=True)
     manifest: Mapped[Manifest | None]
-    etags: Mapped[dict[str, str] | None]
-    """Of its objects when it was complete, by name. None for a build from ledger 0001 or 0002."""
+    etags: Mapped[dict[str, str]] = mapped_column(default=dict)
+    """Of its objects when it was complete, by name."""
     holder: Mapped[str | None]
     """The submission that holds the lease to build it, or that must delete it."""
     holder_attempt: Mapped[int | None]

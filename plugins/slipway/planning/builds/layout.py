@@ -1,26 +1,58 @@
-"""The tensors that a build will hold. They follow from the source's headers alone, so the build can be streamed."""
+"""A build's layout: which tensors it holds, in what form, and which Linear layers stay unquantized."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from slipway.checkpoint.adapter.merge_plan import Update
 from slipway.checkpoint.chat_template import read_chat_template
-from slipway.checkpoint.family.architectures import Role
+from slipway.checkpoint.family.architectures import Architecture, Role
 from slipway.checkpoint.family.names import without_wrappers
 from slipway.checkpoint.reader import Checkpoint
 from slipway.checkpoint.weights.quantized import input_group
+from slipway.checkpoint.weights.slots import Slot
 from slipway.checkpoint.weights.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
-from slipway.planning.builds.ignore import ignore_list
 from slipway.planning.builds.recipe import Recipe
 from slipway.planning.builds.texts import calibration_digest
 from slipway.submission.model import Profile
 
 _GROUPS = (128, 64, 32)  # All that vLLM's kernels take.
 _BYTES_PER_GPU = 32e9  # Not a setting, since a build must be the same on every platform.
+
+
+def ignore_list(architecture: Architecture, slots: Mapping[str, Slot]) -> list[str]:
+    """It matches the ends of names, since transformers and vLLM each put their own prefixes before them."""
+    roles = {slot.pattern.removesuffix(".weight"): slot.role for slot in slots.values()}
+    in_memory = {stored: name for name, stored in architecture.renames.items()}
+
+    def spellings(quantized: bool) -> set[str]:
+        chosen = [name for name, role in roles.items() if role is not Role.KEPT and role.quantized == quantized]
+        return {spelling for name in chosen for spelling in (name, in_memory.get(name, name))}
+
+    quantized = spellings(quantized=True)
+    endings = {
+        _shortest_ending(name, quantized)
+        for name in spellings(quantized=False) - {architecture.head, "lm_head"}
+        if not architecture.in_tower(name)
+    }
+    return [
+        *sorted({"lm_head", architecture.head}),  # vLLM calls every model's head lm_head.
+        *(["re:.*\\.lm_head$"] if architecture.towers and "lm_head" not in endings else []),
+        *(f"re:.*\\.{ending}$" for ending in sorted(endings)),
+        *(f"re:(.*\\.)?{tower}(\\..*)?$" for tower in architecture.towers),
+    ]
+
+
+def _shortest_ending(name: str, quantized: set[str]) -> str:
+    """A regular expression for as much of the name as tells it from every quantized one."""
+    parts = name.split(".")
+    endings = (".".join(parts[start:]) for start in range(len(parts) - 1, 0, -1))
+    ending = next((each for each in endings if not any(other.endswith(f".{each}") for other in quantized)), name)
+    return re.sub(r"\\{(layer|expert)\\}", r"\\d+", re.escape(ending))
 
 
 @dataclass(frozen=True)

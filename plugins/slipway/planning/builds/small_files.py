@@ -2,7 +2,7 @@
 
 import json
 
-from slipway.checkpoint.adapter.adapter_files import PROCESSOR_FILES
+from slipway.checkpoint.adapter.lora import PROCESSOR_FILES
 from slipway.checkpoint.repairs import GENERATION_CONFIG
 from slipway.checkpoint.vocabulary import tokenizer_files
 from slipway.planning.builds.layout import Layout

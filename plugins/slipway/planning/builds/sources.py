@@ -7,8 +7,7 @@ from contextlib import closing, contextmanager
 
 from slipway.checkpoint.adapter.lora import open_base
 from slipway.core.errors import Code, SlipwayError
-from slipway.hub.folder_repo import FolderRepo, is_folder
-from slipway.hub.repo import Repo
+from slipway.hub.repo import FolderRepo, Repo, is_folder
 from slipway.submission.intake.repo_names import is_in_s3, read_repo_name
 from slipway.submission.model import Profile
 

@@ -11,21 +11,24 @@ from slipway.ledger.serving import canaries, canary_queries, endpoint_queries, e
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
-from slipway.provider.notifying.webhook import deliver_waiting
-from slipway.provider.run import Run, stage
-from slipway.provider.triggering import trigger
+from slipway.provider.notifications import deliver_waiting
+from slipway.provider.operators.evaluate import pass_suites
+from slipway.provider.run import Run, stage, trigger
 from slipway.provider.triggers import CanaryTrigger, RedeployTrigger
-from slipway.provider.waiting.polling import happens_soon
+from slipway.provider.waits import happens_soon
 from slipway.serving.canary import CanaryState
 from slipway.serving.endpoints import EndpointAction, EndpointRequest
 
 
 class UpdateEndpointOperator(BaseOperator):
-    """Changes the ledger, and then the endpoint's Service. A rollback first redeploys its submission if it must."""
+    """Changes the ledger, and then the endpoint's Service.
+
+    Whoever gains traffic first passes the endpoint's suites. A rollback first redeploys its submission if it must.
+    """
 
     operator_extra_links = (ReportLink(),)
 
-    def execute(self, context: Context) -> None:
+    def execute(self, context: Context, event: object = None) -> None:
         with stage(context) as run:
             request = EndpointRequest.read(run.conf)
             verdicts.act_for_owner(run.ledger, run.ticket.run, request)
@@ -36,6 +39,7 @@ class UpdateEndpointOperator(BaseOperator):
                 run_id = self._redeploy(run, row)
                 redeployed = RedeployTrigger(run.ticket.model_dump(), run_id=run_id)
                 self.defer(trigger=redeployed, method_name="execute_complete", kwargs={"run_id": run_id})
+            pass_suites(run, endpoints.evals_needed(run.ledger, run.ticket, request, run.settings))
             self._move(run, request)
 
     def execute_complete(self, context: Context, event: object, run_id: str) -> None:
@@ -69,7 +73,7 @@ class UpdateEndpointOperator(BaseOperator):
         canary, step = canary_queries.look(run.ledger, run.ticket.run, run.settings)
         if canary and step:
             self.log.info("The canary is %s. %s", step.state, step.reason or f"It now gets {step.weight}%.")
-            canaries.take_step(run.ledger, canary, step)
+            canaries.take_step(run.ledger, canary, step, run.settings)
             canary, _ = canary_queries.look(run.ledger, run.ticket.run, run.settings)
         if canary and canary.state is CanaryState.RUNNING:
             self.defer(trigger=CanaryTrigger(run.ticket.model_dump()), method_name="watch_canary")

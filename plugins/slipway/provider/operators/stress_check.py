@@ -7,17 +7,18 @@ from airflow.sdk import BaseOperator, Context
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.evaluation.gate.check import Verdict, check_service
-from slipway.evaluation.gate.fidelity import over_base
+from slipway.evaluation.gate.quality import over_base
 from slipway.evaluation.gate.sharing import check_amid_neighbours
-from slipway.ledger.serving.service_tokens import headers_for
+from slipway.ledger.evals import evaluations
+from slipway.ledger.serving.routing_queries import headers_for
 from slipway.ledger.serving.serving_queries import has_deployed_neighbours
-from slipway.ledger.submissions import build_queries, progress
+from slipway.ledger.submissions import progress, submission_queries
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import copy_predictor_log
-from slipway.provider.operators.scale import await_replicas
-from slipway.provider.run import Run, stage
-from slipway.provider.waiting.service import await_service, explain_failure
+from slipway.provider.operators.service import await_replicas
+from slipway.provider.run import Run, skip_tasks, stage
+from slipway.provider.waits import await_service, explain_failure
 
 
 class StressCheckOperator(BaseOperator):
@@ -45,11 +46,13 @@ class StressCheckOperator(BaseOperator):
                 run.check_not_cancelled()
                 copy_predictor_log(run, row)
                 raise fault
+            if not self._has_suites(run, row):
+                skip_tasks(["evaluate"])
             if row.replicas and row.replicas.max > 1:
                 self._await_replicas(run, None)
 
     def _check(self, run: Run, row: SubmissionRow, url: str) -> Verdict:
-        manifests = {kind: each.manifest for kind, each in build_queries.builds_of(run.ledger, run.ticket).items()}
+        manifests = {kind: each.manifest for kind, each in submission_queries.builds_of(run.ledger, run.ticket).items()}
         build, headers = over_base(manifests.get("adapter"), manifests["model"]), headers_for(run.ledger, row)
         is_in_use = has_deployed_neighbours(run.ledger, row)
         check = partial(
@@ -64,6 +67,10 @@ class StressCheckOperator(BaseOperator):
             is_in_use=is_in_use,
         )
         return check_amid_neighbours(check, url, headers, run.settings) if row.shared_service else check()
+
+    def _has_suites(self, run: Run, row: SubmissionRow) -> bool:
+        with run.ledger.reading() as db:
+            return bool(evaluations.jobs_of_deployment(db, row, run.settings))
 
     def _crash(self, run: Run, row: SubmissionRow) -> SlipwayError | None:
         """Of a service that has passed all the same. One that is shared may have crashed long ago."""

@@ -12,20 +12,19 @@ import httpx
 from slipway.cluster import checks
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE
-from slipway.cluster.objects.manifests import image_probe
-from slipway.cluster.objects.scaling import uses_keda
+from slipway.cluster.objects.manifests import image_probe, uses_keda
 from slipway.cluster.state.pods import is_ready
 from slipway.cluster.state.status import judge_quantizer
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.core.ticket import Ticket
-from slipway.ledger.serving import service_tokens
+from slipway.ledger.serving import routing_queries
 from slipway.planning.plan import BuildPlan, Plan
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.platform.readiness import check_manifests, missing_buckets
 from slipway.serving.access import TOKEN
-from slipway.serving.replicas import default_replicas, scaling_warnings
+from slipway.serving.service import default_replicas, scaling_warnings
 from slipway.settings import Settings
 from slipway.storage.keys import spec_uri
 from slipway.submission.model import Profile, Submission
@@ -137,7 +136,7 @@ def _gateway(hook: PlatformHook) -> str:
     if (ready := sum(map(is_ready, hook.cluster.find(Resource.POD, {ROLE: "gateway"})))) < 2:
         message = f"The gateway has {ready} ready pods, and needs two so that one can restart."
         raise SlipwayError(Code.CLUSTER_NOT_READY, message, remedy)
-    url, headers = f"{hook.settings.gateway_address}/health", {TOKEN: service_tokens.token_of(hook.ledger, "")}
+    url, headers = f"{hook.settings.gateway_address}/health", {TOKEN: routing_queries.token_of(hook.ledger, "")}
     try:
         health = httpx.get(url, headers=headers, timeout=10).raise_for_status().json()
     except (httpx.HTTPError, ValueError) as error:

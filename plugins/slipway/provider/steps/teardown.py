@@ -5,14 +5,13 @@ from typing import Self
 
 from pydantic import model_validator
 
-from slipway.core.confs import Conf
-from slipway.core.dags import DEPLOY_DAG
+from slipway.core.dags import DEPLOY_DAG, Conf
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.ticket import Ticket
 from slipway.ledger.submissions import cleanup
 from slipway.ledger.submissions.transitions import Actor
 from slipway.ledger.tables import Closing, SubmissionRow
-from slipway.provider.notifying.events import announce
+from slipway.provider.notifications import announce
 from slipway.provider.run import Run
 from slipway.submission.model import SubmissionId
 

@@ -1,20 +1,42 @@
-"""The steps that decide how a run ended."""
+"""The steps that end a run: publishing a submission that passed, and deciding what became of one that did not."""
 
 import logging
 
-from slipway.core.dags import DEPLOY_DAG, STAGES, TEARDOWN_DAG
+from slipway.core.dags import DEPLOY_DAG, ENDPOINT_DAG, STAGES, TEARDOWN_DAG
 from slipway.core.errors import MARKED_FAILED, Code, Failure, SlipwayError
 from slipway.ledger import reports
-from slipway.ledger.runs import run_log, tries
-from slipway.ledger.submissions import submission_queries
-from slipway.provider.run import Run, TaskFailedError
-from slipway.provider.skipping import skip_tasks
+from slipway.ledger.runs import run_log
+from slipway.ledger.submissions import progress, submission_queries
+from slipway.provider.notifications import announce
+from slipway.provider.operators.endpoint import route_callers
+from slipway.provider.run import Run, TaskFailedError, skip_tasks, trigger
+from slipway.reports.report import Report
+from slipway.serving.endpoints import EndpointAction, EndpointRequest
 from slipway.submission.status import Status
 
 log = logging.getLogger(__name__)
-
-
 _FAILED = ("failed", "upstream_failed")
+
+
+def publish(run: Run) -> None:
+    """Records the submission as deployed, announces it, and promotes it if it names an endpoint."""
+    # A retry announces again, under the same id, in case the first try died in between.
+    if run.is_retry or not run.is_deployed():
+        progress.publish(run.ledger, run.ticket, run.settings)
+        announce(run, run.ticket)
+    route_callers(run)
+    _start_canary(run)
+
+
+def _start_canary(run: Run) -> None:
+    """Only at its first deployment. The run's id is fixed, so a retry starts no second one."""
+    report = reports.own_report(run.ledger, run.ticket)
+    asked, is_first = report.submission, sum(change.status is Status.DEPLOYED for change in report.history) == 1
+    if asked and asked.endpoint and asked.rollout == "canary" and is_first and asked.endpoint not in report.endpoints:
+        request = EndpointRequest(
+            endpoint=asked.endpoint, action=EndpointAction.CANARY, submission_id=report.submission_id
+        )
+        trigger(run, ENDPOINT_DAG, f"canary__{asked.endpoint}__{report.submission_id}", request.as_conf())
 
 
 def settle(run: Run) -> None:
@@ -31,8 +53,8 @@ def verdict(run: Run) -> dict[str, object]:
     is_deploy = run.ti.dag_id == DEPLOY_DAG
     if is_deploy:  # A run that is marked failed by hand runs this and `settle` in either order.
         _fail_if_still_pending(run)
-    report, failure = tries.end_try(run.ledger, run.ticket, is_done=not is_deploy and _request_is_done(run))
-    result = report.model_dump(mode="json")
+    report, failure = run_log.end_try(run.ledger, run.ticket, is_done=not is_deploy and _request_is_done(run))
+    result = _for_any_reader(run, report).model_dump(mode="json")
     run.ti.xcom_push("return_value", result)
     if failure:
         has_tried = not is_deploy or _states(run).get("record_teardown") in _FAILED
@@ -43,6 +65,14 @@ def verdict(run: Run) -> dict[str, object]:
         run.workloads.reconcile()
     log.info("%s is %s", report.submission_id or "The cancelled run", report.status)
     return result
+
+
+def _for_any_reader(run: Run, report: Report) -> Report:
+    """Whoever may read the run may read its result. Its failure is in the task's log in any case."""
+    row = submission_queries.submission_row(run.ledger, report.submission_id or "")
+    if row and row.plan and row.plan.restricted_repos:
+        return report.without_text().model_copy(update={"failure": report.failure})
+    return report
 
 
 def _states(run: Run) -> dict[str, str]:

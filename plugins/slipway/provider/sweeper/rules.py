@@ -1,11 +1,11 @@
 """Decides what a sweep should do. It does no I/O, so a dry run can show the same decisions."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from slipway.cluster.api import Object
-from slipway.cluster.labels import ROLE, SUBMISSION, attempt_of, created_at, label
+from slipway.cluster.labels import ROLE, SUBMISSION, attempt_of, created_at, is_going, label
 from slipway.core.errors import MARKED_FAILED
 from slipway.ledger.submissions.lifecycle import cleanup_after
 from slipway.ledger.submissions.transitions import Actor, Event, events_for
@@ -28,6 +28,7 @@ class Inventory:
 
     at: datetime
     pods: list[Object]
+    services: list[Object]
     build_uris: set[str]
     uploads: list[tuple[str, datetime]]
     """The prefix of each unfinished upload, and when it began."""
@@ -49,6 +50,18 @@ class SweepPlan:
             *(f"empty {uri}" for uri in self.to_empty),
             *(f"abort the uploads under {uri}" for uri in self.to_abort),
         ]
+
+
+def newer_than_the_ledger(seen: Inventory, attempts: Mapping[str, int]) -> list[str]:
+    """The services that the ledger cannot have asked for. It forgets no submission, unless a backup is restored.
+
+    `attempts` has the latest of each submission and shared service that it knows.
+    """
+    return sorted(
+        service["metadata"]["name"]
+        for service in seen.services
+        if not is_going(service) and attempt_of(service) > attempts.get(label(service, SUBMISSION) or "", -1)
+    )
 
 
 def decide(seen: Inventory, ledger: Snapshot, live_runs: Collection[int], settings: Settings) -> SweepPlan:

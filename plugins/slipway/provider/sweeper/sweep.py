@@ -1,4 +1,4 @@
-"""Finds what dead runs left behind, and removes it."""
+"""One sweep: it ends what dead runs left, deletes what nothing claims, and alerts on services that are not ready."""
 
 import logging
 import time
@@ -9,34 +9,64 @@ from functools import partial
 from airflow.providers.common.compat.sdk import Stats
 
 from slipway.cluster.api import Resource
-from slipway.cluster.labels import selector
+from slipway.cluster.labels import SUBMISSION, label, selector
 from slipway.cluster.reconcile import Reconciler
-from slipway.cluster.state.lifetimes import lifetimes
+from slipway.cluster.state.pods import lifetimes
 from slipway.core.errors import Code, SlipwayError
+from slipway.core.text import list_first
 from slipway.ledger import sweep_queries
+from slipway.ledger.accounts import billing
 from slipway.ledger.runs import run_queries
-from slipway.ledger.serving import canaries, canary_queries, endpoint_queries
+from slipway.ledger.serving import canaries, canary_queries, endpoint_queries, sightings
+from slipway.ledger.serving.routing_queries import publish_config
+from slipway.ledger.serving.serving_queries import read_wanted
+from slipway.ledger.submissions import submission_queries
 from slipway.ledger.submissions.transitions import Actor
 from slipway.ledger.tables import Closing, RunRow, SubmissionRow
 from slipway.provider.chores import despite_failures
-from slipway.provider.notifying.webhook import deliver_waiting
+from slipway.provider.evals import delete_expired_suites
+from slipway.provider.notifications import alert, deliver_waiting
 from slipway.provider.run import Run
 from slipway.provider.steps.stored_builds import delete_build
 from slipway.provider.steps.teardown import end_unasked
-from slipway.provider.sweeper.health import report_health
-from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide
-from slipway.provider.waiting.polling import happens_soon
-from slipway.serving.canary import CanaryState, Step
+from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide, newer_than_the_ledger
+from slipway.provider.waits import happens_soon
+from slipway.serving.canary import CanaryState, CanaryStep
 from slipway.storage.keys import builds_uri
 from slipway.submission.status import Status
 
 log = logging.getLogger(__name__)
 
 
+def report_health(run: Run) -> None:
+    """As the reconciler last recorded it."""
+    deployed = [row for each in read_wanted(run.ledger, None).services for row in each.members if row.should_serve]
+    down = {
+        row: f"{row.id} is deployed, but not ready: {row.service.health.reason}"
+        for row in deployed
+        if row.service.health and not row.is_serving
+    }
+    Stats.gauge("slipway.services.ready", len(deployed) - len(down))
+    Stats.gauge("slipway.services.not_ready", len(down))
+    endpoints = endpoint_queries.list_endpoints(run.ledger)
+    Stats.gauge("slipway.endpoints.not_serving", sum(not endpoint.serving for endpoint in endpoints))
+    for line in down.values():
+        log.warning("%s", line)
+    if not (new := {row: line for row, line in down.items() if not row.service.health_alerted}):
+        return
+    try:
+        alert(run.context, "\n".join(new.values()))  # One for all, since a lost node takes many services with it.
+    except Exception:
+        log.exception("Could not alert on-call. The next sweep will try again.")
+    else:
+        sightings.record_alerted(run.ledger, {row.service_name for row in new})
+
+
 def sweep(run: Run) -> list[str]:
     """Lists what exists, then reads the ledger and Airflow, and only then acts. Returns what it did, or would do."""
     dry_run = run.context["params"]["dry_run"]
     if not dry_run:  # First, since webhooks need neither the cluster nor S3.
+        publish_config(run.ledger, run.settings)
         deliver_waiting(run.ledger, run.settings)
         Stats.gauge("slipway.webhooks.waiting", run_queries.count_waiting(run.ledger))
     seen = _list_resources(run)
@@ -46,6 +76,8 @@ def sweep(run: Run) -> list[str]:
         for row, holder in snapshot.open
         if (row.closing or row.status is Status.PENDING) and _is_live(run, holder)
     }
+    if not run.context["params"]["trust_ledger"]:
+        _require_current_ledger(run, seen, [each for each in snapshot.open if each[1].id not in live_runs])
     abandoned = [canary for canary, holder in canary_queries.running(run.ledger) if not _is_live(run, holder)]
     plan = decide(seen, snapshot, live_runs, run.settings)
     reconciler = Reconciler(run.cluster, run.ledger, run.settings, None)
@@ -55,10 +87,35 @@ def sweep(run: Run) -> list[str]:
         log.info("%s: %s", "Would" if dry_run else "To do", line)
     if not dry_run:
         for canary in abandoned:
-            canaries.take_step(run.ledger, canary, Step(state=CanaryState.CANCELLED, reason="Its run died."))
+            canaries.take_step(
+                run.ledger, canary, CanaryStep(state=CanaryState.CANCELLED, reason="Its run died."), run.settings
+            )
         _carry_out(run, plan, reconciler)
         Stats.gauge("slipway.sweep.last_success", time.time())
     return chores
+
+
+def _require_current_ledger(run: Run, seen: Inventory, not_running: list[tuple[SubmissionRow, RunRow]]) -> None:
+    """After a backup is restored, all that was deployed since would look like an orphan."""
+    labels = {label(service, SUBMISSION) or "" for service in seen.services}
+    newer = newer_than_the_ledger(seen, sweep_queries.latest_attempts(run.ledger, labels))
+    newer += [row.id for row, holder in not_running if row.status is Status.PENDING and _was_deployed(run, row, holder)]
+    if newer:
+        message = (
+            f"The ledger is older than the cluster, which has deployed {list_first(newer, 20)} since. "
+            "It may have been restored from a backup, so the sweep has changed nothing."
+        )
+        remedy = "Restore a newer backup. Or, to delete what the ledger lacks, trigger one sweep with trust_ledger."
+        raise SlipwayError(Code.INTERNAL_ERROR, message, remedy, permanent=True)
+
+
+def _was_deployed(sweep: Run, row: SubmissionRow, holder: RunRow) -> bool:
+    """Airflow has its run's report, which says so."""
+    report = sweep.ti.xcom_pull("verdict", dag_id=holder.dag_id, run_id=holder.run_id)
+    if not (report and report["status"] == Status.DEPLOYED and report["submission_id"] == row.id):
+        return False
+    since = submission_queries.submission_row(sweep.ledger, row.id)  # The run may have ended during this sweep.
+    return since is not None and (since.status, since.attempt) == (Status.PENDING, row.attempt)
 
 
 def _is_live(sweep: Run, other: RunRow) -> bool:
@@ -77,7 +134,8 @@ def _list_resources(run: Run) -> Inventory:
         for store in stores
         for upload in store.unfinished()
     ]
-    return Inventory(at, pods, {uri for store in stores for uri in store.folders()}, uploads)
+    services = run.cluster.find(Resource.INFERENCE_SERVICE, selector(run.settings))
+    return Inventory(at, pods, services, {uri for store in stores for uri in store.folders()}, uploads)
 
 
 def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
@@ -94,6 +152,9 @@ def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
         *(partial(_end, run, *ending) for ending in plan.to_end),
         *(partial(delete_build, run, uri) for uri in plan.to_empty),
         *(run.store(uri).abort_unfinished for uri in plan.to_abort),
+        partial(billing.store_charges, run.ledger, run.settings),
+        partial(canaries.store_totals, run.ledger),
+        partial(delete_expired_suites, run),
     ]
     despite_failures(steps)
 

@@ -6,19 +6,22 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from slipway.chat.formatter import Formatter
-from slipway.chat.placeholders import PLACEHOLDERS
-from slipway.chat.presets import DEFAULT_PRESET, FORMATTERS, PRESETS, preset
+from slipway.chat.formatter import DEFAULT_PRESET, FORMATTERS, PLACEHOLDERS, PRESETS, Formatter, preset
 from slipway.core.findings import Finding
 from slipway.core.frozen import Frozen
 from slipway.core.text import did_you_mean, printable, quote, shorten
 from slipway.submission.generation import MAX_STOP_WORD_CHARS, GenerationParams
 from slipway.submission.intake.limits import OLD_RECORD_KEYS, check_limits
-from slipway.submission.intake.misnamed import advice_on
+from slipway.submission.intake.mistakes import (
+    SPECIAL_TOKEN,
+    STOP_WORDS,
+    advice_on,
+    repair_stop_words,
+    repair_template,
+    split_joined,
+)
 from slipway.submission.intake.parse import read_literal
-from slipway.submission.intake.repairs import STOP_WORDS, repair_stop_words, repair_template, split_joined
 from slipway.submission.intake.repo_names import read_repo_name
-from slipway.submission.intake.warnings import SPECIAL_TOKEN
 from slipway.submission.model import AUTO, PROFILE_CHOICES, Submission
 
 _TOP_LEVEL_KEYS = [*Submission.model_fields, *GenerationParams.model_fields, *Formatter.model_fields]
@@ -56,6 +59,8 @@ class Normalizer:
             self.fields |= {"formatter": formatter} if formatter.keys() >= PLACEHOLDERS.keys() else formatter
         if kwargs := self.fields.get(field := "chat_template_kwargs"):
             self.fields[field] = self._unwrapped(field, kwargs) or {}
+        if evals := self.fields.get("evals"):
+            self.fields["evals"] = self._unwrapped("evals", evals)
         if self.fields.pop("reward_formatter", None):
             self.fields["reward_formatter"] = preset().model_dump() | self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):

@@ -1,4 +1,4 @@
-"""Reads a submission file as people have it: JSON, YAML, or a record copied from the old submission page."""
+"""Turns a file's bytes into text, and its JSON or YAML into a record."""
 
 import ast
 import json
@@ -12,7 +12,6 @@ import yaml
 from yaml.composer import Composer
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.submission.intake.decode import decode
 from slipway.submission.intake.limits import MAX_BYTES, MAX_VALUES, TOO_BIG, TOO_DEEP
 
 _MAX_COMMAS = 4 * MAX_VALUES
@@ -23,6 +22,20 @@ _FENCED = re.compile(r"\s*```[a-z]*\n(.*\n)```\s*", re.DOTALL)
 _YAML_SPACING = re.compile(r"^[ \xa0]*+(?:\w++:[ \xa0]*|-[ \xa0]+)?", re.MULTILINE)
 
 
+def decode(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32. The same bytes mean other letters in each code page, so none is guessed."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        message = (
+            f"The file is not valid Unicode: line {line} has the byte 0x{error.object[error.start]:02X}. "
+            "It was probably saved in a code page such as Windows-1252."
+        )
+        raise SlipwayError(Code.INVALID_SUBMISSION, message, "Save it as UTF-8.") from None
+    return re.sub(r"\r\r\n|\r\n?", "\n", text).strip("\ufeff\x1a")
+
+
 def parse_file(data: bytes, *, max_json5_chars: int = MAX_BYTES) -> object:
     """JSON that is not plain takes seconds at the full size, so a server should set `max_json5_chars` lower.
 
@@ -30,7 +43,7 @@ def parse_file(data: bytes, *, max_json5_chars: int = MAX_BYTES) -> object:
     """
     if len(data) > MAX_BYTES:
         raise _unreadable(TOO_BIG, "")
-    text = re.sub(r"\r\r\n|\r\n?", "\n", decode(data)).strip("\ufeff\x1a")
+    text = decode(data)
     if not text.strip():
         raise _unreadable("The file is empty.", "A submission needs at least a model_repo.")
     try:
@@ -74,21 +87,21 @@ def _parse(text: str, max_json5_chars: int) -> object:
     text = _YAML_SPACING.sub(lambda found: found[0].replace("\xa0", " "), text)
     if _PAGE_MARK.search(text) and (record := _read_page(text)):
         return record
-    documents = [each for each in yaml.load_all(text, _TextLoader) if each is not None]
+    documents = [each for each in yaml.load_all(text, TextLoader) if each is not None]
     return documents[0] if len(documents) == 1 else documents
 
 
 def _read_json(text: str, max_json5_chars: int) -> object:
     """Comments and trailing commas are allowed. json5 is slow, so it gets only what plain JSON refuses."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         found = f"The file is not plain JSON at line {error.lineno}, column {error.colno} ({error.msg})"
     max_commas = min(_MAX_COMMAS, max_json5_chars // 16)
     if len(text) > max_json5_chars or text.count(",") > max_commas:
         limits = f"{max_json5_chars:,} characters and {max_commas:,} commas"
         raise _unreadable(f"{found}. Comments and trailing commas are read only in files of up to {limits}.")
-    record, problem, position = json5.parse(text, object_pairs_hook=_without_repeats)
+    record, problem, position = json5.parse(text, object_pairs_hook=without_repeats)
     if problem:
         where = f" at line {text.count(chr(10), 0, position) + 1}" if position else ""
         raise _unreadable(f"The file is not valid JSON{where}: {problem.split(' ', 1)[-1]}.")
@@ -108,10 +121,10 @@ def _read_page(text: str) -> dict[Any, Any] | None:
         if line[2].startswith("{") and not isinstance(value, dict):
             return None
         pairs.append((line[1], None if value == "None" else value))
-    return _without_repeats(pairs)
+    return without_repeats(pairs)
 
 
-def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+def without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     record: dict[Any, Any] = {}
     for key, value in pairs:
         if key in record and record[key] != value:
@@ -121,9 +134,10 @@ def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return record
 
 
-class _TextLoader(Composer, yaml.CSafeLoader):
+class TextLoader(Composer, yaml.CSafeLoader):
     """Leaves scalars as text, for the model to convert: YAML would make the revision 1.10 a 1.1, and `no` false."""
 
+    max_values, too_big = MAX_VALUES, TOO_BIG
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
@@ -141,20 +155,20 @@ class _TextLoader(Composer, yaml.CSafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self._nodes += 1
-        if self._nodes > MAX_VALUES:
-            raise _unreadable(TOO_BIG, "")
+        if self._nodes > self.max_values:
+            raise _unreadable(self.too_big, "")
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         scalars = [(k.value, v.value) for k, v in node.value if isinstance(k.value, str) and k.value != "<<"]
-        _without_repeats(scalars)
+        without_repeats(scalars)
         return super().construct_mapping(node, deep)
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         super().flatten_mapping(node)
         # Nested `<<` merges can double in size at each level.
         if len(node.value) > MAX_VALUES:
-            raise _unreadable(TOO_BIG, "")
+            raise _unreadable(self.too_big, "")
 
 
 def _unreadable(message: str, remedy: str = "Correct it and try again.") -> SlipwayError:

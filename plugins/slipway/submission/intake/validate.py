@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import ValidationError, computed_field
 
-from slipway.chat.placeholders import placeholders
+from slipway.chat.formatter import placeholders
 from slipway.chat.template_kwargs import DEFAULT_KWARGS
 from slipway.core.errors import SlipwayError
 from slipway.core.findings import Finding, refusal
 from slipway.core.frozen import Frozen
 from slipway.core.text import printable, quote, shorten
 from slipway.submission.intake.limits import MAX_BYTES, check_limits
+from slipway.submission.intake.mistakes import UNUSED_KWARGS
 from slipway.submission.intake.normalize import Normalizer
 from slipway.submission.intake.parse import parse_file
-from slipway.submission.intake.warnings import UNUSED_KWARGS
 from slipway.submission.model import Policy, Profile, Submission
 
 _MAX_ERRORS = 50

@@ -8,19 +8,20 @@ import tenacity
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
-from slipway.chat import streams
+from slipway.chat import protocol
 from slipway.chat.protocol import Conversation
-from slipway.core.errors import Code, SlipwayError
+from slipway.core.errors import Code, RefusalError, SlipwayError
 from slipway.core.text import shorten
 from slipway.evaluation.comparison import Comparison, ComparisonEvent, ComparisonRequest, Contestant, Reply, Round
 from slipway.evaluation.conversations import conversations
 from slipway.ledger.accounts.quotas import gpu_seconds_per_reply
 from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
+from slipway.web import lookups
 from slipway.web.access import Platform
 from slipway.web.airflow_api import Airflow
 from slipway.web.api import chat
-from slipway.web.problems import RefusedError, problem_of
+from slipway.web.problems import problem_of
 from slipway.web.threads import in_own_thread
 
 router = APIRouter()
@@ -32,7 +33,7 @@ _HISTORY_TOKENS = 40  # A few turns, which a person can read beside the replies.
 async def compare(request: ComparisonRequest, platform: Platform, airflow: Airflow) -> StreamingResponse:
     """As server-sent events: each `round`, and then the `comparison` or a `problem`."""
     contest = await in_own_thread(Contest)(request, platform, airflow.user_name)
-    return StreamingResponse(contest.events(), media_type=streams.MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(contest.events(), media_type=protocol.EVENT_STREAM, headers={"X-Accel-Buffering": "no"})
 
 
 class Contest:
@@ -40,10 +41,11 @@ class Contest:
         """It reads the ledger, so make it in a thread."""
         self._a, self._b = (chat.callee(platform, name, user) for name in (request.a, request.b))
         judges = [chat.callee(platform, request.judge, user)] if request.judge else [self._a, self._b]
-        self._judge = next((each for each in judges if each.row.served.reward_repo), None)
+        self._rows = {each.name: lookups.submission_row(platform, each.name) for each in (self._a, self._b, *judges)}
+        self._judge = next((each for each in judges if self._rows[each.name].served.reward_repo), None)
         if request.judge and not self._judge:
-            message = f"There is no reward model in {judges[0].row.id}."
-            raise RefusedError(422, message, "As the judge, name a deployed submission that has a reward_repo.")
+            message = f"There is no reward model in {judges[0].name}."
+            raise RefusalError(422, message, "As the judge, name a deployed submission that has a reward_repo.")
         self._conversations = request.conversations or islice(conversations(_HISTORY_TOKENS, seed=0), request.count)
 
     async def events(self) -> AsyncIterator[str]:
@@ -55,8 +57,10 @@ class Contest:
         except SlipwayError as error:
             yield _as_event(ComparisonEvent(problem=problem_of(error)))
             return
-        judge = {"judge": self._judge.row.id, "reward_repo": self._judge.row.served.reward_repo} if self._judge else {}
-        comparison = Comparison.model_validate({"a": _contestant(self._a.row), "b": _contestant(self._b.row), **judge})
+        name = self._judge.name if self._judge else None
+        judge = {"judge": name, "reward_repo": self._rows[name].served.reward_repo} if name else {}
+        a, b = (_contestant(self._rows[each.name]) for each in (self._a, self._b))
+        comparison = Comparison.model_validate({"a": a, "b": b, **judge})
         yield _as_event(ComparisonEvent(comparison=comparison.after(rounds)))
 
     @tenacity.retry(
@@ -86,4 +90,4 @@ def _contestant(row: SubmissionRow) -> Contestant:
 
 
 def _as_event(event: ComparisonEvent) -> str:
-    return streams.as_event(event.model_dump_json(include=event.model_fields_set))
+    return protocol.as_event(event.model_dump_json(include=event.model_fields_set))

@@ -6,14 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from slipway.chat.example import preview_prompt
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
+from slipway.ledger.arenas import arena_queries
 from slipway.ledger.submissions import admission
 from slipway.provider.hooks import PlatformHook
 from slipway.provider.repos import UsersRepos
 from slipway.reports.previews import Previewed
-from slipway.serving.replicas import default_replicas
+from slipway.serving.service import default_replicas
 from slipway.submission.intake.validate import Validation, validate_file
 from slipway.submission.model import Submission
-from slipway.web.slots import Slots
+from slipway.web.threads import Slots
 
 _MAX_JSON5_CHARS = 4096
 _TIMEOUT_S = 120
@@ -31,6 +32,21 @@ def check_fields(body: bytes, platform: PlatformHook) -> Previewed:
     return Previewed(**dict(found), prompt_preview=preview)
 
 
+def check_names(checked: Previewed, platform: PlatformHook, user: str) -> Previewed:
+    """Whether the user may use the team, endpoint and arena that the submission names."""
+    if not (submission := checked.submission):
+        return checked
+    if refusal := admission.why_not_allowed(platform.ledger, submission, user, platform.settings):
+        return checked.model_copy(
+            update={"errors": (*checked.errors, Finding.of(refusal)), "refusal": refusal.at("admit")}
+        )
+    if submission.arena and not arena_queries.exists(platform.ledger, submission.arena):
+        message = f"There is no arena {submission.arena}, so this makes one. If you meant to join one, check the name."
+        warning = Finding(code="new_arena", field="arena", message=message)
+        return checked.model_copy(update={"warnings": (*checked.warnings, warning)})
+    return checked
+
+
 async def check_repos(checked: Previewed, platform: PlatformHook, user: str) -> Previewed:
     if not (submission := checked.submission):
         return checked
@@ -46,7 +62,8 @@ async def check_repos(checked: Previewed, platform: PlatformHook, user: str) -> 
 def _preflight(checked: Previewed, submission: Submission, platform: PlatformHook, user: str) -> Previewed:
     settings = platform.settings
     plan, errors, warnings = UsersRepos(platform, user).preflight(submission.with_defaults(settings), submission)
-    found = {"errors": tuple(map(Finding.of, errors)), "warnings": checked.warnings + warnings}
+    checked = check_names(checked, platform, user)
+    found = {"errors": (*map(Finding.of, errors), *checked.errors), "warnings": checked.warnings + warnings}
     replicas = default_replicas(settings).overridden(submission.min_replicas, submission.max_replicas)
     planned = {"submission": plan and plan.submission, "commits": plan.commits if plan else {}, "replicas": replicas}
     return checked.model_copy(update=found | planned)

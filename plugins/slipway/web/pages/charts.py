@@ -34,7 +34,7 @@ class SidesPlot(NamedTuple):
 
 
 class ValuePoint(NamedTuple):
-    place: int
+    name: str
     x: float
     y: float
     low: float
@@ -109,9 +109,7 @@ def canary_plot(canary: Canary, measure: str) -> SidesPlot:
 def value_plot(leaderboard: Sequence[Standing]) -> ValuePlot:
     """Of the members that have both a rating and a cost."""
     shown = {
-        place: (each, cost)
-        for place, each in enumerate(leaderboard, 1)
-        if each.battles and (cost := each.gpu_seconds_per_1000)
+        each.submission_id: (each, cost) for each in leaderboard if each.battles and (cost := each.gpu_seconds_per_1000)
     }
     lowest = min((each.low for each, _ in shown.values()), default=0)
     highest = max((each.high for each, _ in shown.values()), default=0)
@@ -121,7 +119,7 @@ def value_plot(leaderboard: Sequence[Standing]) -> ValuePlot:
         return 95 - 92 * (rating - lowest) / (highest - lowest or 1)
 
     points = [
-        ValuePoint(place, 100 * cost / dearest, y(each.rating), y(each.low), y(each.high), each.is_best_value)
-        for place, (each, cost) in shown.items()
+        ValuePoint(name, 100 * cost / dearest, y(each.rating), y(each.low), y(each.high), each.is_best_value)
+        for name, (each, cost) in shown.items()
     ]
     return ValuePlot(points, lowest, highest, dearest)

@@ -1,11 +1,13 @@
-"""The pages for what is deployed: endpoints, services and comparing models."""
+"""The pages for what is deployed: endpoints, services, arenas and comparing models."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from slipway.arenas.arena import Arena, ArenaSummary, may_vote
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS
-from slipway.ledger import listing
+from slipway.ledger import list_queries
+from slipway.ledger.evals import evaluation_queries, suites
 from slipway.ledger.submissions import submission_queries
 from slipway.provider.hooks import PlatformHook
 from slipway.reports.lists import Filters, Summary
@@ -16,19 +18,18 @@ from slipway.submission.status import Status
 from slipway.web import lookups
 from slipway.web.access import Platform
 from slipway.web.airflow_api import Airflow
-from slipway.web.api import serving_routes
-from slipway.web.health import refresh_health
+from slipway.web.api import arena_routes, serving_routes
+from slipway.web.lookups import refresh_health
 from slipway.web.pages.rendering import page
 from slipway.web.pages.viewer import Viewer
 from slipway.web.threads import in_own_thread
 
 router = APIRouter(include_in_schema=False)
-
 _CHOICES = 500
 
 
 def _deployed(platform: PlatformHook) -> tuple[Summary, ...]:
-    return listing.list_submissions(
+    return list_queries.list_submissions(
         platform.ledger, Filters.model_construct(status=Status.DEPLOYED, limit=_CHOICES)
     ).submissions
 
@@ -52,7 +53,14 @@ def endpoint(name: str, platform: Platform, airflow: Airflow) -> Response:
     )
     viewer = Viewer(platform, airflow)
     return page(
-        "endpoint", endpoint=found, current=current, previous=previous, deployed=_deployed(platform), viewer=viewer
+        "endpoint",
+        endpoint=found,
+        current=current,
+        previous=previous,
+        deployed=_deployed(platform),
+        viewer=viewer,
+        versions=evaluation_queries.of_endpoint(platform.ledger, name),
+        suites=suites.visible_to(platform.ledger, viewer.name, platform.settings),
     )
 
 
@@ -69,3 +77,16 @@ def compare(request: Request, platform: Platform, airflow: Airflow) -> Response:
     return page(
         "compare", 200, deployed=_deployed(platform), query=request.query_params, user=airflow.user_name, **counts
     )
+
+
+@router.get("/arenas")
+@in_own_thread
+def arenas(listed: Annotated[list[ArenaSummary], Depends(arena_routes.list_arenas)]) -> Response:
+    return page("arenas", arenas=listed)
+
+
+@router.get("/arenas/{name}")
+@in_own_thread
+def arena(found: Annotated[Arena, Depends(arena_routes.arena)], platform: Platform, airflow: Airflow) -> Response:
+    viewer = Viewer(platform, airflow)
+    return page("arena", arena=found, viewer=viewer, may_vote=may_vote(viewer.rights, found.owner, found.rules))

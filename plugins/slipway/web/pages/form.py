@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from slipway.chat.presets import FORMATTERS, preset
+from slipway.chat.formatter import FORMATTERS, preset
 from slipway.core.findings import Finding
 from slipway.core.text import shorten
 from slipway.submission.fields import as_typed

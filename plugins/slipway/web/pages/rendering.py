@@ -10,6 +10,7 @@ import jinja2
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
+from slipway.accounts.rights import team_of, team_owner
 from slipway.core.dags import DEPLOY_DAG
 from slipway.core.text import format_duration, format_size, printable
 from slipway.serving.endpoints import shares
@@ -59,7 +60,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {"age": _age, "when": _when, "visible": _visible, "prose": _prose, "typed": as_typed}
 _templates.filters |= {"size": format_size, "duration": format_duration, "as_options": _as_options, "shares": shares}
 _templates.globals |= {"address": address, "PREFIX": PREFIX, "DEPLOY_DAG": DEPLOY_DAG, "charts": charts}
-_templates.globals["STYLE_SHEET"] = STYLE_SHEET
+_templates.globals |= {"STYLE_SHEET": STYLE_SHEET, "team_of": team_of, "team_owner": team_owner}
 
 
 def page(template: str, status_code: int = 200, **values: Any) -> HTMLResponse:

@@ -7,17 +7,19 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from slipway.chat.example import EXAMPLE, preview_prompt
-from slipway.chat.presets import FORMATTERS, preset
-from slipway.cluster.state.activity import activities
+from slipway.chat.formatter import FORMATTERS, preset
 from slipway.core.dags import DEPLOY_DAG
-from slipway.core.errors import Code, Failure, Owner, SlipwayError
-from slipway.ledger import listing
+from slipway.core.errors import Code, Failure, Owner
+from slipway.core.findings import Finding
+from slipway.ledger import list_queries
+from slipway.ledger.evals import evaluation_queries, suites
 from slipway.ledger.runs import run_queries
 from slipway.ledger.serving import endpoint_queries
-from slipway.ledger.submissions import build_queries, submission_queries
+from slipway.ledger.submissions import submission_queries
+from slipway.ledger.tables import SubmissionRow
 from slipway.provider.hooks import PlatformHook
 from slipway.reports.lists import Outcome
-from slipway.reports.logs import Logs
+from slipway.reports.report import Logs
 from slipway.submission.fields import default_of, form_fields, help_for, title_of
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import PROFILE_CHOICES
@@ -26,21 +28,30 @@ from slipway.web import lookups
 from slipway.web.access import Platform
 from slipway.web.addresses import PREFIX, address
 from slipway.web.airflow_api import Airflow
-from slipway.web.api import actions, submission_routes
-from slipway.web.health import refresh_health
+from slipway.web.api import actions, logs, submission_routes
+from slipway.web.lookups import refresh_health
 from slipway.web.pages.form import Filled, fill_form
 from slipway.web.pages.rendering import page
 from slipway.web.pages.viewer import Viewer
 from slipway.web.parameters import ListFilters, TryNumber
-from slipway.web.threads import in_own_thread, within
+from slipway.web.readers import require_may_read
+from slipway.web.threads import in_own_thread
 
 router = APIRouter(include_in_schema=False)
 
 _RECENT_REFUSALS = 5
-_CLUSTER_TIMEOUT_S = 2
 _FILTERS: dict[str, Any] = {"statuses": Status, "codes": Code, "outcomes": Outcome}
 _Static = Literal[
-    "icon.svg", "pages.css", "pages.js", "api.js", "arena.js", "chat.js", "compare.js", "form.js", "idiomorph.js"
+    "icon.svg",
+    "pages.css",
+    "pages.js",
+    "api.js",
+    "arena.js",
+    "chat.js",
+    "compare.js",
+    "form.js",
+    "keys.js",
+    "idiomorph.js",
 ]
 
 
@@ -48,7 +59,7 @@ _Static = Literal[
 @in_own_thread
 def submissions(filters: ListFilters, platform: Platform) -> Response:
     refresh_health()
-    listed, query = listing.list_submissions(platform.ledger, filters), filters.as_query()
+    listed, query = list_queries.list_submissions(platform.ledger, filters), filters.as_query()
     is_wanted = query.keys() <= {"developer"}
     refusals = run_queries.recent_refusals(platform.ledger, _RECENT_REFUSALS, filters.developer) if is_wanted else []
     return page("submissions", listed=listed, query=query, refusals=refusals, **_FILTERS)
@@ -57,41 +68,38 @@ def submissions(filters: ListFilters, platform: Platform) -> Response:
 @router.get("/runs")
 @in_own_thread
 def runs(filters: ListFilters, platform: Platform) -> Response:
-    return page("runs", listed=listing.list_runs(platform.ledger, filters), query=filters.as_query(), **_FILTERS)
+    return page("runs", listed=list_queries.list_runs(platform.ledger, filters), query=filters.as_query(), **_FILTERS)
 
 
 @router.get("/submissions/{submission_id}")
 @in_own_thread
 def submission(submission_id: str, platform: Platform, airflow: Airflow) -> Response:
-    row, report = lookups.submission(platform, submission_id)
+    row, report = lookups.submission(platform, airflow, submission_id)
     if row.should_serve:
         refresh_health(row.id)
-        row, report = lookups.submission(platform, submission_id)
+        row, report = lookups.submission(platform, airflow, submission_id)
     viewer, offered = Viewer(platform, airflow), actions.offered(row)
     if viewer.requested and viewer.requested.is_under_way:  # The ledger may not know of it yet.
         offered = [each for each in offered if each not in (Action.RETRY, Action.REDEPLOY)]
     if Action.RETRY in offered and airflow.run_state(DEPLOY_DAG, str(report.run_id)) not in ("success", "failed"):
         offered.remove(Action.RETRY)
+    with platform.ledger.reading() as db:
+        evaluations = evaluation_queries.of_submission(db, row.id, viewer.rights)
     return page(
         "submission",
+        evaluations=evaluations,
+        suites=suites.visible_to(platform.ledger, viewer.name, platform.settings) if row.should_serve else [],
         report=lookups.with_who_stopped_it(airflow, report),
         row=row,
         viewer=viewer,
         offered=offered,
-        activities=_activities(platform, row.id) if row.status is Status.PENDING else [],
+        activities=logs.activities_of(platform, row),
         endpoints=endpoint_queries.list_endpoints(platform.ledger) if report.service or report.endpoints else [],
-        layer_errors=build_queries.layer_errors(platform.ledger, row.id),
-        prompt=preview_prompt(row.served.formatter),
+        layer_errors=submission_queries.layer_errors(platform.ledger, row.id),
+        prompt=None if report.text_withheld else preview_prompt(row.served.formatter),
         example=EXAMPLE,
         replica_limit=platform.settings.replica_limit,
     )
-
-
-def _activities(platform: PlatformHook, submission_id: str) -> list[str]:
-    try:
-        return within(_CLUSTER_TIMEOUT_S, lambda: activities(platform.cluster, submission_id, platform.settings))
-    except (SlipwayError, TimeoutError):
-        return []  # The page still shows the stage.
 
 
 @router.get("/submissions/{submission_id}/logs")
@@ -135,11 +143,14 @@ def form(platform: Platform, airflow: Airflow, submission: str = "", run: str = 
     """Empty, or filled with what a submission or a refused run asked for."""
     filled, failure, run_id = Filled({}, []), None, run
     if submission:
-        row, report = lookups.submission(platform, submission)
-        filled, failure = fill_form(actions.resubmission(airflow, row, {}, platform.settings)), report.failure
+        row, report = lookups.submission(platform, airflow, submission)
+        filled, failure = _refilled(airflow, platform, row), report.failure
         run_id = str(report.run_id)
     elif run:
-        failure = lookups.run(platform, airflow, run).failure
+        report = lookups.run(platform, airflow, run)
+        if report.submission_id:
+            require_may_read(platform, lookups.submission_row(platform, report.submission_id), airflow.user_name)
+        failure = report.failure
         filled = fill_form((airflow.run(DEPLOY_DAG, run) or {}).get("conf"))
     if failure and failure.code is Code.DUPLICATE_SUBMISSION:
         filled.values.pop("submission_id", None)
@@ -158,6 +169,16 @@ def form(platform: Platform, airflow: Airflow, submission: str = "", run: str = 
         profiles=PROFILE_CHOICES,
         viewer=Viewer(platform, airflow),
     )
+
+
+def _refilled(airflow: Airflow, platform: PlatformHook, row: SubmissionRow) -> Filled:
+    """A second try keeps its endpoint and arena. A variant of a deployed model does not, so it takes no traffic."""
+    targets = {name: value for name in ("endpoint", "arena") if (value := getattr(row.asked, name))}
+    filled = fill_form(actions.resubmission(airflow, platform, row, {} if row.deployed_at else targets))
+    for name, value in targets.items() if row.deployed_at else ():
+        message = f"It was {value}. Enter it again under Serving if the new version should go there too."
+        filled.left_out.append(Finding(code="left_out", field=name, message=message))
+    return filled
 
 
 def _field_of(platform: PlatformHook, run_id: str, failure: Failure | None) -> str | None:

@@ -6,16 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from slipway.chat.messages import Message
-from slipway.chat.tools import ToolCall
+from slipway.chat.messages import Message, ToolCall
 from slipway.core.frozen import Frozen
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.asking import Answer, Delta
 from slipway_predictor.http.openai.choices import Choice, chunks, message_logprobs, usage
 from slipway_predictor.http.openai.conversation import MAX_TOOLS, Arguments, ConversationRequest, Format, Text
 from slipway_predictor.http.openai.request import MAX_CHOICES, Head, TopLogprobs, choices_of, refusal
 from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.requests import Answer, Delta
 
 
 class _Function(Frozen):

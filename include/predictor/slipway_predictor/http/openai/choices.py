@@ -4,11 +4,11 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
-from slipway.chat import streams
-from slipway.chat.errors import openai_error
-from slipway_predictor.asking import Answer, Delta, TokenLogprob
-from slipway_predictor.http.bodies import RefusalError
+from slipway.chat import protocol
+from slipway.chat.protocol import openai_error
+from slipway.core.errors import RefusalError
 from slipway_predictor.http.service import Stream
+from slipway_predictor.requests import Answer, Delta, TokenLogprob
 
 Choice = dict[str, Any]
 
@@ -53,18 +53,18 @@ async def chunks(
 
     def event(place: int, choice: Choice) -> str:
         whole = {"index": place, "logprobs": None, "finish_reason": None} | choice
-        return streams.as_event(json.dumps(head | {"choices": [whole]}))
+        return protocol.as_event(json.dumps(head | {"choices": [whole]}))
 
     async for part in parts:
         if isinstance(part, RefusalError):
-            yield streams.as_event(json.dumps(openai_error(part.status_code, part.detail, part.param, part.code)))
+            yield protocol.as_event(json.dumps(openai_error(part)))
         elif isinstance(part, list):
             for place, answer in enumerate(part):
                 for choice in on_answer(place, answer):
                     yield event(place, choice)
             if count:
-                yield streams.as_event(json.dumps(head | {"choices": [], "usage": count(part)}))
+                yield protocol.as_event(json.dumps(head | {"choices": [], "usage": count(part)}))
         else:
             for choice in on_delta(*part):
                 yield event(part[0], choice)
-    yield streams.as_event("[DONE]")
+    yield protocol.as_event("[DONE]")

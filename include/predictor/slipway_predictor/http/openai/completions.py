@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.asking import Answer, Delta, TokenLogprob, Wanted
 from slipway_predictor.http.openai.choices import Choice, chunks, token_text, usage
 from slipway_predictor.http.openai.request import MAX_CHOICES, Head, OpenAIRequest, TopLogprobs, choices_of, refusal
 from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.requests import Answer, Delta, TokenLogprob, Wanted
 
 
 def _is_prompt(given: object) -> bool:

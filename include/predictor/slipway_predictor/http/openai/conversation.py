@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_core import from_json
 
-from slipway.chat.messages import Chat, Message
+from slipway.chat.messages import Chat, Message, Tool
 from slipway.chat.template_kwargs import RequestKwargs
-from slipway.chat.tools import Tool
 from slipway.core.frozen import Frozen
 from slipway.core.text import quote
-from slipway_predictor.asking import Wanted
 from slipway_predictor.http.openai.request import Head, OpenAIRequest, refusal
+from slipway_predictor.requests import Wanted
 
 MAX_TOOLS = 128
 MAX_SCHEMA_CHARS = 64 * 1024

@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from slipway.core.errors import RefusalError
 from slipway.core.frozen import Frozen
 from slipway.core.text import quote, shorten
 from slipway.storage.formats import Spec
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams, Integer, Number, StopWord
-from slipway_predictor.asking import Answer, Call, Instance, Steering, Wanted
-from slipway_predictor.http.bodies import RefusalError, validated
-from slipway_predictor.http.parameters import Seed, call_with
+from slipway_predictor.http.bodies import Seed, call_with, validated
 from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.requests import Answer, Call, Instance, Steering, Wanted
 
 MAX_CHOICES = 128
 """Prompts times `n`."""
@@ -135,7 +135,7 @@ class OpenAIRequest(Frozen):
 
 
 def refusal(param: str, message: str) -> RefusalError:
-    return RefusalError(400, f"{param}: {message}", param=param)
+    return RefusalError(400, f"{param}: {message}", field=param)
 
 
 def choices_of(instances: Sequence[Instance], call: Call, n: int) -> list[Ask]:
@@ -161,5 +161,5 @@ def read_request(body: object, kind: type[OpenAIRequest]) -> OpenAIRequest:
             if is_refused:
                 how = " with this value" if name in _NEUTRAL else ""
                 message = f"The parameter {quote(name)} is not supported{how}. {kind.refused.get(name, 'Remove it.')}"
-                raise RefusalError(400, message, param=shorten(name), code="unsupported_parameter")
+                raise RefusalError(400, message, field=shorten(name), openai_code="unsupported_parameter")
     return validated(body, kind)

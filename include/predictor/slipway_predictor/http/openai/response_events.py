@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from slipway.chat import streams
-from slipway.chat.tools import ToolCall
-from slipway_predictor.asking import Answer, Delta
+from slipway.chat import protocol
+from slipway.chat.messages import ToolCall
 from slipway_predictor.http.openai.choices import message_logprobs
 from slipway_predictor.http.openai.request import Head
+from slipway_predictor.requests import Answer, Delta
 
 # For each kind of item that has text: the start of its id, its own keys, and its one part.
 _ITEMS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
@@ -118,5 +118,5 @@ class ResponseWriter:
 
     def _emit(self, kind: str, **keys: object) -> None:
         event = {"type": f"response.{kind}", "sequence_number": self._sequence} | keys
-        self._events.append(streams.as_event(json.dumps(event), f"response.{kind}"))
+        self._events.append(protocol.as_event(json.dumps(event), f"response.{kind}"))
         self._sequence += 1

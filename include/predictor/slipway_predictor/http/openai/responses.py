@@ -6,16 +6,15 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from slipway.chat.messages import Message
-from slipway.chat.tools import ToolCall
+from slipway.chat.messages import Message, ToolCall
 from slipway.core.frozen import Frozen
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.asking import Answer, Delta
 from slipway_predictor.http.openai.conversation import MAX_TOOLS, Arguments, ConversationRequest, Format, Text
 from slipway_predictor.http.openai.request import Head, TopLogprobs, refusal
 from slipway_predictor.http.openai.response_events import ResponseWriter
 from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.requests import Answer, Delta
 
 _STORED = "It needs stored state, and nothing is stored here. Send the whole conversation as input."
 _LOGPROBS = "message.output_text.logprobs"
@@ -108,7 +107,7 @@ class ResponsesRequest(ConversationRequest):
             elif isinstance(part, list):
                 writer.finish(part[0])
             else:
-                writer.fail(part.detail)
+                writer.fail(str(part))
             if events := writer.take_events():
                 yield events
 

@@ -7,8 +7,8 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from slipway.core.errors import RefusalError
 from slipway.serving.access import REQUEST
-from slipway_predictor.http.bodies import RefusalError
 from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.openai.completions import CompletionRequest
 from slipway_predictor.http.openai.request import Head, OpenAIRequest, read_request

@@ -42,8 +42,9 @@ export function newKey() {
 
 /** Resolves to a successful answer. Otherwise it throws an error whose message is fit to show. */
 export async function request(path, body, { method = "POST", key, signal } = {}) {
-  const headers = { "Content-Type": "application/json", "X-Slipway-Request": "1", ...(key && { "Idempotency-Key": key }) };
-  const answer = await fetch(`${root}/api/${path}`, { method, headers, signal, body: JSON.stringify(body) }).catch(() => null);
+  const isFile = body instanceof File;
+  const headers = { "Content-Type": isFile ? "application/octet-stream" : "application/json", "X-Slipway-Request": "1", ...(key && { "Idempotency-Key": key }) };
+  const answer = await fetch(`${root}/api/${path}`, { method, headers, signal, body: isFile ? body : JSON.stringify(body) }).catch(() => null);
   if (answer?.ok) return answer;
   const problem = await answer?.json().catch(() => null);
   throw new Error(problem?.remedy ? `${problem.message} ${problem.remedy}` : NO_ANSWER);

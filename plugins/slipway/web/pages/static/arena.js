@@ -24,7 +24,7 @@ async function begin() {
   const chat_history = [{ sender: "user", message: form.elements.message.value }];
   battle = await (await request(`${section.dataset.path}/battles`, { chat_history })).json();
   const [a, b] = replies.querySelectorAll(".reply p");
-  [a.textContent, b.textContent] = [battle.a, battle.b].map(({ content }) => content.trim() || "(an empty reply)");
+  [a.textContent, b.textContent] = [battle.a, battle.b].map(({ content }) => content?.trim() || "(an empty reply)");
   replies.hidden = false;
   return "";
 }
@@ -34,7 +34,8 @@ async function vote(winner) {
   replies.hidden = true;
   form.elements.message.select();
   form.elements.message.focus();
-  return "Your vote is counted.";
+  const opponents = await request(`battles/${battle.id}`, undefined, { method: "GET" }).then((answer) => answer.json(), () => null);
+  return `Your vote is counted.${opponents ? ` A was ${opponents.a}, and B was ${opponents.b}.` : ""}`;
 }
 
 form.addEventListener("submit", (event) => {

@@ -5,6 +5,8 @@ const [form, errorLine, result, rounds] = ["compare", "error", "result", "rounds
 const [heading, bar, figures] = ["h2", "progress", "dl"].map((tag) => result.querySelector(tag));
 const percent = (share) => `${Math.round(100 * share)}%`;
 const kept = () => keeping(form.dataset.user, `compare${location.search}`);
+// A reload of Airflow's page starts its frame afresh, without the address of the comparison.
+const latest = keeping(form.dataset.user, "latest-comparison");
 let running = null;
 
 function showRound({ message, a, b, lead }) {
@@ -56,8 +58,11 @@ async function compare(event) {
   form.elements.stop.hidden = false;
   try {
     for await (const { round, comparison, problem } of events(await request("compare", asked, { signal }))) {
-      if (comparison) kept().write(comparison);
-      if (comparison) return showResult(comparison);
+      if (comparison) {
+        kept().write(comparison);
+        latest.write(location.search);
+        return showResult(comparison);
+      }
       if (problem) throw new Error(`${problem.message} ${problem.remedy}`);
       showRound(round);
     }
@@ -78,4 +83,5 @@ if (earlier) {
   begin(earlier.rounds.length);
   earlier.rounds.forEach(showRound);
   showResult(earlier);
-} else if (new URLSearchParams(location.search).has("count")) compare();
+} else if (!location.search && latest.read()) location.replace(latest.read());
+else if (new URLSearchParams(location.search).has("count") && !document.getElementById("missing")) compare();

@@ -18,8 +18,10 @@ const controls = [...form.elements].filter((control) => control.name);
 const given = new Map();
 // Until they are edited, the stop words show the formatter's default, and are not sent.
 let wordsAreChosen = STOP_WORDS in values;
-let earlierFailure = JSON.parse(form.dataset.earlier);
+let earlierFailure = draft.read()?.isCorrected ? null : JSON.parse(form.dataset.earlier);
 let [key, checks, timer, busy] = [newKey(), 0, null, false];
+// The arena that a first press of Submit said it would make.
+let newArena = null;
 
 function fill(control, value) {
   if (control.options && ![...control.options].some((option) => option.value === value)) control.add(new Option(value, value));
@@ -103,7 +105,7 @@ function keepOwnTemplates() {
 function keepDraft() {
   const typed = Object.fromEntries(controls.map((control) => [control.name, valueOf(control)]));
   keepOwnTemplates();
-  draft.write({ values: { ...typed, ...(wordsAreChosen && { [STOP_WORDS]: stopWords() }) }, ownTemplates });
+  draft.write({ values: { ...typed, ...(wordsAreChosen && { [STOP_WORDS]: stopWords() }) }, ownTemplates, isCorrected: !earlierFailure });
   discard.hidden = false;
 }
 
@@ -145,7 +147,7 @@ async function check(route, passed) {
     if (turn !== checks) return false;
     show(found, passed);
     if (passed) form.querySelector(".findings .error")?.closest("[data-field]").querySelector("input, select, textarea")?.focus();
-    return found.ok;
+    return found.ok && found;
   } catch (error) {
     if (turn === checks) summary.replaceChildren(element("p", "error", error.message));
     return false;
@@ -176,7 +178,13 @@ async function whileBusy(button, text, work) {
 }
 
 async function submit() {
-  if (!(await check("validate", "Submitting…"))) return false;
+  const found = await check("validate", "Submitting…");
+  if (!found) return false;
+  if (found.warnings.some(({ code }) => code === "new_arena") && newArena !== found.submission.arena) {
+    newArena = found.submission.arena;
+    summary.replaceChildren(element("p", "warning", `There is no arena ${newArena} yet. To make it, press Submit again.`));
+    return false;
+  }
   try {
     const { run_id } = await (await request("submissions", conf(), { key })).json();
     draft.write(null);

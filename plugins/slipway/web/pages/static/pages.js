@@ -49,9 +49,27 @@ async function refresh() {
 function ask(button) {
   const dialog = document.getElementById(button.dataset.opens);
   // One key for each time that it is opened, so that sending it again starts no second run.
-  dialog.querySelector("form").key = newKey();
+  const form = dialog.querySelector("form");
+  form.key = newKey();
+  form.reset();
   say(dialog.querySelector(".error"), "");
   dialog.showModal();
+}
+
+/** What a dialog says, and the values that it was filled with. */
+function premises(form) {
+  const said = [...form.querySelectorAll("h2, p:not(.error), .check")].map((each) => each.textContent);
+  const filled = [...form.querySelectorAll("input[value]:not([value=''])")].map((each) => [each.name, each.defaultValue]);
+  const chosen = [...form.querySelectorAll("option[selected]")].map((each) => each.value);
+  return JSON.stringify([form.dataset.path, said, filled, chosen]);
+}
+
+/** Someone else may have acted while the dialog was open. A second press must not undo what they did. */
+async function requireUnchanged(form) {
+  const { page, redirect } = await fetchPage(location.href);
+  const fresh = page.getElementById(form.parentElement.id)?.querySelector("form");
+  if (redirect || (fresh && premises(fresh) === premises(form))) return;
+  throw new Error("Things have changed since you opened this, so nothing was done. Go back to see how.");
 }
 
 async function send(form) {
@@ -70,7 +88,12 @@ async function send(form) {
   }
   Object.assign(button, { ariaDisabled: "true", textContent: "Sending…" });
   try {
-    const answer = await (await request(path, fields, { method: form.dataset.method, key: form.key })).json();
+    if (form.closest("[data-live]")) await requireUnchanged(form);
+    // A file is the whole body, so the other fields go in the address.
+    const { file, ...others } = fields;
+    const target = file ? `${path}?${new URLSearchParams({ ...others, filename: file.name })}` : path;
+    const answer = await (await request(target, file ?? fields, { method: form.dataset.method, key: form.key })).json();
+    if (file) say(document.getElementById("file-warnings"), answer.warnings.join(" "));
     const query = answer.run_id ? `?${new URLSearchParams({ after: answer.run_id })}` : "";
     if (form.dataset.then) return location.assign(`${root}/${form.dataset.then}${query}`);
     form.closest("dialog").close();
@@ -78,35 +101,13 @@ async function send(form) {
       history.replaceState(null, "", query);
       document.getElementById("requested").replaceChildren(element("p", "card note pending", "Your request was sent."));
     }
-    if (answer.key) showKey(answer.key, form);
-    if ("is_set" in answer) showHubToken(answer, form);
+    form.dispatchEvent(new CustomEvent("answered", { detail: answer, bubbles: true }));
+    form.reset();
     refresh();
   } catch (error) {
     say(form.querySelector(".error"), error.message);
   }
   Object.assign(button, { ariaDisabled: null, textContent: "Confirm" });
-}
-
-function showKey(key, form) {
-  const place = document.getElementById("new-key");
-  place.hidden = false;
-  place.querySelector("pre").textContent = key;
-  getSelection().selectAllChildren(place.querySelector("pre"));
-  form.reset();
-}
-
-function showHubToken({ is_set, works, account }, form) {
-  const said = works ? `Your token works${account ? `, as ${account}` : ""}.` : is_set ? "The Hub refuses your token." : "You have set no token.";
-  say(document.getElementById("hub-token"), said);
-  form?.reset();
-}
-
-async function checkHubToken() {
-  try {
-    showHubToken(await (await request("hub-token", undefined, { method: "GET" })).json());
-  } catch (error) {
-    say(document.getElementById("hub-token"), error.message);
-  }
 }
 
 async function loadLogs() {
@@ -138,9 +139,10 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   send(event.target);
 });
+// An open dialog is not updated, so it is brought up to date as it closes.
+document.addEventListener("close", ({ target }) => target.closest("[data-live]") && refresh(), true);
 logs?.addEventListener("toggle", () => logs.open && loadLogs());
 if (logs?.open) loadLogs(); // It was opened before this script arrived.
-document.getElementById("check-token")?.addEventListener("click", checkHubToken);
 followTheme();
 if (airflow) new MutationObserver(followTheme).observe(airflow.documentElement, { attributes: true });
 if (document.querySelector("[data-live]")) timer = setTimeout(refresh, REFRESH_MS);

@@ -1,1 +1,0 @@
-"""The forms in which models call tools, and reading those calls."""

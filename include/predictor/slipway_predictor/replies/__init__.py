@@ -1,1 +1,0 @@
-"""Turns a model's tokens into its reasoning and its reply."""

@@ -1,1 +1,0 @@
-"""One pod for many submissions: variants of a build, and adapters over it."""

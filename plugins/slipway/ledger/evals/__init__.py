@@ -1,0 +1,1 @@
+"""Suites, the evaluations that a request needs, and their results."""

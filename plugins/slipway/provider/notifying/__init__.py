@@ -1,1 +1,0 @@
-"""Tells the outside: alerts, asset events, metrics and webhooks."""

@@ -1,1 +1,0 @@
-"""Waits that several operators share."""
