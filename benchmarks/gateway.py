@@ -22,8 +22,8 @@ import uvloop
 from benchmarks.measuring import show
 from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE
 from slipway.ledger.database import Ledger
+from slipway.pod_main import raise_file_limit
 from slipway.submission.model import Policy
-from slipway_gateway.connections import raise_file_limit
 from slipway_sandbox import servers
 from slipway_sandbox.home import free_port
 from slipway_sandbox.installer import install, install_servers

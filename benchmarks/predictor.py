@@ -1,5 +1,6 @@
-"""Best of 8 on a CPU, against transformers."""
+"""Best of 8 on a CPU, against transformers. Then the front, with vLLM behind it."""
 
+import asyncio
 import re
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import openai
 import torch
 import transformers
 
+from benchmarks.batching import against_vllm_serve, at_a_gpus_pace
 from benchmarks.measuring import show, timed
 from slipway.chat.formatter import preset
 from slipway.evaluation.conversations import conversations
@@ -48,6 +50,8 @@ def measure(scratch):
     prompt = sample_tokens(source, rows=1, length=512)
     against_transformers(source, build, prompt, torch.device("cpu"), at_least=3.5)
     serving(build, scratch, source)
+    at_a_gpus_pace(build, scratch)
+    against_vllm_serve(scratch)
 
 
 def against_transformers(source, build, prompt, device, at_least=None):
@@ -57,7 +61,7 @@ def against_transformers(source, build, prompt, device, at_least=None):
     rounds = [
         (
             timed(lambda: stock.generate(prompt, **options).tolist()),
-            timed(lambda: predictor.predict(prompt[0].tolist(), Call(PARAMS))),
+            timed(lambda: asyncio.run(predictor.predict(prompt[0].tolist(), Call(PARAMS)))),
         )
         for _ in range(4)
     ]

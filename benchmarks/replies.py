@@ -10,6 +10,7 @@ from slipway.chat.formatter import preset
 from slipway.chat.protocol import predict_url
 from slipway.evaluation.gate.check import run_gate
 from slipway.planning.workload import Workload
+from slipway.serving.service import QueueLimits
 from slipway.settings import GateSettings
 from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
@@ -65,7 +66,7 @@ def gate_each(name, scratch):
         formatter = preset(setting["formatter"]) if "formatter" in setting else preset("native")
         spec = Spec(service="chat", model_uri="m", formatter=formatter, generation_params=PLAIN | setting)
         predictor = predictor_with(spec, Tokens(build, formatter), engine, None)
-        with serving_app(app_for(predictor, spec, at_once=1, queue=1)) as url:
+        with serving_app(app_for(predictor, spec, 1, QueueLimits(places=1))) as url:
             verdicts.append(run_gate(predict_url(url, "chat"), WORKLOAD, 600, GATE, None, is_warm=True))
     return [(stress.reply_loss, fault and fault.message, stress.sample_replies[0]) for stress, fault in verdicts]
 

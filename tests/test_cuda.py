@@ -1,5 +1,7 @@
 """The CUDA paths against the CPU's. With a GPU, the other tests of the quantizer and the predictor use it too."""
 
+import asyncio
+
 import pytest
 import torch
 
@@ -66,7 +68,7 @@ def test_a_gpu_ranks_candidates_as_a_cpu_does(family, tiny_llama, tmp_path):
     folder = save_reward_model(tmp_path, family)
     reward = RewardModel(folder, CUDA, preset())
     reward.warm_up(params.window, params.candidates)
-    prediction = torch_predictor(tiny_llama, spec, CUDA, reward=reward).predict(EXAMPLE_CHAT, Call(params))
+    prediction = asyncio.run(torch_predictor(tiny_llama, spec, CUDA, reward=reward).predict(EXAMPLE_CHAT, Call(params)))
     prompt = prediction.reward_input.removesuffix(prediction.model_output)
     expected = RewardModel(folder, CPU, preset()).score(
         [MarkedText.from_template(prompt + each.text) for each in prediction.candidates]
@@ -86,5 +88,5 @@ def test_a_gpu_calibrates_and_measures_as_well_as_a_cpu(family, tmp_path):
     assert on_gpu.kl == pytest.approx(on_cpu.kl, rel=0.2)
     for device, most_drift in ((CPU, 0.02), (CUDA, GateSettings().max_drift)):
         engine = TorchEngine(builds[1], GenerationParams(), device)
-        served = [each.logprob for each in engine.logprobs(Tokens(source).encode(PROBE)[:512], 0)]
+        served = [each.logprob for each in asyncio.run(engine.logprobs(Tokens(source).encode(PROBE)[:512], 0))]
         assert (torch.tensor(served) - torch.tensor(on_gpu.logprobs)).abs().mean() < most_drift

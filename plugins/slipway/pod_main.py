@@ -1,6 +1,7 @@
 """What the pods' programs share: how they log, and how they end."""
 
 import logging
+import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,12 @@ DOWNLOADED = "Downloaded the builds in %.0f s"
 """The predictor logs this. If it is late, Airflow looks for it to tell slow S3 from a slow model."""
 PROGRESS = "%s of %s at %s/s, %.0f s left"
 """The quantizer logs this, and a submission's page shows the latest."""
+
+
+def raise_file_limit() -> None:
+    """containerd leaves a soft limit of 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 @contextmanager

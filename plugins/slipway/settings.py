@@ -153,10 +153,13 @@ class ServiceSettings(FromEnvironment):
     predictor_node_selector: dict[str, str] = Field({}, description="As JSON.")
     predictor_tolerations: tuple[dict[str, Any], ...] = Field((), description="As JSON.")
     predictor_priority_class: str | None = Field(None, description="A PriorityClass.")
-    predictor_queue: int = Field(16, ge=0, description="Instances that may wait; the next gets 429.")
+    predictor_max_wait_s: float = Field(30, gt=0, description="A request that would wait longer gets 429.")
+    predictor_queue: int = Field(1024, ge=0, description="Instances that may wait, however briefly.")
+    sized_requests: int = Field(2, ge=1, description="A service's GPUs hold this many full-length requests at once.")
     deployment_mode: Literal["Standard", "Knative", "RawDeployment", "Serverless"] = Field(
         "Standard", description="KServe's mode: `Standard` or `Knative`, or their older names."
     )
+    knative_timeout_s: int = Field(600, gt=0, description="The longest answer. Knative refuses more than its maximum.")
     min_replicas: int = Field(1, ge=0, description="Replicas of a service whose submission does not say.")
     max_replicas: int = Field(1, ge=1, description="The most that KServe may scale such a service to.")
     scale_timeout_s: int = Field(900, gt=0, description="How long a run waits for further replicas.")
@@ -225,7 +228,7 @@ class GatewaySettings(FromEnvironment):
 class GateSettings(FromEnvironment):
     """The stress gate"""
 
-    concurrency: int = Field(2, ge=1, description="Requests at once: what the gate sends and services are sized for.")
+    concurrency: int = Field(2, ge=1, description="Requests that the gate sends at once.")
     stress_percentile: int = Field(70, ge=50, le=99, description="The percentile that is held to the limit.")
     stress_min_requests: int = Field(10, ge=1, description="No verdict on speed before this many.")
     stress_max_requests: int = Field(40, ge=1, description="At this many, the measured percentile decides.")

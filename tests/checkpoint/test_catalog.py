@@ -21,7 +21,7 @@ from tests.support.submitting import check, codes
 from tools.catalog.family import judge, vllm_version
 from tools.catalog.tiny import tiny_config
 from tools.catalog.trial import WrongLogitsError, try_profiles
-from tools.catalog.vllm_trial import Vllm, judge_on_vllm
+from tools.catalog.vllm_trial import Vllm, judge_on_vllm, sized_config, try_on_vllm
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -68,12 +68,24 @@ def test_most_families_are_right_on_vllm_and_the_docs_give_the_counts():
     assert all(f"| {verdict.value.capitalize()} | {counts[verdict]} |" in page for verdict in OnVllm)
 
 
-def test_the_verdicts_on_vllm_come_out_the_same_again(vllm):
-    wrong = next(name for name, family in ARCHITECTURES.items() if family.on_vllm is OnVllm.WRONG)
-    with closing(Vllm(vllm)) as engine:
-        for name in ("glm4v", wrong):
-            entry, note = judge_on_vllm(engine, name, ARCHITECTURES[name])
-            assert entry == {key: value for key, value in WRITTEN["families"][name].items() if "vllm" in key}, note
+@pytest.fixture(scope="module")
+def engine(vllm):
+    with closing(Vllm(vllm)) as started:
+        yield started
+
+
+@pytest.mark.parametrize("name", ["glm4v", "gemma3n_text"])
+def test_the_verdicts_on_vllm_come_out_the_same_again(engine, name):
+    entry, note = judge_on_vllm(engine, name, ARCHITECTURES[name])
+    assert entry == {key: value for key, value in WRITTEN["families"][name].items() if "vllm" in key}, note
+
+
+@pytest.mark.parametrize(
+    ("name", "profile"), [("llama", "w8a16"), *(("qwen3_moe", each) for each in ("w8a16", "w4a16", "fp8", "w8a8"))]
+)
+def test_vllms_own_loader_takes_the_default_profile_and_quantized_experts(engine, name, profile):
+    result = try_on_vllm(engine, ARCHITECTURES[name], sized_config(name)[0], Profile(profile))
+    assert result.verdict is OnVllm.RIGHT, result.note
 
 
 @pytest.mark.parametrize(
@@ -83,6 +95,7 @@ def test_the_verdicts_on_vllm_come_out_the_same_again(vllm):
         ({"on_vllm": OnVllm.DOES_NOT_LOAD}, "none", Code.UNSUPPORTED_ARCHITECTURE),
         ({"vllm_needs": ["head_dim", "topk_method"]}, "none", Code.INCONSISTENT_REPO),
         ({"quantized_on_vllm": OnVllm.WRONG}, "w8a16", Code.INVALID_SUBMISSION),
+        ({"packed_on_vllm": OnVllm.DOES_NOT_LOAD}, "w4a16", Code.INVALID_SUBMISSION),
         ({"on_vllm": OnVllm.UNTRIED, "vllm_needs": ["head_dim"]}, "w8a16", None),
     ],
 )

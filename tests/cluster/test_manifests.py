@@ -56,6 +56,19 @@ def test_placement_and_labels_are_settings(role):
     assert (labels["team"], labels["slipway/attempt"], spec["automountServiceAccountToken"]) == ("x", "2", False)
 
 
+def test_knative_gets_no_field_that_it_refuses_and_the_longest_timeout_that_it_allows():
+    standard, knative = (
+        service(deployment_mode=mode, cache_claim="cache")["spec"]["predictor"] for mode in ("Standard", "Knative")
+    )
+    assert standard["securityContext"].keys() - knative["securityContext"].keys() == {"fsGroupChangePolicy"}
+    assert (knative["timeout"], "timeout" in standard) == (600, False)
+
+
+def test_the_gates_load_changes_neither_the_batch_nor_the_queue():
+    usual, heavy = (set(service(concurrency=n)["spec"]["predictor"]["containers"][0]["args"]) for n in (2, 64))
+    assert (heavy - usual, {"--batch=1024", "--queue=1024"} <= usual) == ({"--concurrency=64"}, True)
+
+
 def test_knative_mode_waits_as_long_as_slipway_does():
     manifest = service(deployment_mode="Knative", min_replicas=2)
     assert manifest["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Knative"
@@ -100,7 +113,7 @@ def test_an_inspector_runs_the_predictors_image_with_no_gpu_and_no_access_to_s3(
     assert (container["image"], spec["serviceAccountName"], "envFrom" in container) == ("serving:1", "default", False)
     assert container["resources"]["limits"].keys() == {"memory"}
     assert {"--base-repo=acme/base", f"--base-revision={'b' * 40}"} <= set(container["args"])
-    assert container["args"][-2:] == ["--vllm-window=1088", "--vllm-gpus=1"]
+    assert container["args"][-3:] == ["--vllm-window=1088", "--vllm-gpus=1", "--vllm-plan-for=1"]
 
 
 def test_a_service_scales_on_open_requests_wherever_it_can():

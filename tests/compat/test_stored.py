@@ -1,5 +1,6 @@
 """A ledger, a build and a spec that the released code wrote."""
 
+import asyncio
 import copy
 import json
 from itertools import islice
@@ -227,7 +228,7 @@ def test_released_builds_and_specs_serve_the_prompts_that_they_did(release, repo
         assert spec.model_dump(mode="json") == json.loads(stored)
         predictor = torch_predictor(folder, spec)
         chats = [talk if isinstance(talk, str) else Chat.of(talk) for talk in talks]
-        answers = [predictor.predict(chat, Call(spec.generation_params)) for chat in chats]
+        answers = [asyncio.run(predictor.predict(chat, Call(spec.generation_params))) for chat in chats]
         found = [
             [each.model_input, each.input_tokens, pytest.approx(each.candidates[0].score, abs=1e-4)] for each in answers
         ]

@@ -1,5 +1,6 @@
 """A LoRA that is trained here beats its base on its owner's suite, and the base can no longer get to its endpoint."""
 
+import asyncio
 import json
 from itertools import product
 from xml.etree import ElementTree
@@ -33,7 +34,9 @@ def trained_adapter(folder, base, examples):
     tokens = Tokens(base, spec.formatter)
     predictor = predictor_with(spec, tokens, engine := Writing(tokens, "a"), None)
     for text, _ in examples:
-        predictor.predict(Chat([Message("system", ""), Message("user", text)]), Call(spec.generation_params))
+        asyncio.run(
+            predictor.predict(Chat([Message("system", ""), Message("user", text)]), Call(spec.generation_params))
+        )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
     model = peft.get_peft_model(model, peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))

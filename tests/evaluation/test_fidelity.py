@@ -15,6 +15,7 @@ from slipway.core.errors import Code, Owner
 from slipway.evaluation.gate.check import run_gate
 from slipway.planning.builds.texts import PROBE
 from slipway.planning.workload import Workload
+from slipway.serving.service import QueueLimits
 from slipway.settings import GateSettings
 from slipway.storage.formats import Manifest, Spec
 from slipway.submission.generation import GenerationParams
@@ -42,7 +43,7 @@ def gate_on(build, manifest=None, params=PARAMS):
         Tokens(build),
     )
     predictor = predictor_with(spec, tokens, TorchEngine(build, params, torch.device("cpu")), None)
-    with serving_app(app_for(predictor, spec, at_once=1, queue=1)) as url:
+    with serving_app(app_for(predictor, spec, 1, QueueLimits(places=1))) as url:
         return run_gate(
             predict_url(url, "chat"), Workload(input_tokens=128), 600, SETTINGS, manifest or manifest_of(build)
         )

@@ -20,6 +20,7 @@ from slipway.ledger.serving.routing_queries import token_of
 from slipway.ledger.tables import now
 from slipway.serving.access import TOKEN, token_digest
 from slipway.serving.routing import Grant
+from slipway.serving.service import QueueLimits
 from slipway_gateway.limits import Limits
 from slipway_predictor.http.server import app_for, guarded
 from tests.support.gateway import chat
@@ -45,7 +46,7 @@ def counted(door):
 def predictor(door, tiny_llama):
     spec = spec_of(max_input_tokens=96, max_output_tokens=400, best_of=1, stopping_words=())
     spec = spec.model_copy(update={"service": "one"})
-    app = app_for(torch_predictor(tiny_llama, spec), spec, at_once=1, queue=8)
+    app = app_for(torch_predictor(tiny_llama, spec), spec, 1, QueueLimits(places=8))
     with serving_app(guarded(app, token_digest(token_of(door.ledger, "one")))) as url:
         yield door.replica("one", url)
 

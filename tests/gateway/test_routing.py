@@ -81,6 +81,7 @@ def test_any_body_has_a_conversation(body):
 def test_a_conversation_leaves_its_replica_only_while_that_is_overloaded():
     own, other = by_load(["a", "b"], b"talk", {}, 2)
     assert [by_load(["a", "b"], b"talk", {own: busy, other: 1}, 2)[0] for busy in (3, 12)] == [own, other]
+    assert [by_load(["a", "b"], b"talk", {own: busy, other: 20}, 256)[0] for busy in (255, 256)] == [own, other]
 
 
 def headers_and_no_event(exchange):

@@ -73,7 +73,7 @@ def test_a_caller_who_leaves_between_two_reads_of_its_body_is_no_failure_of_the_
 
 
 def test_it_raises_its_limit_of_open_files():
-    script = "from resource import *; from slipway_gateway.connections import raise_file_limit; raise_file_limit()"
+    script = "from resource import *; from slipway.pod_main import raise_file_limit; raise_file_limit()"
     limit = checked("prlimit", "--nofile=1024:", sys.executable, "-c", f"{script}; print(getrlimit(RLIMIT_NOFILE)[0])")
     assert int(limit) == resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 

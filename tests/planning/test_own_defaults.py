@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from slipway.chat.formatter import preset
 from slipway.planning.own_defaults import share_window
+from slipway.serving.service import QueueLimits
 from slipway.settings import Settings
 from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
@@ -133,7 +134,7 @@ def test_a_template_that_uses_a_token_without_an_embedding_is_refused(chat_repo)
 @contextmanager
 def served(plan, build):
     spec = Spec.read(Spec.of(plan.submission, "chat", {"model": str(build)}).model_dump_json().encode())
-    with serving_app(app_for(torch_predictor(build, spec), spec, at_once=1, queue=0)) as url:
+    with serving_app(app_for(torch_predictor(build, spec), spec, 1, QueueLimits(places=0))) as url:
         yield openai.OpenAI(base_url=f"{url}/openai/v1", api_key="none", max_retries=0)
 
 

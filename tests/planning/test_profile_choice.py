@@ -21,7 +21,7 @@ def gemma_27b(tmp_path_factory):
     return save_large_model(tmp_path_factory.mktemp("large") / "model", "Gemma 3 27B")
 
 
-@pytest.mark.parametrize(("gib", "expected"), [(80, "none"), (48, "w8a16"), (32, "w4a16"), (12, "w8a16")])
+@pytest.mark.parametrize(("gib", "expected"), [(80, "none"), (48, "w8a16"), (32, "w4a16"), (13, "w8a16")])
 def test_auto_is_the_most_accurate_of_the_profiles_that_need_the_fewest_gpus(gib, expected, gemma_27b):
     settings = Settings(gpu_memory_gib=gib)
     plans = {profile: check(gemma_27b, settings, profile=profile).plan for profile in BY_ACCURACY}

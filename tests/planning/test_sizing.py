@@ -13,12 +13,14 @@ from slipway.checkpoint.weights.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
-from slipway.planning.plan import BuildPlan, Plan
-from slipway.planning.sizing import GIB, size_quantizer, size_service
+from slipway.planning.builds.recipe import Recipe
+from slipway.planning.plan import LARGE_BATCH, SMALL_BATCH, BuildPlan, Plan
+from slipway.planning.pool import Pool
+from slipway.planning.sizing import GIB, pin_sizes, size_quantizer, size_service, with_cache_needs
 from slipway.settings import Settings
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Profile, Submission
-from tests.support.plans import small_plan
+from tests.support.plans import cache_need, small_plan
 
 KEYS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 # The family, the sizes above, and billions of parameters. All have 8 key heads of 128.
@@ -27,6 +29,7 @@ SHAPES = {
     "12B": ("mistral", (131_072, 5120, 14_336, 40, 32), 12.2),
     "15B": ("llama", (128_256, 4096, 14_336, 64, 32), 15.0),
     "22B": ("mistral", (32_768, 6144, 16_384, 56, 48), 22.2),
+    "Qwen2.5-72B": ("llama", (152_064, 8192, 29_568, 80, 64), 72.7),
     "8x7B": ("mixtral", (32_000, 4096, 14_336, 32, 32), 46.7),
 }
 GPT2_XL = BuildPlan(
@@ -77,10 +80,56 @@ def test_a_service_gets_the_fewest_gpus_that_hold_it(shape, gpus_by_memory):
     assert {gib: size_service(plan, Settings(gpu_memory_gib=gib)).gpus for gib in gpus_by_memory} == gpus_by_memory
 
 
-def test_the_cache_grows_with_best_of_window_and_concurrency():
+def test_the_cache_grows_with_best_of_window_and_the_requests_that_it_is_sized_for():
     # 128 KiB a token, for 8,256 tokens, 32 candidates and 2 requests, is 64.5 GiB.
     plan = plan_for("7B", max_input_tokens=8192, best_of=32)
-    assert [size_service(plan, Settings(concurrency=n)).gpus for n in (1, 2, 4)] == [1, 2, 2]
+    assert [size_service(plan, Settings(sized_requests=n)).gpus for n in (1, 2, 4)] == [1, 2, 2]
+    assert size_service(plan, Settings(concurrency=256)) == size_service(plan, Settings())
+
+
+def with_model(plan, **fields):
+    return plan.model_copy(update={"builds": (plan.build("model").model_copy(update=fields),)})
+
+
+def test_a_large_batch_needs_a_large_gpu_with_room_and_never_takes_a_second_one():
+    def sized(gib, weights_gib):
+        size = size_service(with_model(plan_for("7B"), gpu_bytes=weights_gib * GIB), Settings(gpu_memory_gib=gib))
+        return size.gpus, size.batch
+
+    assert [sized(80, 8), sized(48, 8), sized(80, 69)] == [(1, LARGE_BATCH), (1, SMALL_BATCH), (1, SMALL_BATCH)]
+
+
+def test_a_recurrent_model_gets_no_more_sequences_than_its_cache_has_blocks():
+    plan = with_model(plan_for("7B"), gpu_bytes=60 * GIB, state_bytes=GIB // 8)
+    assert 20 < size_service(plan, Settings()).batch.sequences < (80 - 60) * 8
+
+
+@pytest.mark.parametrize(("planned_gib", "gpus"), [(1, 1), (40, 2), (400, None)])
+def test_what_vllm_has_planned_replaces_the_estimate(planned_gib, gpus):
+    plan = pin_sizes(plan_for("7B", max_input_tokens=8192, best_of=32), Settings())
+    assert plan.service_size.gpus == 2
+    needs = tuple(cache_need(count, 2 * planned_gib * GIB // count) for count in (1, 2, 4, 8))
+    if gpus:
+        assert with_cache_needs(plan, needs, Settings()).service_size.gpus == gpus
+    else:
+        with pytest.raises(SlipwayError, match="key-value cache"):
+            with_cache_needs(plan, needs, Settings())
+
+
+def test_a_shared_service_has_memory_for_each_ranks_copy_of_the_adapters_that_vllm_keeps():
+    plan = with_model(plan_for("8x7B"), adapter_bytes=GIB // 4, adapter_rank=64)
+    pool = Pool.of(plan, "s3://b/model", None, Settings(gpu_memory_gib=22))
+    assert (pool.size.gpus, pool.room, pool.adapters_in_memory) == (4, 32, 8)
+    assert pool.size.memory_bytes - pool.largest_member.memory_bytes > 4 * 8 * GIB // 4
+
+
+@pytest.mark.parametrize(("shape", "group", "most_gpus"), [("7B", None, 8), ("Qwen2.5-72B", 64, 2)])
+def test_a_large_dense_model_gets_groups_by_which_it_can_be_split(shape, group, most_gpus):
+    build = plan_for(shape, "w4a16").build("model")
+    assert (build.narrow_group, min(8, build.max_parallel)) == (group, most_gpus)
+    # So a build that a release made with groups of 128 is not taken for this one.
+    assert str(Recipe.of(build)) == "1 c w4a16" + (f" group={group}" if group else "")
+    assert size_service(plan_for(shape, "w4a16"), Settings(gpu_memory_gib=44)).gpus == (2 if group else 1)
 
 
 def test_what_no_pod_can_hold_is_too_large():

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 
 from slipway.chat.protocol import MAX_INSTANCES
 from slipway.evaluation.gate.claims import prove_abilities
+from slipway.planning.plan import Batch
+from slipway.serving.service import QueueLimits
 from slipway.submission.generation import MAX_STOP_WORD_CHARS, MAX_STOP_WORDS
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.torch_engine import TorchEngine
@@ -73,8 +75,8 @@ def source(tmp_path_factory):
 
 @contextmanager
 def serving_spec(spec, tokens, engine):
-    app = app_for(predictor_with(spec, tokens, engine, None), spec, at_once=engine.at_once, queue=MAX_INSTANCES)
-    with serving_app(app) as url, httpx.Client(base_url=url, timeout=120) as http:
+    app = app_for(predictor_with(spec, tokens, engine, None), spec, engine.at_once, QueueLimits(places=MAX_INSTANCES))
+    with serving_app(app, engine.connected) as url, httpx.Client(base_url=url, timeout=120) as http:
         yield http
 
 
@@ -86,7 +88,7 @@ def served(request, source, tmp_path_factory):
         engine = TorchEngine(build, params, CPU)
     else:
         request.getfixturevalue("vllm")
-        engine = VllmEngine(build, tokens, params, CPU, gpus=1, at_once=2)
+        engine = VllmEngine(build, tokens, params, CPU, gpus=1, batch=Batch())
     with closing(engine), serving_spec(SPEC, tokens, engine) as http:
         client = openai.OpenAI(base_url=f"{http.base_url}/openai/v1", api_key="none", max_retries=0)
         complete = partial(client.completions.create, model="default", best_of=1, max_tokens=60)
@@ -165,11 +167,12 @@ def test_a_caller_that_hangs_up_is_dropped(served):
     eventually(lambda: 'slipway_requests_total{status="499"} 1.0' in served.http.get("/metrics").text, 60)
 
 
-def test_vllms_400_is_our_400(served):
+def test_vllms_400_is_our_400(served, monkeypatch):
     if served.name != "vllm":
         pytest.skip("Only vLLM judges requests")
-    with serving_spec(spec_of(max_output_tokens=5000), served.tokens, served.engine) as http:
-        answer = http.post(PREDICT, json={"instances": ["a:"]})
+    # Past the limit that the routes hold, which is the one that vLLM was given.
+    monkeypatch.setitem(vars(SPEC.generation_params), "max_output_tokens", 5000)
+    answer = served.http.post(PREDICT, json={"instances": ["a:"]})
     assert (answer.status_code, "The engine refuses" in answer.text) == (400, True)
 
 

@@ -1,5 +1,6 @@
 """OpenAI's own client, and V1's parameters, against a tiny model on the torch engine."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from slipway.chat.formatter import preset
+from slipway.serving.service import QueueLimits
 from slipway.storage.formats import Spec
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
@@ -42,16 +44,16 @@ class Held(TorchEngine):
 
     busy = threading.Event()
 
-    def run(self, job):
+    async def run(self, job):
         try:
             while job.seed == 13:
                 self.busy.set()
                 job.new_reply().add(50)
                 job.on_step()
-                threading.Event().wait(0.01)
+                await asyncio.sleep(0.01)
         finally:
             self.busy.clear()
-        return super().run(job)
+        return await super().run(job)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +73,7 @@ def http(folder):
     )
     predictor = predictor_with(spec, tokens, Held(folder, PARAMS, torch.device("cpu")), None)
     with (
-        serving_app(app_for(predictor, spec, at_once=1, queue=0)) as url,
+        serving_app(app_for(predictor, spec, 1, QueueLimits(places=0))) as url,
         httpx.Client(base_url=url, timeout=60) as client,
     ):
         yield client

@@ -1,6 +1,6 @@
+import asyncio
 import json
 import re
-from functools import partial
 
 import pytest
 import torch
@@ -48,7 +48,8 @@ def predictor_for(tokens, engine, reward=None, **conf):
     submission = validate(json.loads(json.dumps({"model_repo": "a/b", **conf})), Policy()).submission
     submission = submission.with_formatter(submission.formatter or preset(), Policy())
     spec = Spec.read(Spec.of(submission, "s", {"model": "m"}).model_dump_json().encode())
-    return partial(predictor_with(spec, tokens, engine, reward).predict, call=Call(spec.generation_params))
+    predictor = predictor_with(spec, tokens, engine, reward)
+    return lambda instance: asyncio.run(predictor.predict(instance, Call(spec.generation_params)))
 
 
 @given(

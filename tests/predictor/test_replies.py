@@ -1,5 +1,6 @@
 """Reasoning, stop words and streams, with an engine that writes a given text one token at a time."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -16,6 +17,7 @@ from slipway.core.errors import SlipwayError
 from slipway.evaluation.gate.check import run_gate
 from slipway.evaluation.gate.claims import prove_abilities
 from slipway.planning.workload import Workload
+from slipway.serving.service import QueueLimits
 from slipway.settings import GateSettings
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.http.server import app_for
@@ -38,7 +40,7 @@ def tokens(tiny_build):
 def predict(tokens, text, instance=EXAMPLE_CHAT, reward=None, **options):
     parts, spec = [], spec_of(temperature=0, **options)
     call = Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
-    return predictor_with(spec, tokens, Writing(tokens, text), reward).predict(instance, call), parts
+    return asyncio.run(predictor_with(spec, tokens, Writing(tokens, text), reward).predict(instance, call)), parts
 
 
 PARTS = st.sampled_from(
@@ -80,8 +82,8 @@ def test_a_model_that_only_thinks_fails_the_gate_with_that_remedy(tokens):
     app = app_for(
         predictor_with(spec := spec_of(temperature=0), tokens, Writing(tokens, "<think>\nHm, so"), None),
         spec,
-        at_once=1,
-        queue=4,
+        1,
+        QueueLimits(places=4),
     )
     with serving_app(app) as url:
         _, fault = run_gate(predict_url(url, "default"), Workload(input_tokens=64), 60, GateSettings(), None)
@@ -134,8 +136,10 @@ def test_a_stream_is_the_tokenizers_decoding_of_the_whole_reply_for_any_bytes(na
     runs = data.draw(st.lists(st.lists(ordinary, max_size=3) | characters | characters.map(lambda ids: ids[:-1])))
     predictor.engine, parts = Writing(tokens, ids := [index for run in runs for index in run]), []
     talk = Conversation(chat_history=[Turn(sender="user", message="茶碗")])
-    prediction = predictor.predict(
-        Chat.of(talk), Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
+    prediction = asyncio.run(
+        predictor.predict(
+            Chat.of(talk), Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
+        )
     )
     assert "".join(parts) == prediction.model_output == stock.decode(ids)
 
@@ -144,7 +148,7 @@ def test_a_completion_does_not_join_its_first_bytes_to_the_prompts_last(native):
     predictor, spec, tokens, stock = native
     prompt, whole = stock.encode("Menu: 茶碗"), stock.encode("Menu: 茶碗餃子 too")
     predictor.engine = Writing(tokens, whole[len(prompt) :])
-    assert predictor.predict("Menu: 茶碗", Call(spec.generation_params)).model_output == "餃子 too"
+    assert asyncio.run(predictor.predict("Menu: 茶碗", Call(spec.generation_params))).model_output == "餃子 too"
 
 
 def turns(opening, closing, cue=""):
@@ -194,19 +198,19 @@ def test_only_candidates_that_finished_their_schema_are_ranked(tokens):
     spec = spec_of(best_of=3)
     engine = Writing(tokens, ('{"a": "\\n', 0), ('{"a": 1}</s>', -2), ('{"a"</s>', -1))
     call = Call(spec.generation_params, wanted=Wanted({"type": "object"}))
-    answer = predictor_with(spec, tokens, engine, None).predict(EXAMPLE_CHAT, call)
+    answer = asyncio.run(predictor_with(spec, tokens, engine, None).predict(EXAMPLE_CHAT, call))
     assert [candidate.text for candidate in answer.candidates] == [answer.model_output] == ['{"a": 1}']
 
 
 def test_the_gate_fails_a_service_that_crashes_on_an_ability_which_it_claims(tokens):
     class Crashing(Writing):
-        def run(self, job):
+        async def run(self, job):
             assert not job.grammar, "no kernel for masks"
-            return super().run(job)
+            return await super().run(job)
 
     predictor = predictor_with(spec := spec_of(), tokens, Crashing(tokens, "Yes."), None)
     with (
-        serving_app(app_for(predictor, spec, at_once=1, queue=4)) as url,
+        serving_app(app_for(predictor, spec, 1, QueueLimits(places=4))) as url,
         pytest.raises(SlipwayError, match=r"forced_tools.*no kernel for masks") as raised,
     ):
         prove_abilities(url, "default", 60)

@@ -1,31 +1,26 @@
+import asyncio
 import json
-import os
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
-import psutil
 import pytest
 from pydantic import ValidationError
 
 from slipway.chat.formatter import preset
 from slipway.chat.protocol import Abilities, Prediction, PredictRequest
 from slipway.core.errors import Code, Failure, SlipwayError
+from slipway.serving.service import QueueLimits
 from slipway.storage.builds import fetch_build
 from slipway.storage.formats import Spec
 from slipway.storage.store import FolderStore
 from slipway.submission.generation import GenerationParams
 from slipway_predictor.http.server import app_for
-from slipway_sandbox.home import free_port
-from tests.support.commands import program
 from tests.support.serving import eventually, serving_app
+from tests.support.stand_ins import predictor_on, vllm_of
 
 pytestmark = pytest.mark.models
 
@@ -51,14 +46,14 @@ def gate():
 
 @pytest.fixture
 def http(gate):
-    def predict(instance, _call):
+    async def predict(instance, _call):
         if instance == "fail":
             raise RuntimeError("no memory")
-        assert instance != "wait" or gate.wait(60)
+        assert instance != "wait" or await asyncio.to_thread(gate.wait, 60)
         counts = {"input_tokens": 1, "output_tokens": 1, "finish_reason": "stop"}
         return Prediction(model_output="hi", model_input="", reward_input=None, candidates=(), **counts)
 
-    app = app_for(SimpleNamespace(predict=predict, abilities=NOTHING), spec_for(), at_once=1, queue=1)
+    app = app_for(SimpleNamespace(predict=predict, abilities=NOTHING), spec_for(), 1, QueueLimits(places=1))
     with serving_app(app) as url, httpx.Client(base_url=url, timeout=60) as client:
         yield client
         gate.set()
@@ -134,35 +129,8 @@ def test_a_damaged_download_is_fetched_again_and_a_damaged_build_is_the_platform
     assert raised.value.code is Code.STORAGE_UNAVAILABLE
 
 
-@contextmanager
 def on_faulty_vllm(build, tmp_path, **params):
-    """The real program, with a stand-in for vLLM."""
-    (tmp_path / "spec.json").write_text(spec_for(build, **params).model_dump_json())
-    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tests.support.vllm "$@"\n')
-    (tmp_path / "vllm").chmod(0o755)
-    port = free_port()
-    command = [program("slipway-predict"), tmp_path / "spec.json", "--engine=vllm", "--gpus=2", f"--port={port}"]
-    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(Path(__file__).parents[2])}
-    with (
-        subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
-    ):
-
-        def is_ready():
-            assert process.poll() is None, process.stderr.read()
-            with suppress(httpx.TransportError):
-                return client.get("/").is_success
-
-        try:
-            eventually(is_ready)
-            yield process, client
-        finally:
-            process.terminate()
-
-
-def vllm_of(predictor):
-    [child] = (each for each in psutil.Process(predictor.pid).children() if "serve" in each.cmdline())
-    return child
+    return predictor_on("faulty_vllm", spec_for(build, **params), tmp_path, "--gpus=2")
 
 
 @pytest.mark.extended

@@ -1,5 +1,6 @@
 """Adapters and variants on one predictor. peft's own model, unmerged, says what each should answer."""
 
+import asyncio
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,7 +62,7 @@ def check_interleaved(service, expected, tolerance):
 @pytest.fixture(scope="module")
 def shared(tiny_llama, tmp_path_factory):
     service, expected = with_adapters(tiny_llama, tmp_path_factory.mktemp("shared"))
-    with service.running():
+    with service.running("--queue=16"):
         yield service, expected
 
 
@@ -74,7 +75,7 @@ def test_each_adapter_gives_its_own_replies_when_requests_are_interleaved(shared
 )
 def test_so_they_do_on_vllm(vllm, tmp_path, family):
     service, expected = with_adapters(save_model(tmp_path / "repo", family, dtype=torch.float16, head_dim=64), tmp_path)
-    with service.running("vllm"):
+    with service.running(engine="vllm"):
         check_interleaved(service, expected, tolerance=0.1)
 
 
@@ -83,10 +84,12 @@ def test_the_torch_engine_applies_an_adapter_as_peft_does_on_each_path(tmp_path,
     base = save_model(tmp_path / "base", family)
     ids, logprobs = greedy(save_adapter(tmp_path / "lora", base), 20)
     engine = TorchEngine(base, GenerationParams(), CPU)
-    alone = engine.logprobs(PROMPT + ids, 0)
+    alone = asyncio.run(engine.logprobs(PROMPT + ids, 0))
     own = engine.for_member("a", None, stored_adapter(tmp_path / "lora", base, tmp_path / "built"))
-    assert [each.logprob for each in own.logprobs(PROMPT + ids, 0)[-20:]] == pytest.approx(logprobs, abs=0.01)
-    assert engine.logprobs(PROMPT + ids, 0) == alone
+    assert [each.logprob for each in asyncio.run(own.logprobs(PROMPT + ids, 0))[-20:]] == pytest.approx(
+        logprobs, abs=0.01
+    )
+    assert asyncio.run(engine.logprobs(PROMPT + ids, 0)) == alone
 
 
 def test_a_bad_template_or_adapter_is_its_own_fault_and_harms_no_neighbour(shared, tmp_path):

@@ -1,5 +1,6 @@
 """Tools in families' published templates, and their calls, from models that were taught to write them."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slipway.chat.formatter import preset
+from slipway.serving.service import QueueLimits
 from slipway_modeling.tokens import Tokens, any_of
 from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.server import app_for
@@ -72,7 +74,7 @@ def family(published_templates, tmp_path_factory):
 
         def ids(**body):
             predictor.engine = Writing(tokens, "")
-            predictor.predict(*asked(**body))
+            asyncio.run(predictor.predict(*asked(**body)))
             return predictor.engine.prompts[0]
 
         def expected(messages, **options):
@@ -160,7 +162,7 @@ def reply_to(model, text, cuts=(), **body):
     ids = [token for part in parts for token in model.stock.encode(part, add_special_tokens=False)]
     model.predictor.engine = Writing(model.tokens, [*ids, 1])
     chat, call = asked(tools=[tool()], **body)
-    answer = model.predictor.predict(chat, call._replace(on_delta=deltas.append))
+    answer = asyncio.run(model.predictor.predict(chat, call._replace(on_delta=deltas.append)))
     return answer, "".join(delta.text for delta in deltas)
 
 
@@ -206,7 +208,7 @@ def test_a_model_that_was_taught_its_familys_form_calls_tools(family, name, tmp_
     tools, folder = [tool()], shutil.copytree(model.folder, tmp_path / "model")
     lesson = (model.expected([QUESTION], tools=tools), [*reply, 1])
     taught([lesson], 100, vocab_size=len(model.stock), hidden_size=64, num_hidden_layers=1).save_pretrained(folder)
-    with serving_app(app_for(torch_predictor(folder, SPEC), SPEC, at_once=1, queue=1)) as url:
+    with serving_app(app_for(torch_predictor(folder, SPEC), SPEC, 1, QueueLimits(places=1))) as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", _strict_response_validation=True)
         ask = partial(client.chat.completions.create, model="default", messages=[QUESTION], tools=tools)
         [whole], chunks = ask().choices, [chunk.choices[0] for chunk in ask(stream=True)]

@@ -7,6 +7,8 @@ import sysconfig
 
 import pytest
 
+from slipway.planning.plan import CacheNeed
+from slipway.provider.operators.pod_log import POD_LOG_LINES
 from tests.support.models import edit_json
 from tests.support.prequantized import CONFIGS
 from tools.vllm_python import python_of
@@ -48,9 +50,12 @@ def test_vllm_is_asked_about_the_window_the_gpus_and_the_quantization(vllm, tiny
         "gptq": (configured("gptq", quantization_config=CONFIGS["gptq"]), 1088, 1),
     }
     python, sound = python_of(vllm), [str(tiny_llama), "--profile=w8a16", "--vllm-window=1088", "--vllm-gpus=2"]
+    sound += ["--vllm-plan-for=1", "--vllm-plan-for=2", "--vllm-plan-for=64"]
     command = [python.executable, "-c", ASK, sysconfig.get_path("purelib"), json.dumps(sound), json.dumps(cases)]
     done = subprocess.run(command, env=python.environment, capture_output=True, text=True)
     assert (done.returncode, "and tensor parallelism 2" in done.stderr) == (0, True), done.stderr
+    one, two = CacheNeed.all_in("\n".join(done.stderr.splitlines()[-POD_LOG_LINES:]))
+    assert (one.further_bytes, "cannot plan the cache for 64 GPUs" in done.stderr) == (2 * two.further_bytes, True)
     said = json.loads(done.stdout.splitlines()[-1])
     assert (said.pop("gptq"), said.pop("broken")) == (None, None)
     causes = {"window": "seq_length", "gpus": "divisible", "bits": "bits", "desc_act": "desc_act"}

@@ -9,7 +9,10 @@ from botocore.exceptions import ClientError
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
+from slipway.storage.cache import NodeCache, S3Address
 from slipway.storage.s3 import S3Store
+from slipway_predictor.cache_tidier import tidy
+from slipway_sandbox.home import free_port
 from slipway_sandbox.provisioning import s3_credentials
 from tests.support.commands import program, run
 from tests.support.models import save_model
@@ -90,3 +93,16 @@ def test_a_predictor_is_told_that_a_key_is_missing(minio, bucket):
     predictor = as_role(minio, "predictor", Settings(model_bucket=bucket))
     store = S3Store(predictor, f"s3://{bucket}/slipway/builds/x", Settings())
     assert (store.read("manifest.json"), store.sizes()) == (None, {})
+
+
+def test_the_tidier_asks_the_s3_that_the_predictor_used(minio, bucket, tmp_path, monkeypatch):
+    for name, value in minio.env.items():
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}" if "ENDPOINT" in name else value)
+    address = S3Address(s3_region="us-east-1", s3_endpoint_url=minio.env["AWS_ENDPOINT_URL"])
+    minio.s3.put_object(Bucket=bucket, Key="kept/manifest.json", Body=b"{}")
+    for name in ("kept", "deleted"):
+        with NodeCache(tmp_path, address=address).using(f"s3://{bucket}/{name}/", "", 1, lambda _: None):
+            pass
+    tidy(NodeCache(tmp_path))
+    sizes = [NodeCache(tmp_path).size_of(f"s3://{bucket}/{name}/", "") for name in ("kept", "deleted")]
+    assert sizes == [1, None]

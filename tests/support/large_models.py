@@ -50,7 +50,9 @@ LARGE = {
     ),
     "Gemma 3 27B": Published("gemma3", 27, {"text_config": _sizes(5376, 62, 32, 16, 128, 21_504, sliding_window=1024)}),
     "Gemma 4 31B": Published(
-        "gemma4", 31, {"text_config": _sizes(5376, 60, 32, 16, 256, 21_504, sliding_window=1024, **_GEMMA_4)}
+        "gemma4",
+        31,
+        {"text_config": _sizes(5376, 60, 32, 16, 256, 21_504, sliding_window=1024, **_GEMMA_4), "vision_config": {}},
     ),
     "gpt-oss-120b": Published("gpt_oss", 117, {}, "mxfp4"),
     "Mistral Small 3.1": Published("mistral3", 24, {"tie_word_embeddings": False}),
@@ -64,8 +66,12 @@ LARGE = {
 }
 
 
+# Its layers are 231 groups of 128 wide, which no two GPUs can share.
+ODD = {"Qwen2.5-72B": Published("qwen2", 73, _sizes(8192, 80, 64, 8, 128, 29_568))}
+
+
 def save_large_model(folder, name):
-    model_type, _, changes, method = LARGE[name]
+    model_type, _, changes, method = (LARGE | ODD)[name]
     config = transformers.AutoConfig.for_model(model_type, **changes)
     config.architectures = [ARCHITECTURES[model_type].class_name]
     with torch.device("meta"):

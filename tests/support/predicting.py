@@ -1,5 +1,7 @@
 """Predictors in this process: on the torch engine, or on one that writes given tokens."""
 
+import asyncio
+
 import torch
 
 from slipway.chat.formatter import preset
@@ -26,7 +28,7 @@ class Writing:
         ]
         self.prompts = []
 
-    def run(self, job):
+    async def run(self, job):
         self.prompts.append(job.prompt)
         return [self._write(job.new_reply(), ids, score) for ids, score in self._candidates]
 
@@ -51,7 +53,7 @@ def torch_predictor(folder, spec, device=CPU, tokens=None, reward=None):
 def complete(folder, prompt, **params):
     """The prediction for a finished prompt, as text or as ids, with no stop words unless they are given."""
     spec = spec_of(**{"stopping_words": ()} | params)
-    return torch_predictor(folder, spec).predict(prompt, Call(spec.generation_params))
+    return asyncio.run(torch_predictor(folder, spec).predict(prompt, Call(spec.generation_params)))
 
 
 def predictor_with(spec, tokens, engine, reward):

@@ -1,9 +1,10 @@
 """A small HTTP server in a thread, and waiting for things."""
 
+import asyncio
 import json
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -63,14 +64,19 @@ def eventually(probe, timeout_s=180, every_s=0.25):
 
 
 @contextmanager
-def serving_app(app):
-    """An ASGI app, under uvicorn."""
+def serving_app(app, within=nullcontext):
+    """An ASGI app, under uvicorn. `within` is entered on its event loop."""
     import uvicorn
 
     from slipway_sandbox.home import free_port
 
     server = uvicorn.Server(uvicorn.Config(app, port=(port := free_port()), log_level="error"))
-    (thread := threading.Thread(target=server.run)).start()
+
+    async def serve():
+        async with within():
+            await server.serve()
+
+    (thread := threading.Thread(target=asyncio.run, args=(serve(),))).start()
     try:
         eventually(lambda: server.started, every_s=0.01)
         yield f"http://127.0.0.1:{port}"

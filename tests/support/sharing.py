@@ -48,12 +48,12 @@ class SharedService:
         self.build, self.specs = build, specs
 
     @contextmanager
-    def running(self, engine="torch"):
+    def running(self, *more, engine="torch"):
         size = Size(0, 0, 0, 0)
         limits = {"window": 512, "candidates": 1, "adapter_rank": 16, "room": 32, "largest_member": size, "size": size}
         pool = Pool(model_uri=str(self.build), reward_uri=None, **limits)
         options = f"--shared={pool.model_dump_json()}", f"--engine={engine}"
-        with predictor_process(self.specs, *options) as (self.process, self.http):
+        with predictor_process(self.specs, *options, *more) as (self.process, self.http):
             yield self
 
     def add(self, name, spec, adapter=None):

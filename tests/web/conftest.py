@@ -6,6 +6,7 @@ import pytest
 from slipway.core.dags import DEPLOY_DAG
 from slipway.ledger.database import Ledger
 from slipway.provider.hooks import PlatformHook
+from slipway.serving.service import QueueLimits
 from slipway.submission.model import Policy
 from tests.support.browser import chromium, visiting
 from tests.support.gateway import Door
@@ -44,7 +45,7 @@ def resident(site, tiny_llama):
     ticket = deploy(site.ledger, admit(site.ledger, **conf))
     site.airflow("POST", f"dags/{DEPLOY_DAG}/dagRuns", {"dag_run_id": ticket.run_id, "logical_date": None})
     spec = spec_of(max_input_tokens=96, max_output_tokens=6, best_of=2).model_copy(update={"service": "resident-v1"})
-    app = app_for(torch_predictor(tiny_llama, spec), spec, at_once=1, queue=8)
+    app = app_for(torch_predictor(tiny_llama, spec), spec, 1, QueueLimits(places=8))
     with serving_app(app) as url, site.door.rerouted(ticket.submission_id, url):
         yield SimpleNamespace(id=ticket.submission_id, run_id=ticket.run_id, repo="acme/chat")
 

@@ -1,5 +1,6 @@
 """Takes a tiny model through Slipway's own inspector, quantizer and engine, and compares it with its original."""
 
+import asyncio
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -82,7 +83,7 @@ def try_by_layer(class_name: str, config: Json, *, quantized: bool) -> None:
         assert measured
         engine = TorchEngine(built, GenerationParams(), _CPU)
         ids = Tokens(built).encode(PROBE)[: len(measured.logprobs) + 1]
-        served = torch.tensor([each.logprob for each in engine.logprobs(ids, 0)])
+        served = torch.tensor([each.logprob for each in asyncio.run(engine.logprobs(ids, 0))])
     if not (error := float((served - torch.tensor(measured.logprobs)).abs().mean() / served.std())) < _MOST_DRIFT:
         raise WrongLogitsError(f"its log-probabilities are off by {error:.2g}")
 

@@ -52,7 +52,8 @@ SIZES: dict[str, Json] = {
 ZEROED = {"ernie4_5_moe": "e_score_correction_bias"}
 _PROMPT, _STEPS = list(range(10, 30)), 6
 # In 16 bits. Without VNNI, a CPU's 8-bit products also saturate.
-_MOST_ROUNDED_ERROR = {Profile.NONE: 0.06, Profile.W8A8: 0.3}
+_MOST_ROUNDED_ERROR = dict.fromkeys(Profile, 0.06) | {Profile.FP8: 0.25, Profile.W8A8: 0.3}
+_ROUNDS_ACTIVATIONS = (Profile.FP8, Profile.W8A8)
 # The CPU, the test's libraries or the tiny repo are at fault, and a real model on a GPU may well work.
 _CANNOT_JUDGE = re.compile(
     r"NotImplementedError|ModuleNotFoundError|not subscriptable|failed to be inspected|_OpNamespace|it ended with code"
@@ -69,9 +70,9 @@ class Result(NamedTuple):
 class Vllm:
     def __init__(self, program: str | Path) -> None:
         python, pipe = python_of(program), subprocess.PIPE
-        command = [python.executable, "-P", str(Path(__file__).with_name("vllm_worker.py"))]
+        command, root = [python.executable, "-m", "tools.catalog.vllm_worker"], Path(__file__).parents[2]
         self._worker = subprocess.Popen(
-            command, env=python.environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+            command, cwd=root, env=python.environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
         )
 
     def compute(self, folder: Path, dtype: str) -> Json:
@@ -84,11 +85,16 @@ class Vllm:
         self._worker.communicate()
 
 
-def judge_on_vllm(vllm: Vllm, model_type: str, family: Architecture) -> tuple[Json, str]:
-    """What the family's entry gains, and a note."""
+def sized_config(model_type: str) -> tuple[Json, Json]:
+    """A tiny model's config at sizes that vLLM takes, and the keys that publishers would add."""
     config = tiny_config(model_type)
     text_type = text_config(config)["model_type"]
-    sized, keys = with_text(config, **SIZES.get(text_type, {})), KEYS.get(text_type, {})
+    return with_text(config, **SIZES.get(text_type, {})), KEYS.get(text_type, {})
+
+
+def judge_on_vllm(vllm: Vllm, model_type: str, family: Architecture) -> tuple[Json, str]:
+    """What the family's entry gains, and a note."""
+    sized, keys = sized_config(model_type)
     plain = try_on_vllm(vllm, family, with_text(sized, **keys), Profile.NONE)
     entry: Json = {"on_vllm": plain.verdict.value}
     if plain.verdict is not OnVllm.RIGHT:
@@ -97,11 +103,18 @@ def judge_on_vllm(vllm: Vllm, model_type: str, family: Architecture) -> tuple[Js
         others = {name: value for name, value in keys.items() if name != key}
         if try_on_vllm(vllm, family, with_text(sized, **others), Profile.NONE).verdict is not OnVllm.RIGHT:
             entry.setdefault("vllm_needs", []).append(key)
-    # Only w8a8 has a kernel on every CPU, and not for experts. All profiles quantize the same matrices.
-    if not family.quantizable or any("{expert}" in module for module in family.modules):
+    if not family.quantizable:
         return entry, plain.note
-    quantized = try_on_vllm(vllm, family, with_text(sized, **keys), Profile.W8A8)
-    return entry | {"quantized_on_vllm": quantized.verdict.value}, f"{plain.note}; {quantized.note}"
+    profiles = {"packed_on_vllm": Profile.W8A16}
+    if not _has_experts(family):
+        profiles["quantized_on_vllm"] = Profile.W8A8
+    results = {key: try_on_vllm(vllm, family, with_text(sized, **keys), profile) for key, profile in profiles.items()}
+    note = "; ".join(result.note for result in (plain, *results.values()))
+    return entry | {key: result.verdict.value for key, result in results.items()}, note
+
+
+def _has_experts(family: Architecture) -> bool:
+    return any("{expert}" in module for module in family.modules)
 
 
 @torch.no_grad()
@@ -113,14 +126,16 @@ def try_on_vllm(vllm: Vllm, family: Architecture, config: Json, profile: Profile
                 tensor.zero_()
         source = save_repo(model, Path(scratch, "source"))
         build(FolderRepo(str(source)), FolderStore(built := Path(scratch, "build")), profile, device="cpu")
-        is_exact = profile is Profile.NONE and "error" not in (answer := vllm.compute(built, "float32"))
+        is_exact = profile not in _ROUNDS_ACTIVATIONS and "error" not in (answer := vllm.compute(built, "float32"))
         if not is_exact:  # Some kernels have only 16 bits.
             answer = vllm.compute(built, "bfloat16")
         if error := " ".join(answer.get("error", "").replace(str(built), "the build").split()):
             verdict = OnVllm.UNTRIED if _CANNOT_JUDGE.search(error) else OnVllm.DOES_NOT_LOAD
             return Result(verdict, f"{profile}: {shorten(error, 200)}")
+        # transformers cannot load experts as w8a8, so the original stands for those.
+        loaded = source if profile is Profile.W8A8 and _has_experts(family) else built
         return _compare(
-            answer, load_model(chat_model_class(built), built, torch.device("cpu")), profile, is_exact=is_exact
+            answer, load_model(chat_model_class(loaded), loaded, torch.device("cpu")), profile, is_exact=is_exact
         )
 
 

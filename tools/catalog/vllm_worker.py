@@ -20,6 +20,9 @@ import vllm.v1.worker.cpu_worker  # noqa: E402, F401
 from vllm import LLM, SamplingParams  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
 
+from tools.catalog import vllm_products  # noqa: E402
+
+vllm_products.install()
 _LONGEST_S = 180
 # It would start another Python to look at each family's class, and this fork is already a process of its own.
 registry._run_in_subprocess = lambda function: function()

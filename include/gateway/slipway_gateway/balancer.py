@@ -58,10 +58,10 @@ def by_weight(weights: Mapping[str, int], affinity: bytes) -> list[str]:
 
 
 def by_load(replicas: Sequence[str], affinity: bytes, open_at: Mapping[str, int], concurrency: int) -> list[str]:
-    """The conversation's own replica first, where its prefix is cached, unless that is overloaded."""
+    """The conversation's own replica first, where its prefix is cached, unless that is both full and the busier."""
     if len(replicas) < 2:
         return list(replicas)
-    most = _OVERLOAD * sum(open_at.get(each, 0) for each in replicas) / len(replicas) + max(concurrency, 2)
+    most = max(concurrency, _OVERLOAD * sum(open_at.get(each, 0) for each in replicas) / len(replicas) + 2)
     return sorted(replicas, key=lambda each: (open_at.get(each, 0) >= most, _uniform(affinity, each)))
 
 

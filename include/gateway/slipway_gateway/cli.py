@@ -10,9 +10,8 @@ from kubernetes.config import load_config
 from slipway import __version__
 from slipway.core.errors import Code, SlipwayError
 from slipway.ledger.database import Ledger
-from slipway.pod_main import program
+from slipway.pod_main import program, raise_file_limit
 from slipway.settings import Settings
-from slipway_gateway.connections import raise_file_limit
 from slipway_gateway.pods import Pods
 from slipway_gateway.server import serve
 

@@ -35,12 +35,6 @@ _FREE_BYTES = 32 * 1024
 _UPLOAD_S = 30
 
 
-def raise_file_limit() -> None:
-    """containerd leaves a soft limit of 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
-
 class _Connection(web.RequestHandler):
     header_bytes: int | None = 0
     """What has arrived of the next request's headers. None while a body may be arriving."""

@@ -56,3 +56,8 @@ def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
             if parameter.is_floating_point():
                 parameter.data = parameter.data.to(dtype)  # Experts come out in their scales' type.
     return model
+
+
+def kind_of(device: torch.device) -> str:
+    """Kernels that were compiled for one kind are of no use to another."""
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slipway.core.errors import SlipwayError
 from slipway.pod_main import program
-from slipway.storage.cache import NodeCache
+from slipway.storage.cache import NodeCache, S3Address
 from slipway.storage.formats import MANIFEST_NAME
 from slipway.storage.uris import open_store
 
@@ -19,10 +19,15 @@ _EVERY_S = 30
 
 
 def tidy(cache: NodeCache) -> None:
+    cache.drop_deleted(_may_exist)
+
+
+def _may_exist(uri: str, address: S3Address | None) -> bool:
     try:
-        cache.drop_deleted(lambda uri: open_store(uri).read(MANIFEST_NAME) is not None)
+        return open_store(uri, **dict(address or {})).read(MANIFEST_NAME) is not None
     except SlipwayError as error:
         log.warning("%s", error.message)
+        return True
 
 
 def main() -> None:

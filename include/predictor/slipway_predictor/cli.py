@@ -7,7 +7,9 @@ import tempfile
 from pathlib import Path
 
 from slipway import __version__
-from slipway.pod_main import program
+from slipway.planning.plan import Batch
+from slipway.pod_main import program, raise_file_limit
+from slipway.serving.service import QueueLimits
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -16,8 +18,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--engine", choices=("vllm", "torch"), default="torch", help="default: torch")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto")
     parser.add_argument("--gpus", type=int, default=1, help="vLLM's tensor parallelism")
-    parser.add_argument("--queue", type=int, default=16, help="instances that may wait; the next gets 429")
-    parser.add_argument("--concurrency", type=int, default=2, help="the least that vLLM is given at once")
+    batch, limits = Batch(), QueueLimits()
+    parser.add_argument("--batch", type=int, default=batch.sequences, help="the most sequences in one of vLLM's steps")
+    parser.add_argument("--batch-tokens", type=int, default=batch.tokens, help="and the most tokens")
+    parser.add_argument("--max-wait-s", type=float, default=limits.wait_s, help="who would wait longer gets 429")
+    parser.add_argument("--queue", type=int, default=limits.places, help="the most that may wait, however briefly")
+    parser.add_argument(
+        "--concurrency", type=int, default=limits.always_admitted, help="a caller's requests that may wait any time"
+    )
     parser.add_argument("--host", default=os.environ.get("SLIPWAY_LISTEN_HOST", "127.0.0.1"))
     parser.add_argument("--port", type=int, default=os.environ.get("PORT", "8080"))
     parser.add_argument("--scratch", type=Path, help="keeps downloads across restarts; default: a temporary folder")
@@ -42,6 +50,7 @@ def prepare_for_imports() -> None:
 def main() -> None:
     arguments = _parser().parse_args()
     prepare_for_imports()
+    raise_file_limit()
     with program("deploy"), tempfile.TemporaryDirectory(prefix="slipway-") as temporary:
         from slipway_predictor.startup import Options, serve
 

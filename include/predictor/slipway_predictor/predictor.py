@@ -1,11 +1,13 @@
 """One prediction: format, sample, rank. Or one text's score."""
 
+import asyncio
 import json
 import math
 from collections.abc import Sequence
 
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
+from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Score
 from slipway.core.errors import RefusalError
 from slipway.storage.formats import Spec
@@ -33,12 +35,11 @@ class Predictor:
         if self._reward and (self._spec.reward_formatter or self._spec.formatter).native:
             self._reward[1].try_out(window, is_reward=True)
 
-    def predict(self, instance: Instance, call: Call) -> Answer:
+    async def predict(self, instance: Instance, call: Call) -> Answer:
         """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""
         self._check(instance, call)
-        prompt = self._prompter.prompt(instance, call.params.max_input_tokens, may_shorten=call.may_shorten)
-        shape = self._shape(call.wanted, prompt)
-        echoed = self._prompt_logprobs(prompt.ids, call) if call.scores_prompt else []
+        prompt, shape, typed = await asyncio.wrap_future(self.formats.threads.submit(self._prepare, instance, call))
+        echoed = await self._prompt_logprobs(prompt.ids, call) if call.scores_prompt else []
         if call.echo and call.on_delta:
             call.on_delta(Delta(prompt.text.text, logprobs=echoed))
         answer = Answer(
@@ -54,32 +55,28 @@ class Predictor:
         )
         if not call.params.max_output_tokens:
             return answer
-        if call.wanted.calls_or_schema:
+        if typed:
             # A model that must choose between a call and JSON keeps calling, since it meant to answer in words.
             # So it first chooses freely, and is held to the schema only if it calls nothing.
-            typed = self._shape(call.wanted._replace(tools=()), prompt)
-            chosen = self.engine.run(self._job(instance, prompt, call._replace(on_delta=None), shape))
+            chosen = await self.engine.run(self._job(instance, prompt, call._replace(on_delta=None), shape))
             if calling := [sample for sample in chosen if sample.reply.said.calls]:
-                return self._with_best(answer, calling, instance, call)
+                return await self._with_best(answer, calling, instance, call)
             shape = typed
-        samples = self.engine.run(self._job(instance, prompt, call, shape))
+        samples = await self.engine.run(self._job(instance, prompt, call, shape))
         if not shape.is_free:
             samples = list(filter(_is_valid, samples)) or [each._replace(finish_reason="length") for each in samples]
-        return self._with_best(answer, samples, instance, call)
+        return await self._with_best(answer, samples, instance, call)
 
-    def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]:
+    async def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]:
         """Scores replies from anywhere, as it would its own candidates. It needs a reward model."""
-        assert self._reward
-        reward, prompter = self._reward
-        window, scores = self._spec.generation_params.max_input_tokens, []
-        for reply in replies:  # One at a time, since only a batch of its own candidates is sure to fit the GPU.
-            scores += reward.score(prompter.with_replies(chat, window, [reply]))
-        return scores
+        window = self._spec.generation_params.max_input_tokens
+        # One at a time, since only a batch of its own candidates is sure to fit the GPU.
+        return [(await self._rewards(chat, window, [reply]))[0][0] for reply in replies]
 
-    def score(self, text: str) -> Score:
+    async def score(self, text: str) -> Score:
         # vLLM must have room to generate one token.
         ids = self._tokens.encode(text)[: min(MAX_SCORED_TOKENS, self._spec.generation_params.window - 1)]
-        logprobs = [each.logprob for each in self.engine.logprobs(ids, 0)] if len(ids) > 1 else []
+        logprobs = [each.logprob for each in await self.engine.logprobs(ids, 0)] if len(ids) > 1 else []
         return Score(
             logprobs=tuple(_LOWEST_LOGPROB if math.isnan(each) else max(each, _LOWEST_LOGPROB) for each in logprobs),
             scored_bytes=len(self._tokens.decode(ids[1:], continuing=True).encode()),
@@ -93,16 +90,22 @@ class Predictor:
             message = "This model's template cannot continue a message. Leave continue_final_message out."
             raise RefusalError(400, message, field="continue_final_message", openai_code="unsupported_parameter")
 
+    def _prepare(self, instance: Instance, call: Call) -> tuple[Prompt, Shape, Shape | None]:
+        """The second shape is for a model that turns out to call no tool."""
+        prompt = self._prompter.prompt(instance, call.params.max_input_tokens, may_shorten=call.may_shorten)
+        shape, wanted = self._shape(call.wanted, prompt), call.wanted
+        return prompt, shape, self._shape(wanted._replace(tools=()), prompt) if wanted.calls_or_schema else None
+
     def _shape(self, wanted: Wanted, prompt: Prompt) -> Shape:
         return self._shaper.shape(wanted, prompt.text.text, self._prompter.reply_marks.closings)
 
-    def _prompt_logprobs(self, ids: list[int], call: Call) -> list[TokenLogprob]:
+    async def _prompt_logprobs(self, ids: list[int], call: Call) -> list[TokenLogprob]:
         if len(ids) > MAX_ECHOED_TOKENS:
             message = (
                 f"With echo and logprobs a prompt may have {MAX_ECHOED_TOKENS:,} tokens, and this has {len(ids):,}."
             )
             raise PromptTooLongError(message, "Score it in parts.")
-        scores = self.engine.logprobs(ids, call.steering.top_logprobs or 0) if len(ids) > 1 else []
+        scores = await self.engine.logprobs(ids, call.steering.top_logprobs or 0) if len(ids) > 1 else []
         return [spelt(self._tokens, token, scored) for token, scored in zip(ids, [None, *scores], strict=True)]
 
     def _job(self, instance: Instance, prompt: Prompt, call: Call, shape: Shape) -> Job:
@@ -124,11 +127,23 @@ class Predictor:
             return reply
 
         def on_step() -> None:
-            call.on_step(len(prompt.ids), 1 + max((reply.length for reply in replies), default=0))
+            call.on_step(len(prompt.ids), max([reply.length for reply in replies]))
 
         params = call.params.model_copy(update={"stopping_words": stops.words + stops.closings})
         end_ids = {*stops.end_ids, *self._tokens.special_ids(stops.closings)}
-        return Job(prompt.ids, params, new_reply, call.seed, on_step, call.steering, shape.grammar, end_ids)
+        ranks_by_them = params.candidates > 1 and not (self._reward and call.is_ranked)
+        return Job(
+            prompt=prompt.ids,
+            params=params,
+            new_reply=new_reply,
+            seed=call.seed,
+            on_step=on_step,
+            steering=call.steering,
+            grammar=shape.grammar,
+            end_ids=end_ids,
+            needs_logprobs=ranks_by_them or call.shows_scores or call.steering.top_logprobs is not None,
+            turn=call.turn,
+        )
 
     def _stops(self, call: Call, shape: Shape) -> Stops:
         words, least = call.params.stopping_words, call.steering.min_tokens
@@ -139,13 +154,12 @@ class Predictor:
             return Stops(self._tokens.end_ids | self._tokens.special_ids(closings))
         return Stops(self._tokens.end_ids, words, closings, least)
 
-    def _with_best(self, answer: Answer, samples: list[Sample], instance: Instance, call: Call) -> Answer:
+    async def _with_best(self, answer: Answer, samples: list[Sample], instance: Instance, call: Call) -> Answer:
         texts = [_as_text(sample.reply.said) for sample in samples]
         scores, reward_inputs = [sample.mean_logprob for sample in samples], None
-        if self._reward and call.is_ranked:
-            reward, prompter = self._reward
+        if self._reward and call.is_ranked and (len(samples) > 1 or call.shows_scores):
             asked = answer.model_input if isinstance(instance, list) else instance
-            scores = reward.score(reward_inputs := prompter.with_replies(asked, call.params.max_input_tokens, texts))
+            scores, reward_inputs = await self._rewards(asked, call.params.max_input_tokens, texts)
         ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
         reply, mean_logprob, finish_reason = samples[best := ranked[0]]
         if call.on_delta:
@@ -157,12 +171,21 @@ class Predictor:
             "output_tokens": reply.length,
             "finish_reason": finish_reason,
             "mean_logprob": max(_LOWEST_LOGPROB, mean_logprob),
-            "reasoning": reply.reasoning,
+            "reasoning": reply.said.reasoning,
             "reasoning_tokens": reply.reasoning_length,
             "calls": reply.said.calls,
             "logprobs": [*answer.logprobs, *reply.logprobs],
         }
         return answer.model_copy(update=found)
+
+    async def _rewards(
+        self, asked: Chat | str, window: int, replies: list[str]
+    ) -> tuple[list[float], list[MarkedText]]:
+        """With what the reward model read of each."""
+        assert self._reward
+        reward, prompter = self._reward
+        inputs = await asyncio.wrap_future(self.formats.threads.submit(prompter.with_replies, asked, window, replies))
+        return await asyncio.wrap_future(reward.thread.submit(reward.score, inputs)), inputs
 
 
 def _as_text(said: Said) -> str:

@@ -1,48 +1,20 @@
 """A reply as it is written, a token at a time: its text, its log-probabilities and where it ends."""
 
+import copy
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
 from slipway.chat.messages import ToolCall
 from slipway.chat.prompts.pieces import MarkedText
-from slipway.chat.reasoning import find_reasoning, left_open, may_yet_open, spelt_marks
+from slipway.chat.reasoning import left_open
 from slipway_modeling.tokens import Tokens
+from slipway_predictor.reply_scanner import Certain, ReplyScanner, start_of_first
 from slipway_predictor.requests import Delta, Scored, TokenLogprob
-from slipway_predictor.tool_calls import CallReader, Form
+from slipway_predictor.tool_calls import CallReader
 
 _IMPOSSIBLE = -9999.0  # What OpenAI and vLLM give for minus infinity, which JSON lacks.
-Find = Callable[[str, str], int]
-"""Where in a text a word begins, or -1."""
-_REASONING_CLOSINGS = [closing for _, closing in spelt_marks()]
-
-
-class Decoding:
-    """Special tokens are marked as a template's, so that they can be told from text that only spells one."""
-
-    def __init__(self, tokens: Tokens, *, continuing: bool) -> None:
-        """`continuing`: it goes on from a prompt's last word, so a space at its start is kept."""
-        self._tokens, self._continuing = tokens, continuing
-        self._unsettled_ids: list[int] = []
-        self.settled = MarkedText()
-        """No later token can change this."""
-        self.written = MarkedText()
-        """With an end that may still change: half of a character, or a run of byte tokens."""
-
-    def add(self, token: int) -> None:
-        if special := self._tokens.special_by_id.get(token):
-            self.written += MarkedText.from_template(special)
-            self._settle()
-            return
-        self._unsettled_ids.append(token)
-        end = self._tokens.decode(self._unsettled_ids, continuing=self._continuing)
-        self.written = self.settled + MarkedText.from_user(end)
-        if not (end.endswith("\ufffd") or self._tokens.continues_bytes(token)):
-            self._settle()
-
-    def _settle(self) -> None:
-        self.settled, self._unsettled_ids, self._continuing = self.written, [], True
 
 
 def spelt(tokens: Tokens, token: int, scored: Scored | None, *, is_end: bool = False) -> TokenLogprob:
@@ -63,51 +35,43 @@ class Stops(NamedTuple):
     min_tokens: int = 0
 
 
-def start_of_whole(text: str, word: str) -> int:
-    return text.find(word)
-
-
-def start_of_unfinished(text: str, word: str) -> int:
-    """Where the text's end begins to spell the word."""
-    start = text.find(word[0], max(0, len(text) - len(word)))
-    while start >= 0 and not word.startswith(text[start:]):
-        start = text.find(word[0], start + 1)
-    return start
-
-
-def end_of(text: str, words: Sequence[str], find: Find = start_of_whole) -> int:
-    return min((place for word in words if (place := find(text, word)) >= 0), default=len(text))
-
-
-def shown_before(text: MarkedText, words: Sequence[str], find: Find = start_of_whole) -> str:
-    """Without special tokens. A stop word may hold one, or may only appear once they are left out."""
-    shown = text[: end_of(text.text, words, find)].users_text
-    return shown[: end_of(shown, words, find)]
-
-
-def holds_any(text: MarkedText, words: Sequence[str]) -> bool:
-    return bool(words) and any(word in each for each in (text.text, text.users_text) for word in words)
-
-
-class _Parts(NamedTuple):
-    """Of what follows the reasoning."""
-
-    least: MarkedText
-    """Within `min_tokens`, where nothing stops it."""
-    text: MarkedText
-    calls: MarkedText
-    """From the first call on."""
-
-
 class Said(NamedTuple):
     text: str
     """Up to the first stop word, and without special tokens."""
     calls: list[ToolCall]
+    reasoning: str | None
+
+
+class _Written:
+    """The text or the reasoning so far, and how much of it a stream has had."""
+
+    def __init__(self, *, trims_start: bool, trims_end: bool) -> None:
+        self._trims_start, self._trims_end = trims_start, trims_end
+        self._sent: list[str] = []
+        self._unsent: list[str] = []
+
+    def __str__(self) -> str:
+        return "".join(self._sent + self._unsent)
+
+    def add(self, text: str) -> None:
+        if text := text.lstrip() if self._trims_start else text:
+            self._trims_start = False
+            self._unsent.append(text)
+
+    def take_new(self) -> str:
+        """White space that may be trimmed is sent only once something follows it."""
+        if not self._unsent or (self._trims_end and self._unsent[-1].isspace()):
+            return ""
+        unsent = "".join(self._unsent)
+        self._sent.append(new := unsent.rstrip() if self._trims_end else unsent)
+        self._unsent = [unsent[len(new) :]] if len(new) < len(unsent) else []
+        return new
+
+    def rest_of(self, whole: str) -> str:
+        return whole[sum(map(len, self._sent)) :]
 
 
 class Reply:
-    """Stop words count only in the reply. A line end among them would otherwise end all reasoning at once."""
-
     def __init__(
         self,
         tokens: Tokens,
@@ -119,11 +83,19 @@ class Reply:
         calls: CallReader | None,
         on_delta: Callable[[Delta], None] | None,
     ) -> None:
-        """`on_delta` gets each part as soon as it is certain. Calls are not, until the reply has ended."""
-        self._tokens, self._stops, self._opening_mark, self._calls = tokens, stops, opening_mark, calls
-        self._words, self._decoding = stops.words + stops.closings, Decoding(tokens, continuing=continuing)
-        self._left_open, self._least_chars = MarkedText.from_template(left_open(prompt)), 0
-        self._on_delta, self._sent = on_delta, (0, 0, 0)
+        """`on_delta` gets each part as soon as it is certain. Calls are not, until the reply has ended.
+
+        `continuing`: it goes on from a prompt's last word, so a space at its start is kept.
+        """
+        self._tokens, self._stops, self._calls, self._on_delta = tokens, stops, calls, on_delta
+        self._scanner = ReplyScanner(left_open(prompt), opening_mark, stops.words, stops.closings, calls and calls.form)
+        self._continuing, self._unsettled = continuing, ""
+        """Text that a later token may change: half of a character, or a run of byte tokens."""
+        self._unsettled_ids: list[int] = []
+        self._text = _Written(trims_start=False, trims_end=calls is not None)
+        self._reasoning = _Written(trims_start=True, trims_end=True)
+        self._written_calls: list[MarkedText] = []
+        self._sent_logprobs = 0
         self.logprobs: list[TokenLogprob] = []
         self.length = self.reasoning_length = 0
         """In tokens. The first includes the second."""
@@ -136,81 +108,63 @@ class Reply:
             self.logprobs.append(spelt(self._tokens, token, scored, is_end=self.is_stopped))
         if self.is_stopped:
             return
-        self._decoding.add(token)
-        reply = self._reply_in(self._decoding.written)
-        if not reply and self._reasoning_in(self._decoding.written) is not None:
+        self._decode(token)
+        scanner = self._scanner
+        if self._unsettled:  # A stop word may be a byte token, as a line end often is.
+            (scanner := copy.copy(scanner)).add(self._unsettled, is_special=False, may_stop=self._may_stop)
+        if scanner.has_only_reasoning:
             self.reasoning_length = self.length
-        if self.length <= self._stops.min_tokens:
-            self._least_chars = len(reply)
-        _, text, calls = self._split(reply)
-        self.is_stopped = holds_any(text, self._words) or holds_any(calls, self._stops.closings)
+        self.is_stopped = scanner.is_stopped
         if self._on_delta and not self.is_stopped:
-            self._send(self._certain_text(), self._certain_reasoning(), self._on_delta)
+            self._send(self._text.take_new(), self._reasoning.take_new(), self._on_delta)
 
     def send_rest(self, on_delta: Callable[[Delta], None]) -> None:
-        self._send(self.said.text, self.reasoning or "", on_delta)
+        said = self.said
+        self._send(self._text.rest_of(said.text), self._reasoning.rest_of(said.reasoning or ""), on_delta)
 
     @cached_property
     def said(self) -> Said:
         """Once it has ended."""
-        least, text, rest = self._split(self._reply_in(self._decoding.written))
-        before = least.users_text + shown_before(text, self._words)
-        if not (self._calls and rest) or holds_any(text, self._words):
-            return Said(before, [])
-        rest = rest[: end_of(rest.text, self._stops.closings)]
+        self._settle()
+        self._keep(self._scanner.end())
+        text, reasoning = str(self._text), str(self._reasoning).rstrip() if self._scanner.has_reasoning else None
+        if not (self._calls and (rest := MarkedText.join(self._written_calls))):
+            return Said(text, [], reasoning)
+        rest = rest[: start_of_first(rest.text, self._stops.closings)]
         calls, after = self._calls.read(rest.text)
         if not calls:
-            return Said(before + rest.users_text, [])
-        return Said(" ".join(filter(None, [before.rstrip(), after])), calls)
+            return Said(text + rest.users_text, [], reasoning)
+        return Said(" ".join(filter(None, [text.rstrip(), after])), calls, reasoning)
 
     @property
-    def reasoning(self) -> str | None:
-        found = self._reasoning_in(self._decoding.written)
-        return None if found is None else found.users_text.strip()
+    def _may_stop(self) -> bool:
+        return self.length > self._stops.min_tokens
 
-    def _reasoning_in(self, written: MarkedText) -> MarkedText | None:
-        span, _ = find_reasoning((written := self._left_open + written).text)
-        return None if span is None else written[span]
+    def _decode(self, token: int) -> None:
+        """Special tokens are told from text that only spells one."""
+        if special := self._tokens.special_by_id.get(token):
+            self._settle()
+            self._keep(self._scanner.add(special, is_special=True, may_stop=self._may_stop))
+            return
+        self._unsettled_ids.append(token)
+        self._unsettled = self._tokens.decode(self._unsettled_ids, continuing=self._continuing)
+        if not (self._unsettled.endswith("\ufffd") or self._tokens.continues_bytes(token)):
+            self._settle()
 
-    def _reply_in(self, written: MarkedText) -> MarkedText:
-        written = self._left_open + written
-        reply = written[find_reasoning(written.text)[1] :]
-        if self._opening_mark and (text := reply.text.lstrip()).startswith(self._opening_mark):
-            return reply[len(reply) - len(text.removeprefix(self._opening_mark).lstrip()) :]
-        return reply
+    def _settle(self) -> None:
+        if self._unsettled:
+            self._keep(self._scanner.add(self._unsettled, is_special=False, may_stop=self._may_stop))
+        self._unsettled, self._unsettled_ids, self._continuing = "", [], True
 
-    def _split(self, reply: MarkedText) -> _Parts:
-        start = self._calls.form.start_in(reply.text) if self._calls else None
-        end = len(reply) if start is None else start
-        least = min(self._least_chars, end)
-        return _Parts(reply[:least], reply[least:end], reply[end:])
-
-    def _certain_text(self) -> str:
-        """Without what may yet become the start of reasoning, the opening mark, a stop word or a call."""
-        reply = self._reply_in(settled := self._decoding.settled)
-        if may_yet_open(self._left_open.text + settled.text) or self._opening_mark.startswith(reply.text.lstrip()):
-            return ""
-        if self._calls:
-            reply = reply[: _before_any_call(reply.text, self._calls.form)]
-        least, text, _ = self._split(reply)
-        certain = least.users_text + shown_before(text, self._words, start_of_unfinished)
-        return certain.rstrip() if self._calls else certain
-
-    def _certain_reasoning(self) -> str:
-        found = self._reasoning_in(self._decoding.settled)
-        return shown_before(found, _REASONING_CLOSINGS, start_of_unfinished).strip() if found else ""
+    def _keep(self, certain: Certain) -> None:
+        if certain.text:
+            self._text.add(certain.text)
+        if certain.reasoning:
+            self._reasoning.add(certain.reasoning)
+        if certain.calls.text:
+            self._written_calls.append(certain.calls)
 
     def _send(self, text: str, reasoning: str, on_delta: Callable[[Delta], None]) -> None:
-        texts, reasonings, logprobs = self._sent
-        if any(delta := Delta(text[texts:], reasoning[reasonings:], self.logprobs[logprobs:])):
-            on_delta(delta)
-            self._sent = texts + len(delta.text), reasonings + len(delta.reasoning), len(self.logprobs)
-
-
-def _before_any_call(text: str, form: Form) -> int:
-    """The end of what cannot become a call."""
-    if (start := form.start_in(text)) is not None:
-        return start
-    if form.only_at_start:
-        return 0 if any(opening.startswith(text.lstrip()) for opening in form.openings) else len(text)
-    return end_of(text, form.openings, start_of_unfinished)
+        logprobs, self._sent_logprobs = self.logprobs[self._sent_logprobs :], len(self.logprobs)
+        if text or reasoning or logprobs:
+            on_delta(Delta(text, reasoning, logprobs))

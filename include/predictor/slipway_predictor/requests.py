@@ -81,8 +81,11 @@ class Call(NamedTuple):
     """The log-probabilities and the stream begin with the prompt."""
     is_repeat: bool = False
     """It is a further choice for the same prompt, which counts only once."""
+    shows_scores: bool = True
+    """The answer gives the log-probability of its reply, even if there is no other candidate."""
+    turn: int = 0
     on_step: Callable[[int, int], None] = lambda _input, _output: None
-    """Gets the counts of tokens as they are generated. It raises to abandon the request."""
+    """Gets the counts of tokens as they are generated."""
     on_delta: Callable[[Delta], None] | None = None
 
     @property

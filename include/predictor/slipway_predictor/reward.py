@@ -2,7 +2,7 @@
 
 import copy
 import math
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -28,7 +28,8 @@ class RewardModel:
         # RoBERTa's positions start after its pad token's.
         unusable = (self._pad or 0) + 1 if "roberta" in config.model_type else 0
         self.window: int = config.max_position_embeddings - unusable
-        self._one_at_a_time = threading.Lock()
+        self.thread = ThreadPoolExecutor(1, "reward")
+        """Requests score on it, since only one batch at a time is sure to fit the GPU."""
 
     def reading(self, formatter: Formatter) -> Self:
         """The same model, for prompts in another format."""
@@ -58,7 +59,6 @@ class RewardModel:
         width = max(map(len, rows))
         ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self._device)
         mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows], device=self._device)
-        with self._one_at_a_time:
-            self._model.config.pad_token_id = pad
-            scores: list[float] = self._model(input_ids=ids, attention_mask=mask).logits[:, -1].float().tolist()
+        self._model.config.pad_token_id = pad
+        scores: list[float] = self._model(input_ids=ids, attention_mask=mask).logits[:, -1].float().tolist()
         return scores

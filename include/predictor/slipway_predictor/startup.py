@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import logging
 import signal
@@ -21,9 +22,12 @@ from slipway.chat.example import EXAMPLE_CHAT
 from slipway.chat.formatter import preset
 from slipway.checkpoint.chat_template import no_chat_template
 from slipway.core.errors import Code, SlipwayError
+from slipway.planning.plan import Batch
 from slipway.planning.pool import Pool
 from slipway.pod_main import DOWNLOADED, READY
-from slipway.storage.cache import NodeCache
+from slipway.serving.service import QueueLimits
+from slipway.settings import StorageSettings
+from slipway.storage.cache import NodeCache, S3Address
 from slipway.storage.formats import Spec
 from slipway.storage.uris import open_store
 from slipway.submission.generation import GenerationParams
@@ -33,7 +37,7 @@ from slipway_predictor.engines.engine import SharedEngine
 from slipway_predictor.files import Fetched, Files
 from slipway_predictor.http.server import app_for, guarded, run_server
 from slipway_predictor.http.workers import Workers
-from slipway_predictor.requests import Call
+from slipway_predictor.requests import Call, Instance
 
 if TYPE_CHECKING:
     from slipway_predictor.predictor import Predictor
@@ -51,6 +55,9 @@ class Options:
     engine: str
     device: str
     gpus: int
+    batch: int
+    batch_tokens: int
+    max_wait_s: float
     queue: int
     concurrency: int
     host: str
@@ -60,6 +67,10 @@ class Options:
     shared: str | None
     cache: Path | None
     cache_gb: float
+
+    @property
+    def limits(self) -> QueueLimits:
+        return QueueLimits(wait_s=self.max_wait_s, places=self.queue, always_admitted=self.concurrency)
 
 
 class _Loaded(NamedTuple):
@@ -75,7 +86,8 @@ def serve(options: Options) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     pool = Pool.model_validate_json(options.shared) if options.shared else None
     spec = _spec_of_base(pool) if pool else _read_spec(options.spec)
-    files = Files(options.scratch, NodeCache(options.cache, options.cache_gb * 1e9) if options.cache else None)
+    address = S3Address(**StorageSettings.load().model_dump(include=set(S3Address.model_fields)))
+    files = Files(options.scratch, NodeCache(options.cache, options.cache_gb * 1e9, address) if options.cache else None)
     with ExitStack() as stack:
         loaded = _load(spec, pool, options, files, stack)
         gc.collect()
@@ -84,10 +96,11 @@ def serve(options: Options) -> None:
         if pool:
             app = _shared_app(loaded, options, files)
         else:
-            app = app_for(loaded.predictor, spec, at_once=loaded.engine.at_once, queue=options.queue)
+            app = app_for(loaded.predictor, spec, loaded.engine.at_once, options.limits)
         log.info(READY, time.monotonic() - started, options.port)
         served = guarded(app, options.token_digest) if options.token_digest else app
-        run_server(served, options.host, options.port, check=loaded.engine.check)
+        # Not uvloop, which accepts one connection a pass, so that a probe would wait behind a whole crowd.
+        asyncio.run(run_server(served, options.host, options.port, loaded.engine))
 
 
 def _read_spec(uri: str) -> Spec:
@@ -115,7 +128,7 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
     with ThreadPoolExecutor() as threads:
         downloads = threads.submit(fetch, spec.model_uri, "model"), threads.submit(fetch, spec.reward_uri, "reward")
         # These take seconds to import, which the downloads and their checksums hide.
-        from slipway_modeling.loader import choose_device
+        from slipway_modeling.loader import choose_device, kind_of
         from slipway_modeling.tokens import Tokens
         from slipway_predictor.engines.torch_engine import TorchEngine
         from slipway_predictor.engines.vllm_engine import VllmEngine
@@ -132,7 +145,10 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
         ranker = RewardModel(reward.folder, device, spec.reward_formatter or spec.formatter) if reward else None
         if ranker:  # On a CPU this only shows that it runs, so that a crash is put down to the right model.
             ranker.warm_up(*((params.window, params.candidates) if device.type == "cuda" else (2, 1)))
-    compiled_for = f"{__version__} {options.engine} {options.gpus} {params.window} {params.candidates} {bool(pool)}"
+    batch = Batch(options.batch, options.batch_tokens)
+    compiled_for = (
+        f"{__version__} {options.engine} {options.gpus} {kind_of(device)} {params.window} {batch} {bool(pool)}"
+    )
     with blamed_on("model_repo"), files.kernels(spec.model_uri, compiled_for) as kernels:
         tokens = Tokens(model.folder, spec.formatter)
         if spec.formatter.native and not tokens.chat_template:
@@ -141,21 +157,27 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
         with ThreadPoolExecutor(1) as thread:
             formats = thread.submit(Formats, spec, tokens, ranker)  # While the engine loads.
             if options.engine == "vllm":
-                sizes = {"gpus": options.gpus, "at_once": options.concurrency}
-                engine = VllmEngine(model.folder, tokens, params, device, pool=pool, kernels=kernels, **sizes)
+                engine = VllmEngine(
+                    model.folder, tokens, params, device, gpus=options.gpus, batch=batch, pool=pool, kernels=kernels
+                )
             else:
                 engine = TorchEngine(model.folder, params, device)
             stack.enter_context(closing(engine))
         predictor = Predictor(spec, formats.result(), engine)
         short = {"max_output_tokens": min(params.max_output_tokens, _WARM_UP_TOKENS[device.type])}
-        predictor.predict("Hello" if pool else EXAMPLE_CHAT, Call(params.model_copy(update=short)))
+        asyncio.run(_warm_up(engine, predictor, "Hello" if pool else EXAMPLE_CHAT, params.model_copy(update=short)))
     return _Loaded(model, engine, ranker, predictor)
+
+
+async def _warm_up(engine: SharedEngine, predictor: Predictor, instance: Instance, params: GenerationParams) -> None:
+    async with engine.connected():
+        await predictor.predict(instance, Call(params))
 
 
 def _shared_app(loaded: _Loaded, options: Options, files: Files) -> ASGIApp:
     from slipway_predictor.sharing import Loading, Members, shared_app
 
-    workers, loading = Workers(loaded.engine.at_once, options.queue), Loading(*loaded[:3], files)
+    workers, loading = Workers(loaded.engine.at_once, options.limits), Loading(*loaded[:3], files)
     members = Members(open_store(options.spec), loading.load, workers)
     threading.Thread(target=members.follow, daemon=True).start()
     return shared_app(members, workers)

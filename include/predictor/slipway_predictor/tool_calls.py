@@ -63,12 +63,6 @@ class Form(NamedTuple):
     closings: tuple[str, ...] = ()
     """What the model writes to wait for results."""
 
-    def start_in(self, text: str) -> int | None:
-        """Where the calls begin."""
-        if self.only_at_start:
-            return 0 if text.lstrip().startswith(self.openings) else None
-        return min((place for opening in self.openings if (place := text.find(opening)) >= 0), default=None)
-
 
 def _json(opening: str, closing: str = "") -> dict[str, Any]:
     """The name is inside the JSON, which may also be a list of calls."""

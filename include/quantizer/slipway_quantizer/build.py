@@ -73,6 +73,7 @@ def build(
         base_commit=layout.recipe.base_commit,
         repairs=layout.recipe.repairs,
         calibration=layout.recipe.calibration,
+        narrow_group=layout.recipe.narrow_group,
         measurements=measurements,
         source_bytes=source_bytes,
         files=tuple(files),

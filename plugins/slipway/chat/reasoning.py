@@ -1,49 +1,35 @@
 """Tells a thinking model's reasoning from its reply."""
 
-import re
-from collections.abc import Iterator
-
-_HARMONY_REPLY = r"(<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
-# How each family opens its reasoning, and the pattern that closes it.
-_MARKS = {
-    "<think>": "</think>",
-    "[THINK]": r"\[/THINK\]",
-    "<seed:think>": "</seed:think>",
-    "<|channel>thought": r"<channel\|>",
-    "<|channel|>analysis<|message|>": _HARMONY_REPLY,
-    "<|channel|>": _HARMONY_REPLY,
+_HARMONY_REPLY = "<|channel|>final<|message|>"
+_HARMONY_CLOSINGS = (f"<|end|><|start|>assistant{_HARMONY_REPLY}", _HARMONY_REPLY)
+MARKS = {
+    "<think>": ("</think>",),
+    "[THINK]": ("[/THINK]",),
+    "<seed:think>": ("</seed:think>",),
+    "<|channel>thought": ("<channel|>",),
+    "<|channel|>analysis<|message|>": _HARMONY_CLOSINGS,
+    "<|channel|>": _HARMONY_CLOSINGS,
 }
+"""How each family opens its reasoning, and how it may close it. The first closing is the usual one."""
 
 
 def left_open(prompt: str) -> str:
     """The opening mark that a prompt ends with, if any. What the model writes then begins as reasoning."""
-    return next((opening for opening in _MARKS if prompt.rstrip().endswith(opening)), "")
+    return next((opening for opening in MARKS if prompt.rstrip().endswith(opening)), "")
 
 
-def spelt_marks() -> Iterator[tuple[str, str]]:
-    """Each opening mark, with its closing as a model writes it in full."""
-    for opening, closing in _MARKS.items():
-        yield opening, re.sub(r"\\|[()?]", "", closing)
+def opening_of(text: str) -> str | None:
+    return next((opening for opening in MARKS if text.lstrip().startswith(opening)), None)
 
 
 def may_yet_open(text: str) -> bool:
-    return any(opening.startswith(text.lstrip()) for opening in _MARKS)
-
-
-def find_reasoning(text: str) -> tuple[slice | None, int]:
-    """Where the reasoning is, if the text begins with any, and where the reply starts.
-
-    Reasoning that is never closed leaves no reply.
-    """
-    start = len(text) - len(text.lstrip())
-    for opening, closing in _MARKS.items():
-        if text.startswith(opening, start):
-            closed = re.compile(rf"{closing}\s*").search(text, start)
-            end, reply_start = closed.span() if closed else (len(text), len(text))
-            return slice(start + len(opening), end), reply_start
-    return None, 0
+    """Whether more text could change how it opens."""
+    begun = text.lstrip()
+    return any(mark.startswith(begun) and mark != begun for mark in (*MARKS, _HARMONY_REPLY))
 
 
 def is_only_reasoning(text: str) -> bool:
-    reasoning, reply_start = find_reasoning(text)
-    return reasoning is not None and reply_start == len(text)
+    """Reasoning that is never closed leaves no reply."""
+    if not (opening := opening_of(text)):
+        return False
+    return not any(text.partition(closing)[2].strip() for closing in MARKS[opening])

@@ -50,7 +50,9 @@ def show_stress(stress: Stress) -> None:
         proof = f"; one prompt of the full window took {stress.full_window_s:.1f} s" if stress.full_window_s else ""
         line("workload", f"{stress.workload}{proof}")
     if stress.requests_per_s:
-        line("capacity", f"{stress.requests_per_s:.3g} requests a second on one replica, {stress.concurrency} at once")
+        tokens = f" and {stress.tokens_per_s:,.0f} tokens" if stress.tokens_per_s else ""
+        rates = f"{stress.requests_per_s:.3g} requests{tokens} a second"
+        line("capacity", f"{rates} on one replica, {stress.concurrency} at once")
     if stress.bits_per_byte is not None:
         drift = "" if stress.drift is None else f"; drift from the build's own figures {stress.drift:.3f}"
         line("fidelity", f"{stress.bits_per_byte:.2f} bits per byte of a fixed text{drift}")

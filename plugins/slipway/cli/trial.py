@@ -31,9 +31,9 @@ from slipway.evaluation.suites.runner import GradedReply, Service, SuiteRun, run
 from slipway.hub.repo import is_folder
 from slipway.planning.blame import blame_build
 from slipway.planning.builds.sources import open_source
-from slipway.planning.plan import BuildPlan, Plan
+from slipway.planning.plan import BuildPlan, CacheNeed, Plan
 from slipway.planning.preflight import Preflight, run_preflight
-from slipway.planning.sizing import size_service
+from slipway.planning.sizing import size_service, with_cache_needs
 from slipway.reports.report import Build, Report, Stage, accuracy_warnings, build_figures
 from slipway.settings import Settings
 from slipway.storage.formats import MANIFEST_NAME, SPEC_NAME, Manifest, Spec
@@ -70,11 +70,14 @@ class Process:
         self.process.kill()
         self.process.wait()
 
+    def read_log(self) -> str:
+        return self._log.read_text(errors="replace")
+
     def raise_if_failed(self) -> None:
         if not (returned := self.process.poll()):
             return
         code = returned if returned > 0 else 128 - returned  # A signal, as Kubernetes reports it.
-        log = self._log.read_text(errors="replace")
+        log = self.read_log()
         if not Failure.from_log(log):
             err.print(printable(log[-1000:]))  # The scratch folder is about to be deleted.
         if self._role == "predictor":
@@ -93,8 +96,8 @@ class Process:
         raise exits.NotReadyError(running_s)
 
 
-def run_for_build(role: str, build: BuildPlan, options: list[str], paths: list[str], asked: Submission) -> None:
-    """Runs the inspector or the quantizer to its end."""
+def run_for_build(role: str, build: BuildPlan, options: list[str], paths: list[str], asked: Submission) -> str:
+    """Runs the inspector or the quantizer to its end, and returns its log."""
     # Unlike a repo's name, a folder's may begin with a dash.
     with (
         tempfile.TemporaryDirectory(prefix=f"slipway-{role}-") as scratch,
@@ -105,6 +108,7 @@ def run_for_build(role: str, build: BuildPlan, options: list[str], paths: list[s
             running.raise_if_failed()
         except SlipwayError as error:
             raise blame_build(error, build.kind, asked) from None
+        return running.read_log()
 
 
 def check_file(data: bytes, settings: Settings) -> Validation:
@@ -133,10 +137,12 @@ def preflight(submission: Submission, settings: Settings) -> Preflight:
         return run_preflight(submission.with_defaults(settings), settings, open_source, asked=submission)
 
 
-def inspect_builds(plan: Plan, asked: Submission, settings: Settings) -> None:
+def inspect_builds(plan: Plan, asked: Submission, settings: Settings) -> Plan:
     for build in plan.builds:
         options = arguments.inspector_options(plan, build.kind, settings)
-        run_for_build("inspector", build, options, [build.repo], asked)
+        log = run_for_build("inspector", build, options, [build.repo], asked)
+        plan = with_cache_needs(plan, CacheNeed.all_in(log), settings)
+    return plan
 
 
 class TrialSuite:
@@ -210,7 +216,7 @@ class _Trial:
     def inspect(self) -> None:
         if missing := missing_library():
             raise ModuleNotFoundError(name=missing)
-        inspect_builds(self._plan, self._asked, self._settings)
+        self._plan = inspect_builds(self._plan, self._asked, self._settings)
 
     def quantize(self) -> None:
         for build in self._plan.builds:

@@ -24,6 +24,8 @@ class Stress(Frozen):
     """How unlikely the model itself finds its replies: the median of their mean, in nats a token."""
     requests_per_s: float | None = None
     """The most that one replica served within the latency limit."""
+    tokens_per_s: float | None = None
+    """Of the replies that it gave at that rate."""
     concurrency: int | None = None
     """How many requests were open at once for that."""
     workload: Workload | None = None

@@ -29,12 +29,15 @@ def check_family(checkpoint: Checkpoint, settings: Settings) -> None:
 def check_profile(profile: Profile, checkpoint: Checkpoint, settings: Settings) -> None:
     capability, on_vllm = settings.gpu_compute_capability, settings.predictor_engine == "vllm"
     message = f"The platform's GPUs (compute capability {capability}) cannot serve {profile}."
+    is_packed = profile in (Profile.W8A16, Profile.W4A16)
     if profile is Profile.NONE:
         return
     if capability < 7.5:
         instead = "none"
     elif on_vllm and checkpoint.architecture and checkpoint.architecture.quantized_on_vllm.is_refused:
         message, instead = "The platform's engine, vLLM, cannot serve this family quantized.", "none"
+    elif on_vllm and is_packed and checkpoint.architecture and checkpoint.architecture.packed_on_vllm.is_refused:
+        message, instead = f"The platform's engine, vLLM, cannot serve this family as {profile}.", "fp8 or none"
     elif profile is Profile.W8A8 and checkpoint.has_experts and not on_vllm:
         message, instead = "The platform's engine, transformers, cannot load experts as w8a8.", "fp8 or w8a16"
     elif profile is Profile.W8A8 and capability >= 10:

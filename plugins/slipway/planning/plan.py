@@ -1,6 +1,7 @@
 """What preflight pins for a submission: the builds that it needs, and the sizes of its pods."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from slipway.core.frozen import Frozen
 from slipway.submission.model import Kind, Profile, Submission
@@ -11,6 +12,39 @@ ADAPTERS_AT_ONCE = 4
 """How many different ones vLLM runs in a batch. Each has its place on the GPU."""
 ENGINE_SHARE = 0.94
 """How much vLLM may take of the memory that is free on a GPU."""
+_CACHE_LINE = "vLLM plans this cache: "
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The most that vLLM runs in one step. The defaults are its own for a small GPU."""
+
+    sequences: int = 256
+    tokens: int = 2048
+
+
+SMALL_BATCH, LARGE_BATCH = Batch(), Batch(sequences=1024, tokens=8192)
+"""The second is vLLM's own for an H100."""
+
+
+class CacheNeed(Frozen):
+    """What the key-value cache takes of each GPU, when the model is split among `gpus`."""
+
+    gpus: int
+    first_bytes: dict[int, int]
+    """For one sequence that fills the window, by the tokens in a step. vLLM does not start with less."""
+    further_bytes: int
+    """For each further such sequence."""
+    block_bytes: int
+
+    def as_log_line(self) -> str:
+        return _CACHE_LINE + self.model_dump_json()
+
+    @classmethod
+    def all_in(cls, log: str) -> tuple[Self, ...]:
+        """Of the inspector's log."""
+        lines = (line for line in log.split("\n") if line.startswith(_CACHE_LINE))
+        return tuple(cls.model_validate_json(line.removeprefix(_CACHE_LINE)) for line in lines)
 
 
 @dataclass(frozen=True)
@@ -23,6 +57,8 @@ class Size:
     running_s: int
     """The deadline, from the container's start. It is never pinned, so that on-call can allow a retry more time."""
     cpus: float = 1
+    batch: Batch | None = None
+    """Only a service has one."""
 
 
 class BuildPlan(Frozen):
@@ -46,6 +82,8 @@ class BuildPlan(Frozen):
     """What recurrent layers keep for each candidate, whatever its length."""
     cache_parallel: int | None = None
     """Among how many GPUs the cache can be split, if that is known."""
+    cache_needs: tuple[CacheNeed, ...] = ()
+    """What vLLM said at `inspect`. For these numbers of GPUs, it replaces the estimate from the five fields above."""
     max_parallel: int = 1
     """The largest power of two that the model's heads and groups can be split by."""
     quantizer_size: Size | None = None
@@ -54,6 +92,7 @@ class BuildPlan(Frozen):
     base_commit: str | None = None
     repairs: tuple[str, ...] = ()
     calibration: str | None = None
+    narrow_group: int | None = None
     measured: bool = False
     """If it is, the quantizer runs the model, and needs the three sizes below."""
     disk_bytes: int = 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 from slipway.core.frozen import Frozen
-from slipway.planning.plan import Plan, Size
+from slipway.planning.plan import ADAPTERS_AT_ONCE, Plan, Size
 from slipway.planning.sizing import GIB, size_service
 from slipway.settings import Settings
 
@@ -31,7 +31,8 @@ class Pool(Frozen):
     def of(cls, plan: Plan, model_uri: str, reward_uri: str | None, settings: Settings) -> Self:
         alone, model, room = size_service(plan, settings), plan.build("model"), settings.shared_room
         largest = replace(alone, memory_bytes=alone.memory_bytes + _SLACK_BYTES)
-        adapters = room * model.adapter_bytes
+        # Each rank holds whole copies, and reads one more before it drops the oldest.
+        in_memory = max(1, alone.gpus) * (_in_memory(room, alone.gpus) + 1) * model.adapter_bytes
         return cls(
             model_uri=model_uri,
             reward_uri=reward_uri,
@@ -42,10 +43,15 @@ class Pool(Frozen):
             largest_member=largest,
             size=replace(
                 largest,
-                memory_bytes=largest.memory_bytes + room * _MEMBER_BYTES + adapters,
-                scratch_bytes=largest.scratch_bytes + 2 * adapters,  # They are stored in 32 bits.
+                memory_bytes=largest.memory_bytes + room * _MEMBER_BYTES + in_memory,
+                scratch_bytes=largest.scratch_bytes + 2 * room * model.adapter_bytes,  # They are stored in 32 bits.
             ),
         )
+
+    @property
+    def adapters_in_memory(self) -> int:
+        """How many vLLM keeps in host memory. It reads any other from the pod's disk when that is called."""
+        return _in_memory(self.room, self.size.gpus)
 
     def takes(self, other: Self) -> bool:
         """Whether the submission that `other` would be made for fits here."""
@@ -57,3 +63,7 @@ class Pool(Frozen):
             and theirs.gpus <= mine.gpus
             and theirs.memory_bytes - _SLACK_BYTES <= mine.memory_bytes
         )
+
+
+def _in_memory(room: int, gpus: int) -> int:
+    return max(ADAPTERS_AT_ONCE, room // max(1, gpus))

@@ -5,7 +5,18 @@ from dataclasses import replace
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import format_size
-from slipway.planning.plan import ADAPTERS_AT_ONCE, ENGINE_SHARE, REWARD_BATCH_TOKENS, BuildPlan, Plan, Size
+from slipway.planning.plan import (
+    ADAPTERS_AT_ONCE,
+    ENGINE_SHARE,
+    LARGE_BATCH,
+    REWARD_BATCH_TOKENS,
+    SMALL_BATCH,
+    Batch,
+    BuildPlan,
+    CacheNeed,
+    Plan,
+    Size,
+)
 from slipway.settings import Settings
 from slipway.submission.model import Profile
 
@@ -22,9 +33,14 @@ _MEASURING, _CALIBRATING = 2_000, 60_000
 _CPU_FLOPS, _GPU_FLOPS = 1e10, 2e12
 """The slowest rates that deadlines allow for."""
 _MIN_LAYER_GIB = 8
-_ENGINE_BYTES = 2 * GIB
-"""For an engine's activations and CUDA graphs."""
+_ENGINE_BYTES = {SMALL_BATCH: 2 * GIB, LARGE_BATCH: 8 * GIB}
+"""For an engine's activations, logits and CUDA graphs."""
 _CUDA_CONTEXT_BYTES = GIB // 2
+_LARGE_GPU_GIB = 70
+_STEPS_UNDER_WAY = 2
+"""A sliding layer keeps the tokens of that many steps, beside its window."""
+_PADDING = 1.2
+"""Where a model has layers of several kinds, vLLM pads them to groups and blocks of one size."""
 
 
 def pin_sizes(plan: Plan, settings: Settings) -> Plan:
@@ -33,6 +49,17 @@ def pin_sizes(plan: Plan, settings: Settings) -> Plan:
         build.model_copy(update={"quantizer_size": size_quantizer(build, settings)}) for build in plan.builds
     )
     return plan.model_copy(update={"builds": builds, "service_size": size_service(plan, settings)})
+
+
+def with_cache_needs(plan: Plan, needs: tuple[CacheNeed, ...], settings: Settings) -> Plan:
+    """Sizes the service again, by what vLLM itself has planned."""
+    if not needs:
+        return plan
+    builds = tuple(
+        build.model_copy(update={"cache_needs": needs}) if build.kind == "model" else build for build in plan.builds
+    )
+    plan = plan.model_copy(update={"builds": builds, "service_size": None})
+    return plan.model_copy(update={"service_size": size_service(plan, settings)})
 
 
 def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
@@ -61,7 +88,7 @@ def can_run_by_layer(build: BuildPlan, settings: Settings) -> bool:
 
 
 def size_inspector(settings: Settings) -> Size:
-    """For any model, since it reads no weights. vLLM looks at a family's class in a second process."""
+    """For any model, since it reads no weights. vLLM works in further processes."""
     memory = (4 if settings.predictor_engine == "vllm" else 2) * GIB
     return Size(gpus=0, memory_bytes=memory, scratch_bytes=GIB, running_s=2 * _START_S)
 
@@ -72,12 +99,13 @@ def size_service(plan: Plan, settings: Settings) -> Size:
     running_s = _time_for(stored, settings) + int(_LOAD_S_PER_GB * stored / 1e9)
     if plan.service_size:
         return replace(plan.service_size, running_s=running_s)
-    gpus = fewest_gpus(plan, settings)
+    gpus, batch = fewest_gpus(plan, settings), SMALL_BATCH
     if settings.predictor_device == "cpu":
         # The torch engine computes in 32 bits, and holds the stored weights too while it loads.
         gpus, memory = 0, 3 * GIB // 2 + stored + sum(6 * build.parameters for build in models)
-        memory += 2 * _cache_bytes(plan)
+        memory += 2 * estimate_cache(plan, 1).further_bytes * plan.submission.generation_params.candidates
     else:
+        batch = _largest_batch(plan, gpus, settings)
         # Weights pass through host memory a shard at a time; each rank has a process of its own.
         memory = (8 + 4 * gpus) * GIB + 2 * _reward_bytes(plan)
     # Each further rank spins on a core of its own, and keeps its own compiled kernels on disk.
@@ -88,16 +116,22 @@ def size_service(plan: Plan, settings: Settings) -> Size:
         scratch_bytes=int(stored * _SPARE) + (4 + 2 * further_ranks) * GIB,
         running_s=running_s,
         cpus=settings.predictor_cpus + 2 * further_ranks,
+        batch=batch,
     )
 
 
+def gpu_counts(plan: Plan, settings: Settings) -> list[int]:
+    """Those that the model may be split among."""
+    most = min(settings.gpus_per_pod, plan.build("model").max_parallel)
+    return [1 << power for power in range(most.bit_length())]
+
+
 def fewest_gpus(plan: Plan, settings: Settings) -> int:
-    model, cache, reward = plan.build("model"), _cache_bytes(plan) * settings.concurrency, _reward_bytes(plan)
-    most = min(settings.gpus_per_pod, model.max_parallel)
-    for gpus in (1 << power for power in range(most.bit_length())):
+    for gpus in gpu_counts(plan, settings):
         if _bytes_per_gpu(plan, gpus, settings) <= settings.gpu_memory_gib * GIB:
             return gpus
-    split = "" if most == settings.gpus_per_pod else ", since its layers split no further"
+    model, cache, reward = plan.build("model"), _cache_bytes(plan, 1, SMALL_BATCH, settings), _reward_bytes(plan)
+    split = "" if settings.gpus_per_pod <= model.max_parallel else ", since its layers split no further"
     raise SlipwayError(
         Code.TOO_LARGE,
         f"{model.repo} needs {format_size(model.gpu_bytes)} for weights as {model.profile}, {format_size(cache)} for "
@@ -108,6 +142,19 @@ def fewest_gpus(plan: Plan, settings: Settings) -> int:
     )
 
 
+def _largest_batch(plan: Plan, gpus: int, settings: Settings) -> Batch:
+    """That these GPUs have room for. A large one is never a reason for more of them."""
+    memory, batch = settings.gpu_memory_gib * GIB, SMALL_BATCH
+    if settings.gpu_memory_gib >= _LARGE_GPU_GIB and _bytes_per_gpu(plan, gpus, settings, LARGE_BATCH) <= memory:
+        batch = LARGE_BATCH
+    if not plan.build("model").state_bytes:
+        return batch
+    # vLLM does not start a recurrent model with more sequences than its cache has blocks.
+    room = ENGINE_SHARE * (memory - _CUDA_CONTEXT_BYTES) - _ENGINE_BYTES[batch] - _weight_bytes(plan, gpus)
+    blocks = int(room / _SPARE / _cache_need(plan, gpus).block_bytes)
+    return replace(batch, sequences=max(1, min(batch.sequences, blocks)))
+
+
 def has_room_to_spare(plan: Plan, gpus: int, settings: Settings) -> bool:
     """For a window that nobody asked for. It must never be what makes a service fail, so this is the stricter test."""
     params = plan.submission.generation_params
@@ -115,7 +162,7 @@ def has_room_to_spare(plan: Plan, gpus: int, settings: Settings) -> bool:
     # A layer's activations for one token take about twice the square root of a model's parameters, in bytes.
     working = sum(2 * math.sqrt(build.parameters) * batch for build in plan.builds if build.kind == "reward")
     if settings.predictor_device == "cuda":
-        working += _ENGINE_BYTES
+        working += _ENGINE_BYTES[SMALL_BATCH]
     elif 2 * plan.build("model").parameters * params.max_input_tokens > _cpu_operations(settings):
         return False
     return _bytes_per_gpu(plan, gpus, settings) + working <= settings.gpu_memory_gib * GIB
@@ -126,25 +173,51 @@ def _cpu_operations(settings: Settings) -> float:
     return settings.predictor_cpus * _CPU_FLOPS * settings.stress_max_s
 
 
-def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings) -> float:
-    model, cache = plan.build("model"), _cache_bytes(plan) * settings.concurrency
-    # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
-    held = model.gpu_bytes / gpus + cache / min(gpus, model.cache_parallel or gpus) + _reward_bytes(plan)
-    held += ADAPTERS_AT_ONCE * model.adapter_bytes
+def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings, batch: Batch = SMALL_BATCH) -> float:
+    held = _weight_bytes(plan, gpus) + _cache_bytes(plan, gpus, batch, settings)
     # On a small GPU, a tenth is less than the engine itself needs.
-    with_engine = (held + _ENGINE_BYTES) / ENGINE_SHARE + _CUDA_CONTEXT_BYTES
+    with_engine = (held + _ENGINE_BYTES[batch]) / ENGINE_SHARE + _CUDA_CONTEXT_BYTES
     return max(_SPARE * held, with_engine if settings.predictor_device == "cuda" else 0)
+
+
+def _weight_bytes(plan: Plan, gpus: int) -> float:
+    model = plan.build("model")
+    # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
+    return model.gpu_bytes / gpus + _reward_bytes(plan) + ADAPTERS_AT_ONCE * model.adapter_bytes
 
 
 def _reward_bytes(plan: Plan) -> int:
     return sum(build.gpu_bytes for build in plan.builds if build.kind == "reward")
 
 
-def _cache_bytes(plan: Plan) -> int:
-    """The key-value cache of one request."""
-    params, model = plan.submission.generation_params, plan.build("model")
-    sliding = model.sliding_cache_bytes_per_token * min(params.window, model.sliding_window)
-    return (model.cache_bytes_per_token * params.window + sliding + model.state_bytes) * params.candidates
+def _cache_bytes(plan: Plan, gpus: int, batch: Batch, settings: Settings) -> int:
+    """On each GPU, for the requests that a service is sized for."""
+    need, sequences = _cache_need(plan, gpus), settings.sized_requests * plan.submission.generation_params.candidates
+    first = need.first_bytes[batch.tokens] if settings.predictor_engine == "vllm" else need.further_bytes
+    return first + (sequences - 1) * need.further_bytes
+
+
+def _cache_need(plan: Plan, gpus: int) -> CacheNeed:
+    planned = (need for need in plan.build("model").cache_needs if need.gpus == gpus)
+    return next(planned, None) or estimate_cache(plan, gpus)
+
+
+def estimate_cache(plan: Plan, gpus: int) -> CacheNeed:
+    """For preflight, which has no vLLM to ask."""
+    window, model = plan.submission.generation_params.window, plan.build("model")
+
+    def sequence_bytes(step_tokens: int) -> int:
+        sliding = min(window, model.sliding_window + _STEPS_UNDER_WAY * step_tokens)
+        padded = model.sliding_cache_bytes_per_token * sliding + model.state_bytes
+        split = min(gpus, model.cache_parallel or gpus)
+        return math.ceil((model.cache_bytes_per_token * window + _PADDING * padded) / split)
+
+    return CacheNeed(
+        gpus=gpus,
+        first_bytes={batch.tokens: sequence_bytes(batch.tokens) for batch in _ENGINE_BYTES},
+        further_bytes=sequence_bytes(0),
+        block_bytes=math.ceil(_PADDING * model.state_bytes / gpus),
+    )
 
 
 def _time_for(transferred_bytes: int, settings: Settings) -> int:

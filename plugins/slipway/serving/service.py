@@ -127,3 +127,14 @@ class RunningService(Frozen):
         if self.health.asleep:
             return "waking" if self.health.waking else "asleep"
         return "ready" if self.health.ready else "not ready"
+
+
+class QueueLimits(Frozen):
+    """When a predictor answers 429."""
+
+    wait_s: float = 30
+    """The longest that a request may be expected to wait for others."""
+    places: int = 1024
+    """The most that may wait, however short the wait."""
+    always_admitted: int = 2
+    """How many requests a caller may have open, however long the wait. So the gate is never refused."""

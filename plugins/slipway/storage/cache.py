@@ -20,16 +20,23 @@ log = logging.getLogger(__name__)
 _LABEL, _IN_USE, _WRITING = "label.json", "in-use.lock", "writing.lock"
 
 
+class S3Address(Frozen):
+    s3_region: str | None = None
+    s3_endpoint_url: str | None = None
+
+
 class _Label(Frozen):
     """Its file's time is when the entry was last used."""
 
     build_uri: str
     size: int
+    address: S3Address | None = None
+    """Where its pod found S3, so that the tidier needs no settings."""
 
 
 class NodeCache:
-    def __init__(self, root: Path, limit_bytes: float = float("inf")) -> None:
-        self._root, self._limit = root, limit_bytes
+    def __init__(self, root: Path, limit_bytes: float = float("inf"), address: S3Address | None = None) -> None:
+        self._root, self._limit, self._address = root, limit_bytes, address
 
     @contextmanager
     def using(self, build_uri: str, part: str, size: int, write: Callable[[Path], object]) -> Iterator[Path]:
@@ -43,7 +50,8 @@ class NodeCache:
                 self._make_room(entry, size)
                 (folder := entry / "files").mkdir(parents=True, exist_ok=True)
                 in_use.enter_context(_locked(entry / _IN_USE, fcntl.LOCK_SH))
-                (entry / _LABEL).write_text(_Label(build_uri=build_uri, size=size).model_dump_json())
+                label = _Label(build_uri=build_uri, size=size, address=self._address)
+                (entry / _LABEL).write_text(label.model_dump_json())
             with _locked(entry / _WRITING):
                 write(folder)
             try:
@@ -55,10 +63,10 @@ class NodeCache:
     def size_of(self, build_uri: str, part: str) -> int | None:
         return label.size if (label := _label_of(self._entry(build_uri, part))) else None
 
-    def drop_deleted(self, exists: Callable[[str], bool]) -> None:
+    def drop_deleted(self, exists: Callable[[str, S3Address | None], bool]) -> None:
         """With all that was compiled for them. One that is in use goes at a later call."""
         for entry in self._entries():
-            if (label := _label_of(entry)) and not exists(label.build_uri):
+            if (label := _label_of(entry)) and not exists(label.build_uri, label.address):
                 with _locked(self._root / _WRITING):
                     _drop(entry)
 

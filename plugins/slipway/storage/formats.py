@@ -69,6 +69,7 @@ class Manifest(_Versioned):
     base_commit: str | None = Field(None, exclude_if=operator.not_)
     repairs: tuple[str, ...] = Field((), exclude_if=operator.not_)
     calibration: str | None = Field(None, exclude_if=operator.not_)
+    narrow_group: int | None = Field(None, exclude_if=operator.not_)
     measurements: Measurements | None = Field(None, exclude_if=operator.not_)
     adapter_format: int = Field(0, le=ADAPTER_FORMAT, exclude_if=operator.not_)
     """Not 0 for an adapter that is stored by itself. Its measurements are over the unquantized base."""

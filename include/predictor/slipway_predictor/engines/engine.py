@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:  # They load transformers, which the routes do without.
 class Sample(NamedTuple):
     reply: Reply
     mean_logprob: float
+    """It may be 0 unless the job needs log-probabilities."""
     finish_reason: FinishReason
 
 
@@ -31,19 +33,25 @@ class Job(NamedTuple):
     """The engine adds each candidate's tokens to one of these, until it is stopped."""
     seed: int | None
     on_step: Callable[[], None]
+    """Called after tokens were added."""
     steering: Steering
     grammar: Grammar | None
     end_ids: Collection[int]
     """The tokens that would end a reply."""
+    needs_logprobs: bool
+    turn: int
+    """Of the jobs that wait inside the engine, the lowest goes first."""
 
 
 class Engine(Protocol):
+    """Its coroutines run on the server's event loop. Cancelling one frees the engine."""
+
     at_once: int
     """How many calls it takes at a time."""
 
-    def run(self, job: Job) -> list[Sample]: ...
+    async def run(self, job: Job) -> list[Sample]: ...
 
-    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+    async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         """Of each token but the first, given those before it."""
 
     def check(self) -> None:
@@ -53,5 +61,8 @@ class Engine(Protocol):
 
 
 class SharedEngine(Engine, Protocol):
+    def connected(self) -> AbstractAsyncContextManager[None]:
+        """Within it, the running event loop may use the engine and its members."""
+
     def for_member(self, name: str, tokens: Tokens, adapter: Path | None) -> Engine:
         """For one submission of a shared service. Closing it frees only its adapter."""

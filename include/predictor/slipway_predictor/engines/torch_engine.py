@@ -1,11 +1,12 @@
 """Generates in this process, on a CPU or one GPU."""
 
+import asyncio
 import copy
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -75,66 +76,89 @@ class Decoder(Protocol):
         """Drop every candidate but these."""
 
 
+class _Chosen(NamedTuple):
+    """One candidate's next token."""
+
+    token: int
+    mean_logprob: float
+    """Of all its tokens so far."""
+    scored: Scored | None
+
+
 class TorchEngine:
+    """torch runs on one thread of its own, a step at a time, so that the event loop stays free."""
+
     at_once = 1
 
     def __init__(self, folder: Path, params: GenerationParams, device: torch.device) -> None:
         model = load_model(chat_model_class(folder), folder, device)
         fast = SharedDecoder.applies(model.config, params.window)
         self.decoder: Decoder = SharedDecoder(model) if fast else PlainDecoder(model)
-        self._device, self._one_at_a_time = device, threading.Lock()
+        self._device, self._thread, self._one_at_a_time = device, ThreadPoolExecutor(1, "torch"), asyncio.Lock()
         self._lora: Lora = {}
+
+    def connected(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     def for_member(self, name: str, tokens: Tokens, adapter: Path | None) -> Self:
         """It keeps no prefix between requests, so members need nothing else kept apart."""
         (own := copy.copy(self))._lora = read_lora(adapter) if adapter else self._lora
         return own
 
-    @torch.inference_mode()
-    def run(self, job: Job) -> list[Sample]:
-        with self._one_at_a_time, self.decoder.adapted(self._lora):
-            return self._generate(job)
-
-    def _generate(self, job: Job) -> list[Sample]:
-        prompt, params, count = job.prompt, job.params, job.params.candidates
-        generator = None if job.seed is None else torch.Generator(self._device).manual_seed(job.seed)
-        prompt_ids = torch.tensor(prompt, device=self._device)
-        logits = self.decoder.prefill(prompt_ids, count, params.max_output_tokens).expand(count, -1)
-        replies, rows = [job.new_reply() for _ in range(count)], prompt_ids.new_empty(count, 0)
-        totals, steering = torch.zeros(count, device=self._device), job.steering
-        constraint = Constraint(job.grammar, count) if job.grammar else None
+    async def run(self, job: Job) -> list[Sample]:
+        replies, steps = [job.new_reply() for _ in range(job.params.candidates)], self._steps(job)
         finished: list[Sample] = []
-        for length in range(1, params.max_output_tokens + 1):
-            logits = constraint.mask(logits.float()) if constraint else logits.float()
-            steered = steer(logits, steering.logit_bias, job.end_ids if length <= steering.min_tokens else ())
-            chosen, logprobs = sample(steered, prompt_ids, rows, params, generator), logits.log_softmax(1)
-            totals += logprobs.gather(1, chosen[:, None]).squeeze(1)
-            rows, tokens = torch.cat([rows, chosen[:, None]], dim=1), chosen.tolist()
-            scores = None if steering.top_logprobs is None else _scored(logprobs, chosen, steering.top_logprobs)
-            job.on_step()
-            going = []
-            for place, (reply, token) in enumerate(zip(replies, tokens, strict=True)):
-                reply.add(token, scores[place] if scores else None)
-                if reply.is_stopped or length == params.max_output_tokens:
-                    mean_logprob = totals[place].item() / length
-                    finished.append(Sample(reply, mean_logprob, "stop" if reply.is_stopped else "length"))
-                else:
-                    going.append(place)
-            if not going:
-                break
-            if constraint:
-                constraint.advance(tokens, going)
-            if len(going) < len(replies):
-                kept = torch.tensor(going, device=self._device)
-                replies, rows, totals = [replies[place] for place in going], rows[kept], totals[kept]
-                self.decoder.keep(kept)
-            logits = self.decoder.step(rows[:, -1])
+        going: Any = None  # A generator must be started with None.
+        async with self._one_at_a_time:
+            try:
+                while replies:
+                    chosen, going = await asyncio.wrap_future(self._thread.submit(steps.send, going)), []
+                    for place, (reply, (token, mean_logprob, scored)) in enumerate(zip(replies, chosen, strict=True)):
+                        reply.add(token, scored)
+                        if reply.is_stopped or reply.length == job.params.max_output_tokens:
+                            finished.append(Sample(reply, mean_logprob, "stop" if reply.is_stopped else "length"))
+                        else:
+                            going.append(place)
+                    replies = [replies[place] for place in going]
+                    job.on_step()
+            finally:
+                self._thread.submit(steps.close)  # After a step that may still be running.
         return finished
 
     @torch.inference_mode()
-    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+    def _steps(self, job: Job) -> Generator[list[_Chosen], list[int]]:
+        """It is sent the places of the candidates that go on."""
+        params, count, steering = job.params, job.params.candidates, job.steering
+        generator = None if job.seed is None else torch.Generator(self._device).manual_seed(job.seed)
+        prompt = torch.tensor(job.prompt, device=self._device)
+        rows, totals = prompt.new_empty(count, 0), torch.zeros(count, device=self._device)
+        constraint, top = Constraint(job.grammar, count) if job.grammar else None, steering.top_logprobs
+        with self.decoder.adapted(self._lora):
+            logits = self.decoder.prefill(prompt, count, params.max_output_tokens).expand(count, -1)
+            for length in range(1, params.max_output_tokens + 1):
+                logits = constraint.mask(logits.float()) if constraint else logits.float()
+                steered = steer(logits, steering.logit_bias, job.end_ids if length <= steering.min_tokens else ())
+                chosen, logprobs = sample(steered, prompt, rows, params, generator), logits.log_softmax(1)
+                totals += logprobs.gather(1, chosen[:, None]).squeeze(1)
+                rows, tokens = torch.cat([rows, chosen[:, None]], dim=1), chosen.tolist()
+                scores = [None] * len(tokens) if top is None else _scored(logprobs, chosen, top)
+                going = yield list(map(_Chosen, tokens, (totals / length).tolist(), scores))
+                if constraint:
+                    constraint.advance(tokens, going)
+                if len(going) < len(tokens):
+                    kept = torch.tensor(going, device=self._device)
+                    rows, totals = rows[kept], totals[kept]
+                    self.decoder.keep(kept)
+                logits = self.decoder.step(rows[:, -1])
+
+    async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+        async with self._one_at_a_time:
+            return await asyncio.wrap_future(self._thread.submit(self._logprobs, tokens, top))
+
+    @torch.inference_mode()
+    def _logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         ids = torch.tensor(tokens, device=self._device)
-        with self._one_at_a_time, self.decoder.adapted(self._lora):
+        with self.decoder.adapted(self._lora):
             parts = zip(self.decoder.read(ids[:-1], MAX_SCORED_TOKENS), ids[1:].split(MAX_SCORED_TOKENS), strict=True)
             return [each for logits, given in parts for each in _scored(logits.float().log_softmax(1), given, top)]
 

@@ -1,15 +1,14 @@
-"""Requests to vLLM's completions API."""
+"""Requests to vLLM's completions API. Every token passes through here, so the way of one is kept short."""
 
 import json
-import statistics
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-import httpx
-from httpx_sse import EventSource
+import aiohttp
+from pydantic_core import from_json, to_json
 
 from slipway.chat.protocol import FinishReason
 from slipway.core.errors import RefusalError
@@ -21,75 +20,108 @@ from slipway_predictor.reply import Reply
 from slipway_predictor.requests import Scored
 
 MODEL = "model"
+KEEP_ALIVE_S = 600
+"""How long vLLM is told to keep an idle connection. Ours are given up long before that."""
 _SEEDS = 2**62  # vLLM adds each candidate's index to the seed and dies of an overflow, and it reads -1 as no seed.
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+_DATA, _DONE = b"data: ", b"data: [DONE]"
 
 
-@dataclass
+class Connections:
+    """They are kept open between requests."""
+
+    def __init__(self, url: str, key: str) -> None:
+        self._url, self._headers = url, {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        self._http: aiohttp.ClientSession | None = None
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        async with aiohttp.ClientSession(
+            self._url,
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S / 10),
+            headers=self._headers,
+            timeout=aiohttp.ClientTimeout(),  # vLLM ends itself if a step hangs.
+            cookie_jar=aiohttp.DummyCookieJar(),
+        ) as self._http:
+            yield
+
+    async def post(self, request: dict[str, Any]) -> aiohttp.ClientResponse:
+        assert self._http
+        try:
+            answer = await self._http.post("/v1/completions", data=(body := to_json(request)))
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):  # It closes a connection after an error.
+            answer = await self._http.post("/v1/completions", data=body)
+        if not answer.ok:
+            raise failure(answer.status, await answer.text(errors="replace"))
+        return answer
+
+
+@dataclass(slots=True)
 class _Candidate:
     reply: Reply
-    logprobs: list[float] = field(default_factory=list)
+    logprob: float = 0
     finish_reason: FinishReason | None = None
+
+    def add(self, choice: dict[str, Any], top: int | None) -> None:
+        reply, logprobs = self.reply, choice.get("logprobs")
+        for place, token in enumerate(choice["token_ids"] or ()):
+            reply.add(token, None if top is None else _scored(choice["logprobs"], place, top))
+            self.logprob += logprobs["token_logprobs"][place] if logprobs else 0
+            if reply.is_stopped:
+                self.finish_reason = "stop"
+                return
+        if choice["finish_reason"] in ("stop", "length"):
+            self.finish_reason = choice["finish_reason"]
+
+    def as_sample(self) -> Sample:
+        assert self.finish_reason
+        return Sample(self.reply, self.logprob / max(1, self.reply.length), self.finish_reason)
 
 
 class Completions:
-    def __init__(self, http: httpx.Client, tokens: Tokens, model: str = MODEL, salt: str | None = None) -> None:
+    def __init__(self, connections: Connections, tokens: Tokens, model: str = MODEL, salt: str | None = None) -> None:
         """`model` may name an adapter. Only requests with the same `salt` share cached prefixes."""
-        self._http, self._tokens, self._own = http, tokens, {"model": model, "cache_salt": salt}
+        self._connections, self._tokens, self._own = connections, tokens, {"model": model, "cache_salt": salt}
 
-    def call(self, path: str, body: dict[str, Any]) -> httpx.Response:
-        return _checked(self._http.post(path, json=body))
-
-    def run(self, job: Job) -> list[Sample]:
+    async def run(self, job: Job) -> list[Sample]:
         """vLLM would stop inside reasoning too, so it is given stop words only to end one candidate among several.
 
         If one of them stops a candidate's reasoning, the job runs again without them.
         """
         stop = job.params.stopping_words if job.params.candidates > 1 else ()
-        return self._generate(job, stop) or self._generate(job, ())
+        return await self._generate(job, stop) or await self._generate(job, ())
 
-    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+    async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         request = _request(tokens, GenerationParams(temperature=0, max_output_tokens=1)) | {"prompt_logprobs": top}
-        [choice] = self.call("/v1/completions", request | self._own).json()["choices"]
+        async with await self._connections.post(request | self._own) as answer:
+            [choice] = from_json(await answer.read())["choices"]
         places = ({token: each["logprob"] for token, each in found.items()} for found in choice["prompt_logprobs"][1:])
         return [
             Scored(found[str(token)], _likeliest(found, top)) for token, found in zip(tokens[1:], places, strict=True)
         ]
 
-    def _generate(self, job: Job, stop: Sequence[str]) -> list[Sample]:
+    async def _generate(self, job: Job, stop: Sequence[str]) -> list[Sample]:
         """Empty if a stop word ended a candidate before its reply."""
         request, top = _request(job.prompt, job.params) | self._options(job, stop), job.steering.top_logprobs
-        candidates = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)]
-        with closing(self._choices(request)) as choices:  # Closing the connection makes vLLM drop the request.
-            for choice in choices:
+        candidates, unread = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)], b""
+        ours = theirs = len(candidates)  # How many go on here, and how many in vLLM.
+        # Leaving before the answer's end closes the connection, which makes vLLM drop the request.
+        async with await self._connections.post(request | self._own) as answer:
+            while ours and (data := await answer.content.readany()):  # All that has come, if this process is behind.
+                *lines, unread = (unread + data).split(b"\n")
+                for choice in _choices(lines):
+                    theirs -= choice["finish_reason"] is not None
+                    if not (candidate := candidates[choice["index"]]).finish_reason:
+                        candidate.add(choice, top)
+                        if choice.get("stop_reason") is not None and not candidate.reply.is_stopped:
+                            return []
+                        ours -= candidate.finish_reason is not None
                 job.on_step()
-                if (candidate := candidates[choice["index"]]).finish_reason:
-                    continue
-                reply = candidate.reply
-                for place, token in enumerate(choice["token_ids"] or ()):
-                    if not reply.is_stopped:
-                        reply.add(token, None if top is None else _scored(choice["logprobs"], place, top))
-                candidate.logprobs += choice["logprobs"]["token_logprobs"] if choice["logprobs"] else ()
-                if choice.get("stop_reason") is not None and not reply.is_stopped:
-                    return []
-                if reply.is_stopped or choice["finish_reason"] in ("stop", "length"):
-                    candidate.finish_reason = "stop" if reply.is_stopped else choice["finish_reason"]
-                if all(each.finish_reason for each in candidates):
-                    return [
-                        Sample(each.reply, statistics.fmean(each.logprobs or [0]), each.finish_reason)
-                        for each in candidates
-                        if each.finish_reason
-                    ]
-        raise RuntimeError("vLLM ended its answer before every candidate had finished")
-
-    def _choices(self, request: dict[str, Any]) -> Generator[dict[str, Any]]:
-        with self._http.stream("POST", "/v1/completions", json=request | self._own) as answer:
-            for data in (each.data for each in EventSource(_checked(answer)).iter_sse()):
-                if data == "[DONE]":
-                    return
-                if "error" in (event := json.loads(data)):
-                    raise _failure(event["error"].get("code"), data)
-                yield from event["choices"]
+            if ours:
+                raise RuntimeError("vLLM ended its answer before every candidate had finished")
+            if not theirs:
+                await answer.content.read()
+        return [candidate.as_sample() for candidate in candidates]
 
     def _options(self, job: Job, stop: Sequence[str]) -> dict[str, Any]:
         steering = job.steering
@@ -101,7 +133,8 @@ class Completions:
             "ignore_eos": steering.ignore_eos,
             "min_tokens": steering.min_tokens,
             "logit_bias": dict(steering.logit_bias) or None,
-            "logprobs": steering.top_logprobs or 0,
+            "logprobs": (steering.top_logprobs or 0) if job.needs_logprobs else None,
+            "priority": job.turn,
             "structured_outputs": {"grammar": job.grammar.text} if job.grammar else None,
         }
 
@@ -121,6 +154,16 @@ def _request(prompt: list[int], params: GenerationParams) -> dict[str, Any]:
     }
 
 
+def _choices(lines: list[bytes]) -> list[dict[str, Any]]:
+    choices = []
+    for line in lines:
+        if line.startswith(_DATA) and not line.startswith(_DONE):
+            if "error" in (event := from_json(line[len(_DATA) :])):
+                raise failure(event["error"].get("code"), json.dumps(event))
+            choices += event["choices"]
+    return choices
+
+
 def _scored(logprobs: dict[str, Any], place: int, top: int) -> Scored:
     return Scored(logprobs["token_logprobs"][place], _likeliest(logprobs["top_logprobs"][place] or {}, top))
 
@@ -131,13 +174,7 @@ def _likeliest(found: dict[str, float], top: int) -> list[tuple[int, float]]:
     return [(int(token.removeprefix("token_id:")), logprob) for token, logprob in ranked]
 
 
-def _checked(answer: httpx.Response) -> httpx.Response:
-    if answer.is_error:
-        raise _failure(answer.status_code, answer.read().decode(errors="replace"))
-    return answer
-
-
-def _failure(status: object, body: str) -> Exception:
+def failure(status: object, body: str) -> Exception:
     if status == HTTPStatus.BAD_REQUEST:
         return RefusalError(
             400, f"The engine refuses this request. {shorten(json.loads(body)['error']['message'], 500)}"

@@ -11,20 +11,20 @@ import tempfile
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import httpx
 import torch
 
 from slipway.core.errors import Code, SlipwayError
-from slipway.planning.plan import ADAPTERS_AT_ONCE, ENGINE_SHARE
+from slipway.planning.plan import ADAPTERS_AT_ONCE, ENGINE_SHARE, Batch
 from slipway.planning.pool import Pool
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.blame import platform_fault
 from slipway_predictor.engines.engine import Job, Sample
-from slipway_predictor.engines.vllm_completions import MODEL, Completions
+from slipway_predictor.engines.vllm_completions import KEEP_ALIVE_S, MODEL, Completions, Connections, failure
 from slipway_predictor.reply_marks import MAX_CLOSINGS
 from slipway_predictor.requests import Scored
 
@@ -34,8 +34,6 @@ _PROCESS = re.compile(r"\bpid=(\d+)\)")
 _WINDING_DOWN = re.compile(r"shut\w* ?down|terminat|exit|abort|kill|finished server|signal|SIG[A-Z]", re.IGNORECASE)
 log = logging.getLogger(__name__)
 _CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR")
-_MIN_AT_ONCE = 8
-_MAX_SEQUENCES = 256
 # vLLM would give up on its own engine after ten minutes. The deploy task holds a deadline that fits the build.
 _ENGINE_START_S = 24 * 3600
 
@@ -79,43 +77,53 @@ class VllmEngine:
         device: torch.device,
         *,
         gpus: int,
-        at_once: int,
+        batch: Batch,
         pool: Pool | None = None,
         kernels: Path | None = None,
     ) -> None:
         """It keeps what it compiles in `kernels`."""
-        self.at_once = max(at_once, _MIN_AT_ONCE)
+        self.at_once = batch.sequences  # vLLM runs as many of them as its cache has room for, and queues the rest.
         port, key = _free_port(), secrets.token_urlsafe()
         self._sockets = tempfile.TemporaryDirectory(prefix="slipway-")
-        command = _command(folder, params, device, gpus, self.at_once, port)
+        command = _command(folder, params, device, gpus, batch, port)
         caches = {name: str(kernels.absolute() / name.lower()) for name in _CACHES if kernels}
         self._process = _launch(command + _adapter_options(pool), {"VLLM_API_KEY": key} | caches, self._sockets.name)
         self._log = VllmLog()
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
-        self._http = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}",
+        self._admin = httpx.Client(  # For the few calls that are not made on the event loop.
+            base_url=(url := f"http://127.0.0.1:{port}"),
             headers={"Authorization": f"Bearer {key}"},
             timeout=300,
-            # vLLM closes an idle connection just as httpx would reuse it. On loopback a new one costs nothing.
             limits=httpx.Limits(max_keepalive_connections=0),
             trust_env=False,
         )
-        self._completions = Completions(self._http, tokens)
+        self._connections = Connections(url, key)
+        self._completions = Completions(self._connections, tokens)
         try:
             self._await_health()
         except BaseException:
             self.close()
             raise
 
-    def run(self, job: Job) -> list[Sample]:
-        return self._completions.run(job)
+    def connected(self) -> AbstractAsyncContextManager[None]:
+        return self._connections.opened()
 
-    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
-        return self._completions.logprobs(tokens, top)
+    async def run(self, job: Job) -> list[Sample]:
+        return await self._completions.run(job)
+
+    async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+        return await self._completions.logprobs(tokens, top)
 
     def for_member(self, name: str, tokens: Tokens, adapter: Path | None) -> "_Member":
-        return _Member(self, self._http, name, tokens, adapter)
+        lora_name = secrets.token_hex(8) if adapter else None
+        if adapter:
+            self.call("/v1/load_lora_adapter", {"lora_name": lora_name, "lora_path": str(adapter.absolute())})
+        return _Member(self, Completions(self._connections, tokens, lora_name or MODEL, salt=name), lora_name)
+
+    def call(self, path: str, body: object) -> None:
+        if (answer := self._admin.post(path, json=body)).is_error:
+            raise failure(answer.status_code, answer.text)
 
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -123,7 +131,7 @@ class VllmEngine:
             raise self._log.explain_exit(code)
 
     def close(self) -> None:
-        self._http.close()
+        self._admin.close()
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(15)
@@ -137,7 +145,7 @@ class VllmEngine:
         while True:
             self.check()
             with suppress(httpx.TransportError):
-                if self._http.get("/health", timeout=5).is_success:
+                if self._admin.get("/health", timeout=5).is_success:
                     return self._log.forget_errors()
             time.sleep(0.25)
 
@@ -150,44 +158,41 @@ class VllmEngine:
 
 
 class _Member:
-    def __init__(self, engine: VllmEngine, http: httpx.Client, name: str, tokens: Tokens, adapter: Path | None) -> None:
-        self.at_once, self._engine = engine.at_once, engine
-        self._adapter = {"lora_name": secrets.token_hex(8)} if adapter else {}
-        self._completions = Completions(http, tokens, self._adapter.get("lora_name", MODEL), salt=name)
-        if adapter:
-            self._completions.call("/v1/load_lora_adapter", self._adapter | {"lora_path": str(adapter.absolute())})
+    def __init__(self, engine: VllmEngine, completions: Completions, lora_name: str | None) -> None:
+        self.at_once, self._engine, self._completions, self._lora_name = engine.at_once, engine, completions, lora_name
 
-    def run(self, job: Job) -> list[Sample]:
-        return self._completions.run(job)
+    async def run(self, job: Job) -> list[Sample]:
+        return await self._completions.run(job)
 
-    def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
-        return self._completions.logprobs(tokens, top)
+    async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
+        return await self._completions.logprobs(tokens, top)
 
     def check(self) -> None:
         self._engine.check()
 
     def close(self) -> None:
-        if self._adapter:
-            self._completions.call("/v1/unload_lora_adapter", self._adapter)
+        if self._lora_name:
+            self._engine.call("/v1/unload_lora_adapter", {"lora_name": self._lora_name})
 
 
 def _adapter_options(pool: Pool | None) -> list[str]:
     if not (pool and pool.adapter_rank):
         return []
-    most = {"loras": ADAPTERS_AT_ONCE, "cpu-loras": max(pool.room, ADAPTERS_AT_ONCE), "lora-rank": pool.adapter_rank}
+    most = {"loras": ADAPTERS_AT_ONCE, "cpu-loras": pool.adapters_in_memory, "lora-rank": pool.adapter_rank}
     return ["--enable-lora", *(f"--max-{name}={value}" for name, value in most.items())]
 
 
 def _command(
-    folder: Path, params: GenerationParams, device: torch.device, gpus: int, at_once: int, port: int
+    folder: Path, params: GenerationParams, device: torch.device, gpus: int, batch: Batch, port: int
 ) -> list[str]:
     options = {
         "served-model-name": MODEL,
         "host": "127.0.0.1",
         "port": port,
         "max-model-len": params.window,
-        # vLLM's default is up to 1,024, and it reserves memory and captures CUDA graphs for that many.
-        "max-num-seqs": min(at_once * params.candidates, _MAX_SEQUENCES),
+        "max-num-seqs": batch.sequences,
+        "max-num-batched-tokens": batch.tokens,
+        "scheduling-policy": "priority",  # So that callers take turns in its own queue too.
         "tensor-parallel-size": gpus,
         "generation-config": "vllm",
         "structured-outputs-config.backend": "guidance",  # The torch engine's too.
@@ -206,6 +211,7 @@ def _launch(command: list[str], variables: dict[str, str], folder: str) -> subpr
         "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",  # That is safe only on loopback, and behind a key.
         "VLLM_ENGINE_READY_TIMEOUT_S": str(_ENGINE_START_S),
         "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": str(KEEP_ALIVE_S),
         "VLLM_MAX_STOP_STRINGS": str(2 * MAX_STOP_WORDS + MAX_CLOSINGS),  # The submission's, request's and template's.
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_RPC_BASE_PATH": ".",  # A socket's path may have only 107 characters.

@@ -10,7 +10,7 @@ from llguidance import LLMatcher, LLTokenizer
 
 from slipway.bounded_process import BoundedProcess, ProcessEndedError
 from slipway.chat.messages import Tool
-from slipway.chat.reasoning import left_open, spelt_marks
+from slipway.chat.reasoning import MARKS, left_open
 from slipway.core.errors import RefusalError
 from slipway.core.text import shorten
 from slipway_modeling.tokens import Tokens, any_of
@@ -47,7 +47,7 @@ class Lark:
 
     def reasoning(self, prompt: str, template: str) -> str:
         """What may come before the reply: reasoning that the prompt has opened, or that the model may open itself."""
-        marks = dict(spelt_marks())
+        marks = {opening: closings[0] for opening, closings in MARKS.items()}
         if opening := left_open(prompt):
             return f"{self._text_until(marks[opening])} {_SPACE}"
         own = [

@@ -20,7 +20,9 @@ from slipway.chat.protocol import OPENAI_PREFIXES, error_body
 from slipway.core.errors import RefusalError
 from slipway.pod_main import LEAST_DRAIN_S
 from slipway.serving.access import TOKEN, token_digest
+from slipway.serving.service import QueueLimits
 from slipway.storage.formats import Spec
+from slipway_predictor.engines.engine import SharedEngine
 from slipway_predictor.http.models import model_routes
 from slipway_predictor.http.openai.routes import openai_routes
 from slipway_predictor.http.service import Model, Service
@@ -76,8 +78,8 @@ def guarded(app: ASGIApp, digest: str) -> ASGIApp:
     return guard
 
 
-def app_for(model: Model, spec: Spec, *, at_once: int, queue: int) -> FastAPI:
-    return service_app(Service(model, spec, workers := Workers(at_once, queue)), workers)
+def app_for(model: Model, spec: Spec, at_once: int, limits: QueueLimits) -> FastAPI:
+    return service_app(Service(model, spec, workers := Workers(at_once, limits)), workers)
 
 
 def service_app(service: Service, workers: Workers) -> FastAPI:
@@ -116,8 +118,8 @@ def pod_app(workers: Workers) -> FastAPI:
     return app
 
 
-def run_server(app: ASGIApp, host: str, port: int, *, check: Callable[[], None]) -> None:
-    """Serves until `check` raises, or until it has drained after a signal."""
+async def run_server(app: ASGIApp, host: str, port: int, engine: SharedEngine) -> None:
+    """Serves until the engine has died, or until it has drained after a signal."""
     draining = Draining(app)
 
     class Server(uvicorn.Server):
@@ -125,11 +127,11 @@ def run_server(app: ASGIApp, host: str, port: int, *, check: Callable[[], None])
             draining.begin()
 
         async def on_tick(self, counter: int) -> bool:
-            check()
+            engine.check()
             return draining.is_over or await super().on_tick(counter)
 
     # Longer than proxies keep an idle connection, so that it is never closed under a request.
-    options = uvicorn.Config(draining, host, port, log_level="warning", timeout_keep_alive=620)
-    options.loop = "asyncio"  # uvloop accepts one connection a pass, so a probe would wait behind a whole crowd.
+    options = uvicorn.Config(draining, host, port, http="httptools", log_level="warning", timeout_keep_alive=620)
     options.timeout_graceful_shutdown = _DRAIN_S
-    Server(options).run()
+    async with engine.connected():
+        await Server(options).serve()

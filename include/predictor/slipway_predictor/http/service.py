@@ -1,10 +1,11 @@
-"""Runs requests on the model in turn, off the event loop, and drops those whose client has left."""
+"""Runs one submission's requests on the model in turn, and drops those whose client has left."""
 
 import asyncio
 import logging
-import threading
+import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -19,40 +20,37 @@ from slipway.core.text import shorten
 from slipway.serving.access import ALIAS, CALLER
 from slipway.storage.formats import Spec
 from slipway_predictor.http.bodies import parsed, read_body
+from slipway_predictor.http.queueing import Turn
 from slipway_predictor.http.workers import Workers
 from slipway_predictor.requests import Answer, Call, Delta, Instance
 
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
-_OnStep = Callable[[], None]
+_BYTES_A_PLACE = 64 * 1024
 Ask = tuple[Instance, Call]
-Stream = AsyncIterator[tuple[int, Delta] | list[Answer] | RefusalError]
-"""Each delta with the place of its ask, and then either all the answers or a refusal."""
+Part = tuple[int, Delta] | list[Answer] | RefusalError
+"""A stream has each delta with the place of its ask, and then either all the answers or a refusal."""
+Writer = Callable[[Part], str]
+"""Gives the events for each part of one stream."""
 
 
 class Model(Protocol):
     abilities: Abilities
 
-    def predict(self, instance: Instance, call: Call) -> Answer: ...
+    async def predict(self, instance: Instance, call: Call) -> Answer: ...
 
-    def score(self, text: str) -> Score: ...
+    async def score(self, text: str) -> Score: ...
 
-    def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]: ...
-
-
-class _AbandonedError(Exception):
-    pass
+    async def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]: ...
 
 
 class Service:
-    """One submission's requests."""
-
     def __init__(self, model: Model, spec: Spec, workers: Workers) -> None:
         self.model, self.spec, self.started = model, spec, int(time.time())
         self.names = list(dict.fromkeys([spec.service, spec.name, *spec.aliases]))
         self.metrics, self.tallies = workers.metrics, workers.tallies
-        self._workers, self._admission = workers, workers.new_queue()
+        self._workers, self._admission = workers, workers.new_admission()
 
     @property
     def is_idle(self) -> bool:
@@ -69,7 +67,8 @@ class Service:
         The body is read first, since a slow upload must not hold a place.
         """
         body = await read_body(request)
-        with self._admission.taking(1, _caller(request)):
+        request.state.body_places = math.ceil(len(body) / _BYTES_A_PLACE)
+        with self._admitted(request, 1):
             return await asyncio.wrap_future(self._workers.parser.submit(lambda: check(parsed(body, remedy))))
 
     async def score(self, request: Request, text: str) -> Score:
@@ -81,15 +80,18 @@ class Service:
         return (await self._in_turn(request, [lambda _: self.model.rank(chat, replies)]))[0]
 
     async def predict(self, request: Request, asks: Sequence[Ask]) -> list[Answer]:
-        progress = self.tallies.begin(request, [call for _, call in asks])
+        progress, turns = self.tallies.begin(request, [call for _, call in asks]), self._workers.turns
 
-        def work(place: int, on_step: _OnStep) -> Answer:
-            def count(input_tokens: int, output_tokens: int) -> None:
-                on_step()
+        def work(place: int, turn: Turn) -> Awaitable[Answer]:
+            def on_step(input_tokens: int, output_tokens: int) -> None:
+                if not turn.has_begun:
+                    turns.begin(turn)
+                    if not progress.has_begun:
+                        self.metrics.first_token_seconds.observe(time.monotonic() - turn.joined_at)
                 progress.advance(place, input_tokens, output_tokens)
 
             instance, call = asks[place]
-            return self.model.predict(instance, call._replace(on_step=count))
+            return self.model.predict(instance, call._replace(on_step=on_step, turn=turn.number))
 
         jobs = [partial(work, place) for place in range(len(asks))]
         progress.finish(answers := await self._in_turn(request, jobs, sum(call.passes for _, call in asks)))
@@ -97,60 +99,74 @@ class Service:
         self.metrics.output_tokens.inc(sum(each.output_tokens for each in answers))
         return answers
 
-    async def stream(self, request: Request, asks: Sequence[Ask]) -> Stream:
-        """Waits for the first delta, so that an earlier refusal is raised and gets its own status."""
-        loop, deltas = asyncio.get_running_loop(), asyncio.Queue[tuple[int, Delta] | None]()
+    async def stream(self, request: Request, asks: Sequence[Ask]) -> AsyncIterator[list[Part]]:
+        """Yields all the parts that have come since it last did, so that they can be sent in one write.
+
+        It waits for the first, so that an earlier refusal is raised and gets its own status.
+        """
+        parts: list[Part] = []
+        has_parts = asyncio.Event()
 
         def on_delta(place: int, delta: Delta) -> None:
-            loop.call_soon_threadsafe(deltas.put_nowait, (place, delta))
+            parts.append((place, delta))
+            has_parts.set()
 
-        async def predict() -> list[Answer] | RefusalError:
+        async def predict() -> None:
             streamed = [
                 (instance, call._replace(on_delta=partial(on_delta, place)))
                 for place, (instance, call) in enumerate(asks)
             ]
             try:
-                return await self.predict(request, streamed)
+                parts.append(await self.predict(request, streamed))
             except RefusalError as refusal:
-                return refusal
+                parts.append(refusal)
             finally:
-                deltas.put_nowait(None)
+                has_parts.set()
 
-        async def events(delta: tuple[int, Delta] | None) -> Stream:
-            while delta is not None:
-                yield delta
-                delta = await deltas.get()
-            yield await task
+        async def batches() -> AsyncIterator[list[Part]]:
+            while parts or not task.done():
+                await has_parts.wait()
+                has_parts.clear()
+                batch, parts[:] = parts[:], []
+                yield batch
+            await task
 
         task = asyncio.create_task(predict())
-        if (first := await deltas.get()) is None and isinstance(refusal := await task, RefusalError):
-            raise refusal
-        return events(first)
+        await has_parts.wait()
+        if parts and isinstance(parts[0], RefusalError):
+            raise parts[0]
+        return batches()
+
+    @contextmanager
+    def _admitted(self, request: Request, places: int) -> Iterator[Hashable]:
+        """Yields the caller, as the turns know it."""
+        self._workers.check_wait(caller := (self.spec.name, request.headers.get(CALLER)))
+        with self._admission.taking(max(places, request.state.body_places), caller):
+            yield caller
 
     async def _in_turn(
-        self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]], places: int = 1
+        self, request: Request, jobs: Sequence[Callable[[Turn], Awaitable[_Result]]], places: int = 1
     ) -> list[_Result]:
-        with self._admission.taking(places, _caller(request)):
-            return await self._run(request, jobs)
+        with self._admitted(request, places) as caller:
+            return await self._await(request, [self._start(request, caller, job) for job in jobs])
 
-    async def _run(self, request: Request, jobs: Sequence[Callable[[_OnStep], _Result]]) -> list[_Result]:
-        started, has_begun, is_over = time.monotonic(), threading.Event(), threading.Event()
+    def _start(
+        self, request: Request, caller: Hashable, job: Callable[[Turn], Awaitable[_Result]]
+    ) -> asyncio.Task[_Result]:
+        workers, name = self._workers, self.spec.name
+        turn, before_s = workers.turns.join(caller), workers.worked_for_others_s(name)
 
-        def on_step() -> None:
-            if not has_begun.is_set():
-                has_begun.set()
-                self.metrics.first_token_seconds.observe(time.monotonic() - started)
-            if is_over.is_set():
-                raise _AbandonedError
+        async def run() -> _Result:
+            await turn.has_entered.wait()
+            request.state.waited_s = min(turn.entered_at - turn.joined_at, workers.worked_for_others_s(name) - before_s)
+            return await job(turn)
 
-        name, before_s = self.spec.name, self._workers.worked_for_others_s(self.spec.name)
+        # A callback, since a task that is cancelled early never runs.
+        (task := asyncio.create_task(run())).add_done_callback(lambda _: workers.leave(name, turn))
+        return task
 
-        def begin(job: Callable[[_OnStep], _Result]) -> _Result:
-            request.state.waited_s = min(time.monotonic() - started, self._workers.worked_for_others_s(name) - before_s)
-            return job(on_step)
-
-        submitted = [self._workers.submit(name, _caller(request), partial(begin, job)) for job in jobs]
-        result = asyncio.gather(*map(asyncio.wrap_future, submitted))
+    async def _await(self, request: Request, tasks: list[asyncio.Task[_Result]]) -> list[_Result]:
+        started, result = time.monotonic(), asyncio.gather(*tasks)
         # The body has been read, so the next message can only say that the client has left.
         left = asyncio.ensure_future(request.receive())
         try:
@@ -165,18 +181,12 @@ class Service:
             request.state.is_counted = True
             raise
         finally:
-            is_over.set()
-            left.cancel()
-            for queued in submitted:
-                queued.cancel()
+            for task in (left, *tasks):
+                task.cancel()
             result.add_done_callback(lambda done: done.exception())  # Otherwise asyncio logs what nobody waits for.
         self.metrics.requests.labels(200).inc()
         self.metrics.seconds.observe(time.monotonic() - started)
         return result.result()
-
-
-def _caller(request: Request) -> str | None:
-    return request.headers.get(CALLER)
 
 
 def _explained(error: BaseException) -> RefusalError:

@@ -1,11 +1,9 @@
 """Tells the gateway what was done for each request, so that it need read no answer."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
 
-from slipway.chat import protocol
 from slipway.serving.access import REQUEST, TALLY, Tally
 from slipway_predictor.requests import Answer, Call
 
@@ -16,13 +14,14 @@ class Progress:
     """Of one request. It adds up as the answer's `usage` does."""
 
     def __init__(self, calls: Sequence[Call]) -> None:
-        self._repeats, self._parts, self.is_final = [call.is_repeat for call in calls], [Tally()] * len(calls), False
+        self._repeats, self._parts = [call.is_repeat for call in calls], [Tally()] * len(calls)
+        self.has_begun = False
 
     def advance(self, place: int, input_tokens: int, output_tokens: int) -> None:
-        self._parts[place] = Tally(input_tokens, output_tokens)
+        self._parts[place], self.has_begun = Tally(input_tokens, output_tokens), True
 
     def finish(self, answers: Sequence[Answer]) -> None:
-        self._parts, self.is_final = list(map(_tally, answers)), True
+        self._parts = list(map(_tally, answers))
 
     @property
     def tally(self) -> Tally:
@@ -56,18 +55,10 @@ def with_tally(request: Request, response: Response) -> Response:
     return response
 
 
-def streamed(request: Request, events: AsyncIterator[str]) -> Response:
-    """The tally comes before the last event, on which clients hang up."""
-
-    async def with_comment(progress: Progress | None) -> AsyncIterator[str]:
-        async for event in events:
-            if progress and progress.is_final:
-                yield f": {TALLY} {progress.tally}\n\n"
-                progress = None
-            yield event
-
-    body = with_comment(getattr(request.state, "progress", None))
-    return with_tally(request, StreamingResponse(body, media_type=protocol.EVENT_STREAM))
+def tally_comment(request: Request) -> str:
+    """For a stream. It comes before the last event, on which clients hang up."""
+    progress = getattr(request.state, "progress", None)
+    return f": {TALLY} {progress.tally}\n\n" if progress else ""
 
 
 def _tally(answer: Answer) -> Tally:

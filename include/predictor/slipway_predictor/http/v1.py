@@ -1,6 +1,5 @@
 """KServe's V1 protocol, with three verbs of Slipway's own: `stream`, `score` and `rank`."""
 
-from collections.abc import AsyncIterator
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
@@ -19,8 +18,9 @@ from slipway.chat.protocol import (
 )
 from slipway.core.errors import RefusalError
 from slipway_predictor.http.bodies import call_with, validated
-from slipway_predictor.http.service import Service, Stream
-from slipway_predictor.http.tallies import streamed, with_tally
+from slipway_predictor.http.service import Part, Service
+from slipway_predictor.http.streams import streamed
+from slipway_predictor.http.tallies import with_tally
 from slipway_predictor.requests import Call
 
 _SHAPE = 'Send {"instances": [{"memory", "prompt", "chat_history": [{"sender", "message"}], "bot_name", "user_name"}]}.'
@@ -52,7 +52,7 @@ def v1_routes(service: Service) -> APIRouter:
         if len(instances) > 1:
             raise RefusalError(400, "A stream has one instance. Send each in a request of its own.")
         parts = await service.stream(request, [(instances[0], call)])
-        return streamed(request, _as_events(parts, warnings))
+        return streamed(request, parts, partial(_as_event, warnings))
 
     @router.post("/{name}:score")
     async def score(name: str, request: Request) -> Response:
@@ -78,11 +78,9 @@ def _json(answer: BaseModel) -> Response:
     return Response(answer.model_dump_json(), media_type="application/json")
 
 
-async def _as_events(parts: Stream, warnings: list[str]) -> AsyncIterator[str]:
-    async for part in parts:
-        if isinstance(part, RefusalError):
-            yield StreamEvent(error=str(part)).as_event()
-        elif isinstance(part, list):
-            yield StreamEvent(prediction=part[0], warnings=(*warnings, *part[0].warnings)).as_event()
-        elif text := part[1].text:
-            yield StreamEvent(text=text).as_event()
+def _as_event(warnings: list[str], part: Part) -> str:
+    if isinstance(part, RefusalError):
+        return StreamEvent(error=str(part)).as_event()
+    if isinstance(part, list):
+        return StreamEvent(prediction=part[0], warnings=(*warnings, *part[0].warnings)).as_event()
+    return StreamEvent(text=text).as_event() if (text := part[1].text) else ""

@@ -29,6 +29,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--vllm-window", type=int, help="ask vLLM too, about a window of this many tokens")
     parser.add_argument("--vllm-gpus", type=int, default=1, help="and about this many GPUs")
+    parser.add_argument(
+        "--vllm-plan-for", type=int, action="append", default=[], metavar="GPUS", help="and have it plan the cache"
+    )
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 
@@ -42,6 +45,6 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        vllm = VllmCheck(arguments.vllm_window, arguments.vllm_gpus) if arguments.vllm_window else None
-        inspect_build(layout, arguments.native, vllm)
+        vllm = VllmCheck(arguments.vllm_window, arguments.vllm_gpus, arguments.vllm_plan_for)
+        inspect_build(layout, arguments.native, vllm if vllm.window else None)
         log.info("transformers loads %s as %s", repo.name, layout.profile)

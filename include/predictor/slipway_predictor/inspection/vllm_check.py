@@ -1,10 +1,11 @@
-"""Has vLLM read a planned build's config, as it does before it claims a GPU."""
+"""Has vLLM read a planned build's config, as it does before it claims a GPU, and plan its cache."""
 
 import importlib.util
 import json
 import logging
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
+from slipway_predictor.inspection.vllm_cache import plan_caches
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,8 @@ _CANNOT_IMPORT = "failed to be inspected"
 class VllmCheck(NamedTuple):
     window: int
     gpus: int
+    plan_for: Sequence[int] = ()
+    """The numbers of GPUs for which to plan the cache."""
 
 
 def ask_vllm(folder: Path, repo: str, check: VllmCheck) -> None:
@@ -31,7 +35,9 @@ def ask_vllm(folder: Path, repo: str, check: VllmCheck) -> None:
         return
     os.environ |= {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1"}
     if not (error := _objection(folder, check)):
-        log.info("vLLM accepts %s, with a window of %d tokens and tensor parallelism %d", repo, *check)
+        log.info("vLLM accepts %s, with a window of %d tokens and tensor parallelism %d", repo, *check[:2])
+        for need in plan_caches(folder, check.window, check.plan_for):
+            log.info("%s", need.as_log_line())
         return
     said = shorten(" ".join(_words(error).replace(str(folder), repo).split()), 600)
     if (

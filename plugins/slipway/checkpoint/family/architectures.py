@@ -91,13 +91,16 @@ class Architecture:
     """Whether the quantizer can run it one layer at a time, as calibrating and measuring need."""
     on_vllm: OnVllm = OnVllm.UNTRIED
     quantized_on_vllm: OnVllm = OnVllm.UNTRIED
+    """As `w8a8`, which stands for `fp8` too."""
+    packed_on_vllm: OnVllm = OnVllm.UNTRIED
+    """As `w8a16`, which stands for `w4a16` too."""
     vllm_needs: Sequence[str] = ()
     """The keys of the language model's config that vLLM needs and transformers does without."""
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         modules = {name: (Role(spec.split()[0]), *spec.split()[1:]) for name, spec in entry["modules"].items()}
-        verdicts = {key: OnVllm(entry[key]) for key in ("on_vllm", "quantized_on_vllm") if key in entry}
+        verdicts = {key: OnVllm(entry[key]) for key in entry if key.endswith("on_vllm")}
         return cls(**{**entry, **verdicts, "modules": modules})
 
     @property

@@ -1,7 +1,7 @@
 """The command lines of the pods' programs. Pods and `slipway try` share them."""
 
-from slipway.planning.plan import BuildPlan, Plan, Size
-from slipway.planning.sizing import size_service
+from slipway.planning.plan import SMALL_BATCH, BuildPlan, Plan, Size
+from slipway.planning.sizing import gpu_counts, size_service
 from slipway.planning.template_check import TemplateCheck
 from slipway.settings import Settings
 from slipway.submission.model import Kind
@@ -20,6 +20,7 @@ def submission_checks(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
     if kind == "model" and settings.predictor_engine == "vllm":
         window, gpus = plan.submission.generation_params.window, max(size_service(plan, settings).gpus, 1)
         options += [f"--vllm-window={window}", f"--vllm-gpus={gpus}"]
+        options += [f"--vllm-plan-for={count}" for count in gpu_counts(plan, settings)]
     return options
 
 
@@ -34,10 +35,14 @@ def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list
 
 
 def predictor_arguments(spec: str, size: Size, device: str, scratch: str, settings: Settings) -> list[str]:
+    batch = size.batch or SMALL_BATCH
     options = {
         "engine": settings.predictor_engine,
         "device": device,
         "gpus": max(size.gpus, 1),
+        "batch": batch.sequences,
+        "batch-tokens": batch.tokens,
+        "max-wait-s": settings.predictor_max_wait_s,
         "queue": settings.predictor_queue,
         "concurrency": settings.concurrency,
         "scratch": scratch,

@@ -144,7 +144,8 @@ def inference_service(
     if settings.cache_claim:
         container["volumeMounts"].append({"name": "cache", "mountPath": CACHE})
         predictor["volumes"].append({"name": "cache", "persistentVolumeClaim": {"claimName": settings.cache_claim}})
-        predictor["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"  # Or each start would touch every file.
+        if not settings.on_knative:  # It refuses this field, so there each start touches every file.
+            predictor["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"
     metadata["annotations"]["serving.kserve.io/deploymentMode"] = settings.deployment_mode
     metadata["annotations"] |= autoscaler_annotations(settings)
     on_knative = settings.on_knative
@@ -154,6 +155,7 @@ def inference_service(
         # Knative would give up on the revision after ten minutes.
         deadline = settings.schedule_timeout_s + settings.pull_timeout_s + size.running_s
         metadata["annotations"]["serving.knative.dev/progress-deadline"] = f"{deadline}s"
+        predictor["timeout"] = settings.knative_timeout_s
         predictor["annotations"]["autoscaling.knative.dev/scale-to-zero-pod-retention-period"] = f"{settings.idle_s:g}s"
     else:
         predictor["terminationGracePeriodSeconds"] = 60  # To drain. Knative refuses this field, and allows longer.

@@ -147,6 +147,7 @@ def judge(
         fault = SlipwayError(Code.BAD_REPLIES, *found)
     else:
         fault = gibberish_fault(loss, settings) or fidelity.unanswered
+    tokens = sum(outcome.tokens for outcome in outcomes)
     stress = Stress(
         requests=len(outcomes),
         failed=sum(outcome.reply is None for outcome in outcomes),
@@ -160,6 +161,7 @@ def judge(
         bits_per_byte=fidelity.bits_per_byte,
         drift=fidelity.drift,
         reply_loss=loss,
+        tokens_per_s=round(settings.concurrency * tokens / max(sum(latencies), 0.001), 1) or None,
     )
     return Verdict(stress, fault)
 

@@ -58,6 +58,8 @@ class Answer(NamedTuple):
     error: str | None = None
     mean_logprob: float | None = None
     """None from a predictor that does not say."""
+    tokens: int = 0
+    """Of the reply. 0 from a predictor that does not say."""
 
 
 def find_predict_url(url: str, headers: Headers = None) -> str:
@@ -87,7 +89,7 @@ def send(
     seconds, answer = post(http, url, request_body(conversation, parameters), timeout_s)
     if answer is None:
         return Answer(seconds)
-    return _read(answer, seconds) if answer.is_success else Answer(seconds, error=describe(answer))
+    return read_answer(answer, seconds) if answer.is_success else Answer(seconds, error=describe(answer))
 
 
 def describe(answer: httpx.Response) -> str:
@@ -132,7 +134,7 @@ def _post(http: httpx.Client, url: str, body: object, timeout_s: float) -> tuple
     return seconds, answer
 
 
-def _read(answer: httpx.Response, seconds: float) -> Answer:
+def read_answer(answer: httpx.Response, seconds: float) -> Answer:
     try:
         reply = (prediction := answer.json()["predictions"][0])["model_output"]
     except (ValueError, LookupError, TypeError):
@@ -141,4 +143,5 @@ def _read(answer: httpx.Response, seconds: float) -> Answer:
         return Answer(seconds, error=f"model_output was {quote(reply)}, not text")
     reasoning, logprob = prediction.get("reasoning"), prediction.get("mean_logprob")
     said = f"<think>{reasoning}" if reasoning is not None and not reply.strip() else reply
-    return Answer(seconds, said, mean_logprob=logprob if isinstance(logprob, float) else None)
+    tokens = count if isinstance(count := prediction.get("output_tokens"), int) else 0
+    return Answer(seconds, said, mean_logprob=logprob if isinstance(logprob, float) else None, tokens=tokens)

@@ -17,6 +17,8 @@ from slipway.ledger.runs.tickets import (
 )
 from slipway.ledger.serving import members
 from slipway.ledger.tables import RunRow, SubmissionRow
+from slipway.planning.plan import CacheNeed
+from slipway.planning.sizing import with_cache_needs
 from slipway.serving.service import SCALES_ON_CPU, Replicas, default_replicas, scaling_warnings
 from slipway.settings import Settings
 
@@ -27,11 +29,23 @@ def reserve(ledger: Ledger, ticket: Ticket, settings: Settings) -> None:
     A submission that shares must have claimed its builds, which decide its service.
     """
     with ledger.writing() as db:
+        _reserve(db, require_live(db, ticket), settings)
+
+
+def resize(ledger: Ledger, ticket: Ticket, needs: tuple[CacheNeed, ...], settings: Settings) -> None:
+    """By vLLM's own plan for the cache, within the quotas. One that has had a service keeps the size that it had."""
+    with ledger.writing() as db:
         row = require_live(db, ticket)
-        if row.served.placement == "shared" and not row.attached:
-            members.choose_shared_service(db, row, settings)
-        asked = row.content.min_replicas, row.content.max_replicas
-        _ask_for(db, row, row.replicas or default_replicas(settings).overridden(*asked), settings)
+        if row.plan and not (row.attached or row.deployed_at):
+            row.plan = with_cache_needs(row.plan, needs, settings)
+            _reserve(db, row, settings)
+
+
+def _reserve(db: Session, row: SubmissionRow, settings: Settings) -> None:
+    if row.served.placement == "shared" and not row.attached:
+        members.choose_shared_service(db, row, settings)
+    asked = row.content.min_replicas, row.content.max_replicas
+    _ask_for(db, row, row.replicas or default_replicas(settings).overridden(*asked), settings)
 
 
 def start(ledger: Ledger, ticket: Ticket) -> None:

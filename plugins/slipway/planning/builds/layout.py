@@ -62,6 +62,8 @@ class Scheme:
     format: str
     bits: int
     group: int | None = None
+    is_narrowed: bool = False
+    """A larger group would divide every width too."""
 
     @property
     def packed(self) -> bool:
@@ -127,13 +129,14 @@ class Layout:
 
     @cached_property
     def recipe(self) -> Recipe:
-        checkpoint = self.checkpoint
+        checkpoint, scheme = self.checkpoint, self.scheme
         return Recipe(
             commit=checkpoint.submitted.commit,
             profile=self.profile,
             base_commit=checkpoint.repo.commit if checkpoint.adapter else None,
             repairs=tuple(sorted({repair.code for repair in checkpoint.repairs})),
             calibration=calibration_digest(read_chat_template(checkpoint)) if self.calibrated else None,
+            narrow_group=scheme.group if scheme and scheme.is_narrowed and not checkpoint.has_experts else None,
         )
 
     def config(self) -> dict[str, Any]:
@@ -202,8 +205,9 @@ def _scheme(checkpoint: Checkpoint, profile: Profile) -> Scheme | None:
             "Choose the profile fp8 or none.",
             field="profile",
         )
-    if checkpoint.has_experts:
-        # Narrow experts hold few groups, which can leave a large model too few GPUs to be split among.
-        gpus = sum(map(math.prod, shapes)) * bits / 8 / _BYTES_PER_GPU
-        fitting.sort(key=lambda unit: -min(gpus, _max_parallel(checkpoint, unit)))
-    return Scheme("pack-quantized", bits, fitting[0] if grouped else None)
+    if not grouped:
+        return Scheme("pack-quantized", bits)
+    # A layer is split only between groups, so large ones can leave a large model too few GPUs.
+    gpus = sum(map(math.prod, shapes)) * bits / 8 / _BYTES_PER_GPU
+    group = max(fitting, key=lambda unit: min(gpus, _max_parallel(checkpoint, unit)))
+    return Scheme("pack-quantized", bits, group, is_narrowed=group != fitting[0])

@@ -20,6 +20,8 @@ class Recipe(Frozen):
     calibration: str | None = None
     """The hash of the calibration text."""
     adapter_format: int = 0
+    narrow_group: int | None = None
+    """Where a model without experts has smaller groups than it could, so that it can be split among GPUs."""
 
     def __str__(self) -> str:
         # Ledgers and journals store hashes of this text. A new field must add to it only where that field is set.
@@ -27,7 +29,8 @@ class Recipe(Frozen):
         repairs = f" repairs={','.join(self.repairs)}" if self.repairs else ""
         calibration = f" calibration={self.calibration}" if self.calibration else ""
         adapter = f" adapter={self.adapter_format}" if self.adapter_format else ""
-        return f"{self.format_version} {self.commit} {self.profile}{base}{repairs}{calibration}{adapter}"
+        group = f" group={self.narrow_group}" if self.narrow_group else ""
+        return f"{self.format_version} {self.commit} {self.profile}{base}{repairs}{calibration}{adapter}{group}"
 
     @property
     def digest(self) -> str:

@@ -22,11 +22,12 @@ from slipway.cluster.state.status import Phase, State, is_retrying_pull, judge_q
 from slipway.core.errors import Code, Owner, SlipwayError
 from slipway.evaluation.gate.quality import check_accuracy
 from slipway.ledger.runs import run_log
+from slipway.ledger.serving import services
 from slipway.ledger.serving.serving_queries import has_deployed_neighbours
 from slipway.ledger.submissions import builds, submission_queries
 from slipway.ledger.tables import BuildRow, BuildState
 from slipway.planning.blame import blame_build
-from slipway.planning.plan import BuildPlan
+from slipway.planning.plan import BuildPlan, CacheNeed
 from slipway.provider.links import ReportLink
 from slipway.provider.operators.pod_log import POD_LOG_LINES, copy_pod_log
 from slipway.provider.platform.readiness import blame_pod_token
@@ -144,6 +145,8 @@ class BuildPodOperator(KubernetesPodOperator):
 class InspectOperator(BuildPodOperator):
     """Loads the build as planned on torch's meta device, and tries its tokenizer. It reads no weights.
 
+    vLLM plans the cache there, and the service is then sized by that.
+
     A complete build is inspected again only for a submission that has never been deployed, to try its native
     template, or to ask vLLM about its window and GPUs. A shared service that is running tries those itself.
     """
@@ -161,9 +164,12 @@ class InspectOperator(BuildPodOperator):
         if pod is None:
             self.report_vanished(run)
         error = self.await_end(run, pod).error
+        needs = () if error else CacheNeed.all_in(run.cluster.log(name, QUANTIZER_CONTAINER, lines=POD_LOG_LINES))
         run.cluster.delete(Resource.POD, pod)
         if error:
             raise self.blamed(run, error)
+        if needs and self.kind == "model":
+            services.resize(run.ledger, run.ticket, needs, run.settings)
 
 
 class QuantizeOperator(BuildPodOperator):

@@ -1,6 +1,6 @@
 """`chat/completions`."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -10,10 +10,10 @@ from slipway.chat.messages import Message, ToolCall
 from slipway.core.frozen import Frozen
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.http.openai.choices import Choice, chunks, message_logprobs, usage
+from slipway_predictor.http.openai.choices import Choice, chunk_writer, message_logprobs, usage
 from slipway_predictor.http.openai.conversation import MAX_TOOLS, Arguments, ConversationRequest, Format, Text
 from slipway_predictor.http.openai.request import MAX_CHOICES, Head, TopLogprobs, choices_of, refusal
-from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.http.service import Ask, Writer
 from slipway_predictor.requests import Answer, Delta
 
 
@@ -78,7 +78,7 @@ class ChatRequest(ConversationRequest):
         ]
         return _head(head, "chat.completion") | {"choices": choices, "usage": usage(answers, self.n)}
 
-    def events(self, head: Head, parts: Stream) -> AsyncIterator[str]:
+    def writer(self, head: Head) -> Writer:
         has_text: dict[int, bool] = {}
 
         def begin(place: int) -> Iterator[Choice]:
@@ -100,7 +100,7 @@ class ChatRequest(ConversationRequest):
             yield {"delta": {}, "finish_reason": _finish_reason(answer)}
 
         count = partial(usage, n=self.n) if self.stream_options.get("include_usage") else None
-        return chunks(_head(head, "chat.completion.chunk"), parts, on_delta, on_answer, count)
+        return chunk_writer(_head(head, "chat.completion.chunk"), on_delta, on_answer, count)
 
     def _message(self, head: Head, answer: Answer) -> dict[str, Any]:
         text = self._without_cue(head, answer.model_output)

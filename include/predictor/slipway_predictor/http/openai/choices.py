@@ -1,13 +1,15 @@
 """What the answers of chat and completions share: a list of choices, whole or in chunks."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from slipway.chat import protocol
 from slipway.chat.protocol import openai_error
 from slipway.core.errors import RefusalError
-from slipway_predictor.http.service import Stream
+from slipway_predictor.http.service import Part, Writer
 from slipway_predictor.requests import Answer, Delta, TokenLogprob
 
 Choice = dict[str, Any]
@@ -42,29 +44,27 @@ def message_logprobs(logprobs: Iterable[TokenLogprob]) -> list[dict[str, Any]]:
     ]
 
 
-async def chunks(
+def chunk_writer(
     head: dict[str, Any],
-    parts: Stream,
     on_delta: Callable[[int, Delta], Iterable[Choice]],
     on_answer: Callable[[int, Answer], Iterable[Choice]],
     count: Callable[[list[Answer]], dict[str, Any]] | None,
-) -> AsyncIterator[str]:
+) -> Writer:
     """With `count`, the last chunk has the usage."""
+    before, after = protocol.as_event(json.dumps(head | {"choices": [None]})).rsplit("null", 1)
 
-    def event(place: int, choice: Choice) -> str:
-        whole = {"index": place, "logprobs": None, "finish_reason": None} | choice
-        return protocol.as_event(json.dumps(head | {"choices": [whole]}))
+    def events(place: int, choices: Iterable[Choice]) -> str:
+        plain = {"index": place, "logprobs": None, "finish_reason": None}
+        return "".join([before + to_json(plain | each, ensure_ascii=True).decode() + after for each in choices])
 
-    async for part in parts:
+    def write(part: Part) -> str:
+        if isinstance(part, tuple):
+            return events(part[0], on_delta(*part))
         if isinstance(part, RefusalError):
-            yield protocol.as_event(json.dumps(openai_error(part)))
-        elif isinstance(part, list):
-            for place, answer in enumerate(part):
-                for choice in on_answer(place, answer):
-                    yield event(place, choice)
-            if count:
-                yield protocol.as_event(json.dumps(head | {"choices": [], "usage": count(part)}))
+            last = protocol.as_event(json.dumps(openai_error(part)))
         else:
-            for choice in on_delta(*part):
-                yield event(part[0], choice)
-    yield protocol.as_event("[DONE]")
+            last = "".join(events(place, on_answer(place, answer)) for place, answer in enumerate(part))
+            last += protocol.as_event(json.dumps(head | {"choices": [], "usage": count(part)})) if count else ""
+        return last + protocol.as_event("[DONE]")
+
+    return write

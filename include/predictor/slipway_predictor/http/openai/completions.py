@@ -1,7 +1,7 @@
 """`completions`: finished prompts, to which no template is applied."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any
@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.http.openai.choices import Choice, chunks, token_text, usage
+from slipway_predictor.http.openai.choices import Choice, chunk_writer, token_text, usage
 from slipway_predictor.http.openai.request import MAX_CHOICES, Head, OpenAIRequest, TopLogprobs, choices_of, refusal
-from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.http.service import Ask, Writer
 from slipway_predictor.requests import Answer, Delta, TokenLogprob, Wanted
 
 
@@ -52,7 +52,7 @@ class CompletionRequest(OpenAIRequest):
         ]
         return _head(head) | {"choices": choices, "usage": usage(answers, self.n)}
 
-    def events(self, head: Head, parts: Stream) -> AsyncIterator[str]:
+    def writer(self, head: Head) -> Writer:
         offsets = Counter[int]()
 
         def on_delta(place: int, delta: Delta) -> Iterator[Choice]:
@@ -64,7 +64,7 @@ class CompletionRequest(OpenAIRequest):
             yield {"text": "", "finish_reason": answer.finish_reason}
 
         count = partial(usage, n=self.n) if self.stream_options.get("include_usage") else None
-        return chunks(_head(head), parts, on_delta, on_answer, count)
+        return chunk_writer(_head(head), on_delta, on_answer, count)
 
     def _logprobs(self, logprobs: Sequence[TokenLogprob], offset: int) -> dict[str, Any] | None:
         if self.logprobs is None:

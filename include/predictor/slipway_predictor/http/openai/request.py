@@ -1,7 +1,7 @@
 """What all of OpenAI's requests share: sampling, limits, and which parameters are ignored or refused."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -12,7 +12,7 @@ from slipway.core.text import quote, shorten
 from slipway.storage.formats import Spec
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams, Integer, Number, StopWord
 from slipway_predictor.http.bodies import Seed, call_with, validated
-from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.http.service import Ask, Writer
 from slipway_predictor.requests import Answer, Call, Instance, Steering, Wanted
 
 MAX_CHOICES = 128
@@ -97,7 +97,8 @@ class OpenAIRequest(Frozen):
     def whole(self, head: Head, answers: list[Answer]) -> dict[str, Any]: ...
 
     @abstractmethod
-    def events(self, head: Head, parts: Stream) -> AsyncIterator[str]: ...
+    def writer(self, head: Head) -> Writer:
+        """For one stream."""
 
     def _call(self, spec: Spec, max_tokens: int | None, top_logprobs: int | None, wanted: Wanted, n: int = 1) -> Call:
         given = {name: value for name, value in self if name in GenerationParams.model_fields}
@@ -118,6 +119,7 @@ class OpenAIRequest(Frozen):
             wanted=wanted,
             steering=Steering(self.logit_bias, self.min_tokens, self.ignore_eos, top_logprobs),
             is_ranked=is_ranked,
+            shows_scores=False,
         )
 
     def _stop_words(self, spec: Spec) -> tuple[str, ...]:

@@ -27,6 +27,8 @@ class ResponseWriter:
         self._item: dict[str, Any] | None = None
         self._logprobs: list[dict[str, Any]] = []
         """Those that wait for text to go with."""
+        self._texts: list[str] = []
+        """Of the item that is open."""
         self._events: list[str] = []
         self._sequence = 0
         self._emit("created", response=self.response)
@@ -76,7 +78,7 @@ class ResponseWriter:
             self._emit_in_part("content_part.added", part=item["content"][0])
         assert self._item
         [part], more = self._item["content"], {}
-        part["text"] += text
+        self._texts.append(text)
         if kind == "message":
             more, self._logprobs = {"logprobs": self._logprobs}, []
             part["logprobs"] += more["logprobs"]
@@ -100,6 +102,7 @@ class ResponseWriter:
         if not (item := self._item):
             return
         for part in item.get("content", ()):
+            part["text"], self._texts = "".join(self._texts), []
             self._emit_in_part(
                 f"{part['type']}.done", **{key: part[key] for key in ("text", "logprobs") if key in part}
             )

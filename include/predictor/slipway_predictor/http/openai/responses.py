@@ -1,6 +1,6 @@
 """`responses`, without stored state."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,7 +13,7 @@ from slipway.submission.generation import Integer
 from slipway_predictor.http.openai.conversation import MAX_TOOLS, Arguments, ConversationRequest, Format, Text
 from slipway_predictor.http.openai.request import Head, TopLogprobs, refusal
 from slipway_predictor.http.openai.response_events import ResponseWriter
-from slipway_predictor.http.service import Ask, Stream
+from slipway_predictor.http.service import Ask, Part, Writer
 from slipway_predictor.requests import Answer, Delta
 
 _STORED = "It needs stored state, and nothing is stored here. Send the whole conversation as input."
@@ -94,24 +94,26 @@ class ResponsesRequest(ConversationRequest):
         return [(self._chat(opening + messages, self.reasoning.effort, wanted), call)]
 
     def whole(self, head: Head, answers: list[Answer]) -> dict[str, Any]:
-        [answer], writer = answers, self._writer(head)
+        [answer], writer = answers, self._response_writer(head)
         writer.add(Delta(answer.model_output, answer.reasoning or "", answer.logprobs))
         writer.finish(answer)
         return writer.response
 
-    async def events(self, head: Head, parts: Stream) -> AsyncIterator[str]:
-        writer = self._writer(head)
-        async for part in parts:
+    def writer(self, head: Head) -> Writer:
+        writer = self._response_writer(head)
+
+        def write(part: Part) -> str:
             if isinstance(part, tuple):
                 writer.add(part[1])
             elif isinstance(part, list):
                 writer.finish(part[0])
             else:
                 writer.fail(str(part))
-            if events := writer.take_events():
-                yield events
+            return writer.take_events()
 
-    def _writer(self, head: Head) -> ResponseWriter:
+        return write
+
+    def _response_writer(self, head: Head) -> ResponseWriter:
         repeated = {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "tool_choice", "truncation"}
         tools = [{"type": "function", "parameters": None, "strict": None} | tool for tool in self.tools]
         return ResponseWriter(

@@ -14,7 +14,8 @@ from slipway_predictor.http.openai.completions import CompletionRequest
 from slipway_predictor.http.openai.request import Head, OpenAIRequest, read_request
 from slipway_predictor.http.openai.responses import ResponsesRequest
 from slipway_predictor.http.service import Ask, Service
-from slipway_predictor.http.tallies import streamed, with_tally
+from slipway_predictor.http.streams import streamed
+from slipway_predictor.http.tallies import with_tally
 
 
 def openai_routes(service: Service) -> APIRouter:
@@ -29,8 +30,7 @@ def openai_routes(service: Service) -> APIRouter:
         identity = request.headers.get(REQUEST) or uuid.uuid4().hex
         head = Head(identity, int(time.time()), spec.name, follows_cue=not spec.formatter.native)
         if asked.stream:
-            parts = await service.stream(request, asks)
-            return streamed(request, asked.events(head, parts))
+            return streamed(request, await service.stream(request, asks), asked.writer(head))
         return with_tally(request, JSONResponse(asked.whole(head, await service.predict(request, asks))))
 
     @router.post("/chat/completions")
