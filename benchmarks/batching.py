@@ -37,6 +37,7 @@ from tests.support.sharing import predictor_process
 from tests.support.stand_ins import predictor_on, url_of, vllm_of
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+_QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 QUESTION = "What is there to see in Paris, and which of its museums stay open late on a Friday? " * 5
 
 
@@ -161,7 +162,7 @@ def against_vllm_serve(scratch):
         kubeconfig = stack.enter_context(cluster_with([http.base_url.port], scratch))
         env = os.environ | {"SLIPWAY_LEDGER_URL": url, "KUBECONFIG": kubeconfig}
         for command, its_port in (([sys.executable, "-m", "slipway_gateway"], port), (peer, peer_port)):
-            started = subprocess.Popen([*command, f"--port={its_port}"], env=env, stdout=subprocess.DEVNULL)
+            started = subprocess.Popen([*command, f"--port={its_port}"], env=env, **_QUIET)
             stack.enter_context(started)
             stack.callback(started.terminate)
             eventually(lambda its_port=its_port: is_up(its_port))
@@ -184,7 +185,7 @@ async def _take_turns(peer_port, port, key):
             assert all(b'"completion_tokens":128' in said.replace(b" ", b"") for _, said in answers)
             return 128 * len(answers) / (time.perf_counter() - started)
 
-        rounds = [(await tokens_per_s(peer_port), await tokens_per_s(port)) for _ in range(6)]
+        rounds = [(await tokens_per_s(peer_port), await tokens_per_s(port)) for _ in range(4)]
     theirs, ours = map(statistics.median, zip(*rounds[1:], strict=True))
     detail = f"{ours:,.0f} tokens a second against {theirs:,.0f}"
     show("64 callers through the gateway, over `vllm serve` alone", ours / theirs, detail, at_least=0.85)

@@ -1,6 +1,7 @@
 """What every engine must do, behind the real routes. vLLM is the real one that SLIPWAY_TEST_VLLM names."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -159,6 +160,18 @@ def test_a_reply_ends_at_its_limit_and_penalties_apply(served):
 def test_any_seed_repeats_its_candidates(served, seed):
     first, again = (predict(served, "zq", seed=seed, temperature=2, max_output_tokens=6) for _ in range(2))
     assert {each["text"] for each in first["candidates"]} == {each["text"] for each in again["candidates"]}
+
+
+def test_in_a_crowd_replies_stop_words_scores_and_counts_are_those_of_a_caller_who_is_alone(served):
+    def ask(number):
+        prompt = list(SCRIPTS)[number % len(SCRIPTS)]
+        answer = served.complete(prompt=prompt, temperature=0, logprobs=1, stop=["e", "a"][number % 2])
+        [choice] = answer.choices
+        return choice.text, choice.finish_reason, choice.logprobs.tokens, answer.usage.completion_tokens
+
+    alone = [ask(number) for number in range(2 * len(SCRIPTS))]
+    with ThreadPoolExecutor(64) as pool:
+        assert list(pool.map(ask, range(12 * len(alone)))) == alone * 12
 
 
 def test_a_caller_that_hangs_up_is_dropped(served):

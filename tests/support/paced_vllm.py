@@ -1,4 +1,4 @@
-"""A `vllm serve` that streams at a GPU's pace: in each step, one event for each request, as the real one does.
+"""A `vllm serve` that streams at a GPU's pace: an event for each request in each step, or each `stream_interval`.
 
 A step takes as long as Qwen3-8B's on an H100: 7 ms for one request, and 20 ms for 256.
 """
@@ -48,9 +48,12 @@ class Engine:
             self.most_at_once = max(self.most_at_once, self.running)
             self.has_work.set()
             try:
-                for place in range(asked["max_tokens"]):
+                sent, most, interval = 0, asked["max_tokens"], asked.get("stream_interval", 1)
+                for made in range(1, most + 1):
                     await self.stepped.wait()
-                    await answer.write(b"".join(event(asked, index, place) for index in range(asked["n"])))
+                    if made in (1, most, sent + interval):
+                        places, sent = range(sent, made), made
+                        await answer.write(b"".join(event(asked, index, places) for index in range(asked["n"])))
             finally:
                 self.running -= 1
         await answer.write_eof(b"data: [DONE]\n\n")
@@ -64,13 +67,19 @@ class Engine:
         return web.json_response({name: getattr(self, name) for name in seen})
 
 
-def event(asked, index, place):
-    prompt = asked["prompt"]
-    token, is_last = prompt[place % len(prompt)], place + 1 == asked["max_tokens"]
-    token = prompt[len(prompt) // 2] if token in asked.get("stop_token_ids", ()) else token
-    logprobs = None if asked.get("logprobs") is None else {"token_logprobs": [-1.0], "top_logprobs": [None]}
-    choice = {"index": index, "text": " word", "logprobs": logprobs, "finish_reason": "length" if is_last else None}
-    choice |= {"stop_reason": None, "prompt_token_ids": None if place else prompt, "token_ids": [token]}
+def event(asked, index, places):
+    prompt, count, ending = asked["prompt"], len(places), "length" if places.stop == asked["max_tokens"] else None
+    words = prompt[len(prompt) // 2 :][:16]  # The user's, and not the template's.
+    logprobs = {"token_logprobs": [-1.0] * count, "top_logprobs": [None] * count}
+    choice = {
+        "index": index,
+        "text": " word" * count,
+        "logprobs": None if asked.get("logprobs") is None else logprobs,
+        "finish_reason": ending,
+        "stop_reason": None,
+        "prompt_token_ids": None if places.start else prompt,
+        "token_ids": [words[place % len(words)] for place in places],
+    }
     return f"data: {json.dumps(_HEAD | {'choices': [choice]})}\n\n".encode()
 
 

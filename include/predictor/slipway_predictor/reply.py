@@ -101,7 +101,8 @@ class Reply:
         """In tokens. The first includes the second."""
         self.is_stopped = False
 
-    def add(self, token: int, scored: Scored | None = None) -> None:
+    def add(self, token: int, scored: Scored | None = None, *, more_follow: bool = False) -> None:
+        """Tokens that have come together are sent together."""
         self.length += 1
         self.is_stopped = token in self._stops.end_ids
         if scored:
@@ -115,7 +116,7 @@ class Reply:
         if scanner.has_only_reasoning:
             self.reasoning_length = self.length
         self.is_stopped = scanner.is_stopped
-        if self._on_delta and not self.is_stopped:
+        if self._on_delta and not (self.is_stopped or more_follow):
             self._send(self._text.take_new(), self._reasoning.take_new(), self._on_delta)
 
     def send_rest(self, on_delta: Callable[[Delta], None]) -> None:

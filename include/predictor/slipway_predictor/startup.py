@@ -47,6 +47,7 @@ log = logging.getLogger(__name__)
 
 _WARM_UP_TOKENS = {"cpu": 2, "cuda": 16}  # A CPU has no kernels to tune.
 _LEAST_SHARED_CANDIDATES = 8
+_OBJECTS_A_COLLECTION = 20_000  # At Python's 700, the objects of open requests are looked through again and again.
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def serve(options: Options) -> None:
         loaded = _load(spec, pool, options, files, stack)
         gc.collect()
         gc.freeze()
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
         gc.enable()
         if pool:
             app = _shared_app(loaded, options, files)

@@ -1,5 +1,6 @@
 """Requests to vLLM's completions API. Every token passes through here, so the way of one is kept short."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -25,14 +26,32 @@ KEEP_ALIVE_S = 600
 _SEEDS = 2**62  # vLLM adds each candidate's index to the seed and dies of an overflow, and it reads -1 as no seed.
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
 _DATA, _DONE = b"data: ", b"data: [DONE]"
+_FEW_STREAMS = 16
+_MOST_TOKENS_AN_EVENT = 6
+_PAUSE_S_A_STREAM, _LONGEST_PAUSE_S = 0.0002, 0.1
+_UNDELAYED_TOKENS = 4  # A reply's first tokens may hold no text.
 
 
 class Connections:
-    """They are kept open between requests."""
+    """They are kept open between requests. When many are in use, tokens travel in batches.
+
+    Waking up for an event costs more than its token does: in vLLM's server, here, and in the gateway.
+    """
 
     def __init__(self, url: str, key: str) -> None:
         self._url, self._headers = url, {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         self._http: aiohttp.ClientSession | None = None
+        self._open = 0
+
+    @property
+    def tokens_an_event(self) -> int:
+        """For a new request. vLLM sends its first and its last token at once."""
+        return min(1 + self._open // _FEW_STREAMS, _MOST_TOKENS_AN_EVENT)
+
+    @property
+    def pause_s(self) -> float:
+        """How long a stream lets events gather. This holds also for one that began while there were few."""
+        return min(self._open * _PAUSE_S_A_STREAM, _LONGEST_PAUSE_S) if self._open > _FEW_STREAMS else 0
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -45,15 +64,23 @@ class Connections:
         ) as self._http:
             yield
 
-    async def post(self, request: dict[str, Any]) -> aiohttp.ClientResponse:
+    @asynccontextmanager
+    async def post(self, request: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
+        self._open += 1
+        try:
+            async with await self._send(to_json(request)) as answer:
+                if not answer.ok:
+                    raise failure(answer.status, await answer.text(errors="replace"))
+                yield answer
+        finally:
+            self._open -= 1
+
+    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
         assert self._http
         try:
-            answer = await self._http.post("/v1/completions", data=(body := to_json(request)))
+            return await self._http.post("/v1/completions", data=body)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):  # It closes a connection after an error.
-            answer = await self._http.post("/v1/completions", data=body)
-        if not answer.ok:
-            raise failure(answer.status, await answer.text(errors="replace"))
-        return answer
+            return await self._http.post("/v1/completions", data=body)
 
 
 @dataclass(slots=True)
@@ -63,9 +90,10 @@ class _Candidate:
     finish_reason: FinishReason | None = None
 
     def add(self, choice: dict[str, Any], top: int | None) -> None:
-        reply, logprobs = self.reply, choice.get("logprobs")
-        for place, token in enumerate(choice["token_ids"] or ()):
-            reply.add(token, None if top is None else _scored(choice["logprobs"], place, top))
+        reply, logprobs, tokens = self.reply, choice.get("logprobs"), choice["token_ids"] or ()
+        for place, token in enumerate(tokens):
+            scored = None if top is None else _scored(choice["logprobs"], place, top)
+            reply.add(token, scored, more_follow=place + 1 < len(tokens))
             self.logprob += logprobs["token_logprobs"][place] if logprobs else 0
             if reply.is_stopped:
                 self.finish_reason = "stop"
@@ -93,7 +121,7 @@ class Completions:
 
     async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         request = _request(tokens, GenerationParams(temperature=0, max_output_tokens=1)) | {"prompt_logprobs": top}
-        async with await self._connections.post(request | self._own) as answer:
+        async with self._connections.post(request | self._own) as answer:
             [choice] = from_json(await answer.read())["choices"]
         places = ({token: each["logprob"] for token, each in found.items()} for found in choice["prompt_logprobs"][1:])
         return [
@@ -106,8 +134,8 @@ class Completions:
         candidates, unread = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)], b""
         ours = theirs = len(candidates)  # How many go on here, and how many in vLLM.
         # Leaving before the answer's end closes the connection, which makes vLLM drop the request.
-        async with await self._connections.post(request | self._own) as answer:
-            while ours and (data := await answer.content.readany()):  # All that has come, if this process is behind.
+        async with self._connections.post(request | self._own) as answer:
+            while ours and (data := await answer.content.readany()):  # All that has come.
                 *lines, unread = (unread + data).split(b"\n")
                 for choice in _choices(lines):
                     theirs -= choice["finish_reason"] is not None
@@ -117,6 +145,8 @@ class Completions:
                             return []
                         ours -= candidate.finish_reason is not None
                 job.on_step()
+                if ours and candidates[0].reply.length >= _UNDELAYED_TOKENS and (pause_s := self._connections.pause_s):
+                    await asyncio.sleep(pause_s)
             if ours:
                 raise RuntimeError("vLLM ended its answer before every candidate had finished")
             if not theirs:
@@ -127,6 +157,7 @@ class Completions:
         steering = job.steering
         return {
             "stream": True,
+            "stream_interval": self._connections.tokens_an_event,
             "seed": None if job.seed is None else job.seed % _SEEDS,
             "stop": stop,
             "stop_token_ids": sorted({*job.end_ids, *self._tokens.special_ids(stop)}),

@@ -132,6 +132,6 @@ async def run_server(app: ASGIApp, host: str, port: int, engine: SharedEngine) -
 
     # Longer than proxies keep an idle connection, so that it is never closed under a request.
     options = uvicorn.Config(draining, host, port, http="httptools", log_level="warning", timeout_keep_alive=620)
-    options.timeout_graceful_shutdown = _DRAIN_S
+    options.timeout_graceful_shutdown, options.proxy_headers = _DRAIN_S, False
     async with engine.connected():
         await Server(options).serve()

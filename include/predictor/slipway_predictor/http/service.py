@@ -27,7 +27,7 @@ from slipway_predictor.requests import Answer, Call, Delta, Instance
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
-_BYTES_A_PLACE = 64 * 1024
+_BYTES_A_PLACE, _SMALL_BODY_BYTES = 64 * 1024, 8 * 1024
 Ask = tuple[Instance, Call]
 Part = tuple[int, Delta] | list[Answer] | RefusalError
 """A stream has each delta with the place of its ask, and then either all the answers or a refusal."""
@@ -62,13 +62,15 @@ class Service:
             raise RefusalError(404, message, field="model", openai_code="model_not_found")
 
     async def read(self, request: Request, check: Callable[[object], _Result], remedy: str = "") -> _Result:
-        """Parsing is the costly part, so it waits for admission, and leaves the event loop free for probes.
+        """Parsing waits for admission. That of a large body leaves the event loop free for probes.
 
         The body is read first, since a slow upload must not hold a place.
         """
         body = await read_body(request)
         request.state.body_places = math.ceil(len(body) / _BYTES_A_PLACE)
         with self._admitted(request, 1):
+            if len(body) <= _SMALL_BODY_BYTES:  # Handing it to a thread would cost more.
+                return check(parsed(body, remedy))
             return await asyncio.wrap_future(self._workers.parser.submit(lambda: check(parsed(body, remedy))))
 
     async def score(self, request: Request, text: str) -> Score:

@@ -17,6 +17,12 @@ from slipway_predictor.http.service import Ask, Service
 from slipway_predictor.http.streams import streamed
 from slipway_predictor.http.tallies import with_tally
 
+_KINDS: dict[str, type[OpenAIRequest]] = {
+    "/chat/completions": ChatRequest,
+    "/completions": CompletionRequest,
+    "/responses": ResponsesRequest,
+}
+
 
 def openai_routes(service: Service) -> APIRouter:
     router, spec = APIRouter(), service.spec
@@ -33,17 +39,9 @@ def openai_routes(service: Service) -> APIRouter:
             return streamed(request, await service.stream(request, asks), asked.writer(head))
         return with_tally(request, JSONResponse(asked.whole(head, await service.predict(request, asks))))
 
-    @router.post("/chat/completions")
-    async def chat(request: Request) -> Response:
-        return await answer(request, ChatRequest)
-
-    @router.post("/completions")
-    async def complete(request: Request) -> Response:
-        return await answer(request, CompletionRequest)
-
-    @router.post("/responses")
-    async def respond(request: Request) -> Response:
-        return await answer(request, ResponsesRequest)
+    # Plain routes, since FastAPI's would look for dependencies in every request.
+    for path, kind in _KINDS.items():
+        router.add_route(path, partial(answer, kind=kind), methods=["POST"])
 
     @router.api_route("/responses/{rest:path}", methods=["GET", "POST", "DELETE"])
     async def stored() -> None:
