@@ -95,7 +95,7 @@ async def _paced(url, engine_url, predictor, prompt):
             return stream(http, url + CHAT, chat("chat", QUESTION, max_tokens=tokens))
 
         await crowd(256, 1, lambda: ask(8))
-        for tokens, each in ((64, 8), (2048, 1)):
+        for tokens, each in ((64, 8), (128, 4), (2048, 1)):
             before, started = _cpu_s(predictor), time.perf_counter()
             answers = await crowd(256, each, lambda tokens=tokens: ask(tokens))
             assert all(b'"length"' in said for _, said in answers)
