@@ -4,6 +4,7 @@ vLLM's own config, schemes, loaders and routers still take the build. Only the l
 """
 
 import importlib
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +22,7 @@ _EXPERTS = (
     ("w8a8_fp8", "CompressedTensorsW8A8Fp8MoEMethod", "select_fp8_moe_backend"),
     ("w8a8_int8", "CompressedTensorsW8A8Int8MoEMethod", "select_int8_moe_backend"),
 )
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "gelu": functional.gelu,
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
