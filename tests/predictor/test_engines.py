@@ -76,7 +76,7 @@ def source(tmp_path_factory):
 
 @contextmanager
 def serving_spec(spec, tokens, engine):
-    app = app_for(predictor_with(spec, tokens, engine, None), spec, engine.at_once, QueueLimits(places=MAX_INSTANCES))
+    app = app_for(predictor_with(spec, tokens, engine, None), spec, engine.at_once, QueueLimits(wait_s=120))
     with serving_app(app, engine.connected) as url, httpx.Client(base_url=url, timeout=120) as http:
         yield http
 
