@@ -241,7 +241,7 @@ def it_is_scaled_promoted_compared_and_rolled_back(stack, admin):
 
 
 def a_reader_sees_everything_and_is_told_why_they_cannot_act(reader):
-    for path, buttons in ((PAGE, 4), ("endpoints", 1), ("endpoints/chat", 5)):
+    for path, buttons in ((PAGE, 5), ("endpoints", 1), ("endpoints/chat", 5)):
         reader.open(path)
         reader.sees("may look at this, but not trigger")
         expect(reader.page.locator("#top .actions button:disabled")).to_have_count(buttons)
