@@ -1,6 +1,7 @@
 """The routes and commands that need tasks to run."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,13 +10,22 @@ from slipway.core.dags import DEPLOY_DAG, TEARDOWN_DAG
 from tests.support.commands import run, slipway_json
 from tests.support.crowd import admin_http
 from tests.support.hub import TOKEN
-from tests.support.serving import eventually, serving
+from tests.support.serving import serving
 
 
 @pytest.fixture
 def admin(stack):
     with admin_http(stack) as http:
         yield http
+
+
+@contextmanager
+def paused(stack, dag):
+    stack.airflow("PATCH", f"dags/{dag}", {"is_paused": True})
+    try:
+        yield
+    finally:
+        stack.airflow("PATCH", f"dags/{dag}", {"is_paused": False})
 
 
 def test_logs_come_in_order_with_the_pods_own_lines_and_no_secret(stack, resident):
@@ -34,12 +44,9 @@ def test_logs_come_in_order_with_the_pods_own_lines_and_no_secret(stack, residen
 
 def test_a_run_is_cancelled_before_its_first_task_and_a_portal_finds_it_and_reads_its_logs(stack, tiny, tidy):
     env = {"SLIPWAY_HOME": str(stack.home.path)}
-    stack.airflow("PATCH", "dags/deploy_submission", {"is_paused": True})
-    try:
+    with paused(stack, DEPLOY_DAG):
         run = stack.submit(tiny, developer_uid="dev_cancelling")
         assert slipway_json("cancel", run.run_id, "--wait", env=env)[0] == 0
-    finally:
-        stack.airflow("PATCH", "dags/deploy_submission", {"is_paused": False})
     report = stack.end(run)
     assert (report.submission_id, report.failure.code, tiny.reads) == (None, "cancelled", [])
     _, page = slipway_json("runs", "--developer", "dev_cancelling", "--outcome", "failed", env=env)
@@ -130,11 +137,14 @@ def nested(depth):
 
 
 def test_a_conf_that_airflow_cannot_hand_to_a_task_has_a_verdict(stack):
-    confs = [{"top_k": 10**30}, {"timestamp": -(10**400)}, nested(200)]
-    runs = [stack.trigger(DEPLOY_DAG, model_repo="a/b", **conf) for conf in confs]
-    runs.append(stack.trigger(TEARDOWN_DAG, submission_id="any", count=10**30))
-    for started in runs:
-        report = eventually(lambda each=started: (found := stack.client.run_report(each.run_id)).failure and found)
-        # Each task would fail to start, and Airflow's DAG processor cannot read the callback for the deepest.
-        stack.sql("DELETE FROM dag_run WHERE run_id = %s", [started.run_id], database="airflow")
+    extras = [{"top_k": 10**30}, {"timestamp": -(10**400)}, nested(200)]
+    runs = [(DEPLOY_DAG, {"model_repo": "a/b"} | each) for each in extras]
+    for dag, conf in [*runs, (TEARDOWN_DAG, {"submission_id": "any", "count": 10**30})]:
+        # No task may be tried: Airflow's DAG processor would crash on the failure callback of the deepest.
+        with paused(stack, dag):
+            started = stack.trigger(dag, **conf)
+            try:
+                report = stack.client.run_report(started.run_id)
+            finally:
+                stack.sql("DELETE FROM dag_run WHERE run_id = %s", [started.run_id], database="airflow")
         assert (report.status, report.failure.code) == ("failed", "invalid_submission")
