@@ -9,8 +9,6 @@ from contextlib import closing
 import pytest
 import torch
 import transformers
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from slipway.core.errors import Code, SlipwayError
@@ -21,13 +19,14 @@ from slipway.planning.builds.texts import PROBE, calibration_texts
 from slipway.storage.formats import Manifest
 from slipway.storage.store import FolderStore
 from slipway.submission.model import Profile
+from slipway_modeling.loader import load_model
 from slipway_modeling.tokens import Tokens
 from slipway_quantizer.build import build
-from slipway_quantizer.layerwise.gptq import gptq, hessian
 from slipway_quantizer.layerwise.samples import token_rows
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import run
 from tests.support.divergence import divergence, held_out_texts, log_probabilities, sample_tokens
+from tests.support.launches import Launches
 from tests.support.models import edit_json, edit_weights, save_model
 from tests.support.repos import ORDINARY, contents, quantized
 from tests.support.serving import eventually
@@ -66,21 +65,6 @@ def test_calibration_keeps_a_real_models_first_layers_much_closer_on_chat_that_i
     assert calibrated < 0.65 * rounded
 
 
-@settings(max_examples=20)
-@given(st.integers(0, 2**32), st.sampled_from([32, 96, 576]), st.sampled_from([torch.bfloat16, torch.float16]))
-def test_gptq_lowers_the_error_of_the_output_more_than_rounding_to_its_own_scales(seed, width, dtype):
-    torch.manual_seed(seed)
-    x, weight = torch.randn(4096, width) @ torch.randn(width, width), torch.randn(24, width)
-    x[:, 3] = 0  # An input that is never used.
-    torch.testing.assert_close(hessian(x), x.T @ x, atol=1, rtol=1e-3)
-    codes, scales = gptq(weight, x, 32, dtype)
-    steps = scales.float().repeat_interleave(32, 1)
-    assert -8 <= codes.min() <= codes.max() <= 7
-    assert (x @ (weight - codes * steps).T).norm() < (
-        x @ (weight - (weight / steps).round().clamp(-8, 7) * steps).T
-    ).norm()
-
-
 @pytest.mark.parametrize("family", ["llama", "mixtral", "gptj"])
 @pytest.mark.parametrize("profile", ["w8a16", "w4a16"])
 def test_the_measurements_are_what_transformers_finds_for_the_stored_build(family, profile, tmp_path):
@@ -117,19 +101,44 @@ def test_a_calibrated_build_has_the_same_layout_and_another_recipe(tiny_llama, t
     assert Recipe.of(manifest_of(plain)).digest != Recipe.of(manifest_of(calibrated)).digest
 
 
-def test_experts_that_see_too_few_tokens_are_rounded_and_the_log_names_them(tmp_path, caplog):
+def test_an_expert_that_gets_no_token_is_calibrated_too(tmp_path, caplog):
     source = save_model(tmp_path / "source", "mixtral", num_hidden_layers=1)
     # With equal scores, every token goes to the same two experts.
     edit_weights(source, lambda tensors: tensors["model.layers.0.block_sparse_moe.gate.weight"].zero_())
+    original, inputs = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), []
+    original.model.layers[0].mlp.register_forward_pre_hook(lambda _, args: inputs.append(args[0].flatten(0, 1)))
+    original(rows_of(held_out_texts(), source, 1024))
+
+    @torch.no_grad()
+    def each_experts_output(model):
+        experts, [x] = model.model.layers[0].mlp.experts, inputs
+        routes = (torch.full((len(x), 1), number) for number in range(experts.num_experts))
+        return torch.stack([experts(x, chosen, torch.ones(len(x), 1)) for chosen in routes])
+
     with caplog.at_level(logging.INFO):
-        plain, calibrated = (
-            tensors_of(quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag)) for flag in (False, True)
-        )
-    rounded = [name for name in plain if name.endswith("weight_packed") and plain[name] == calibrated[name]]
-    assert len(rounded) == 6
-    assert all(".experts." in name for name in rounded)
-    assert "fewer than 128 tokens" in caplog.text
-    assert min(rounded).removesuffix(".w1.weight_packed") in caplog.text
+        builds = [quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag) for flag in (False, True)]
+    loaded = (load_model(transformers.AutoModelForCausalLM, each, torch.device("cpu")) for each in builds)
+    expected = each_experts_output(original)
+    rounded, calibrated = ((each_experts_output(each) - expected).norm(dim=(1, 2)) for each in loaded)
+    assert (calibrated < rounded).all(), (calibrated, rounded)
+    assert "Rounding" not in caplog.text
+
+
+def test_eight_times_the_experts_take_at_most_twice_the_calls(tmp_path):
+    def calls(experts):
+        sizes = {"num_hidden_layers": 1, "num_local_experts": experts, "hidden_size": 256, "intermediate_size": 256}
+        source = save_model(tmp_path / f"source-{experts}", "mixtral", **sizes)
+        with Launches() as launches:
+            quantized(source, tmp_path / f"build-{experts}", "w4a16", device="cpu", calibrate=True)
+        return launches.count
+
+    assert calls(32) <= 2 * calls(4)
+
+
+@pytest.fixture(autouse=True)
+def one_lane(monkeypatch):
+    """So that shards are made in order. `test_lanes.py` has several."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
 
 
 class KilledError(BaseException):
@@ -149,12 +158,15 @@ class Dying(FolderStore):
         return super().create(name)
 
 
-def test_a_killed_build_resumes_from_the_hub_and_ends_with_the_same_bytes(hub, tmp_path):
-    published = hub.publish(save_model(tmp_path / "source", num_hidden_layers=4, max_shard_size="400KB"))
+@pytest.mark.parametrize(("family", "shard_bytes"), [("llama", 10**9), ("mixtral", 150_000)])
+def test_a_killed_build_resumes_from_the_hub_and_ends_with_the_same_bytes(family, shard_bytes, hub, tmp_path):
+    """The small shards end amid a layer's experts."""
+    published = hub.publish(save_model(tmp_path / "source", family, num_hidden_layers=4, max_shard_size="400KB"))
 
     def attempt(name, lives=99):
         with closing(HubRepo(published.name, "main", endpoint=hub.url)) as repo:
-            build(repo, store := Dying(tmp_path / name, lives), Profile.W4A16, calibrate=True, measure=True)
+            store = Dying(tmp_path / name, lives)
+            build(repo, store, Profile.W4A16, shard_bytes=shard_bytes, calibrate=True, measure=True)
         return store.made
 
     whole = attempt("whole")

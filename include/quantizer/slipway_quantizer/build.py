@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from functools import partial
-from itertools import groupby
 
 from slipway.checkpoint.reader import read_checkpoint
 from slipway.core.text import format_size, printable
@@ -59,8 +58,7 @@ def build(
             measurements = build_by_layer(layout, shards, store, journal, progress, device=device, measure=measure)
         else:
             with Pipeline(layout, store, device) as pipeline:
-                for source, its_shards in groupby(shards, key=lambda shard: shard.source):
-                    pipeline.convert_file(source, list(its_shards), journal, progress)
+                pipeline.convert(shards, journal, progress)
     files = [journal.receipts[shard.name].file for shard in shards]
     for name, data in small_files.items():
         store.write(name, data)

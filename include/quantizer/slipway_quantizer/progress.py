@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from typing import Self
 
@@ -17,7 +18,7 @@ class Progress:
     def __init__(self, total_bytes: int) -> None:
         self._total, self._done, self._kept = total_bytes, 0, 0
         self._started = self._last_line = time.monotonic()
-        self._bar = None
+        self._bar, self._counting = None, threading.Lock()
         if sys.stderr.isatty():
             from rich import console, progress
 
@@ -41,13 +42,15 @@ class Progress:
 
     def keep(self, count: int) -> None:
         """Counts bytes that an earlier try finished. They are left out of the rate."""
-        self._kept += count
+        with self._counting:
+            self._kept += count
         self.advance(count)
 
     def advance(self, count: int) -> None:
-        self._done += count
-        if self._bar or time.monotonic() - self._last_line >= _LINE_EVERY_S:
-            self._show()
+        with self._counting:
+            self._done += count
+            if self._bar or time.monotonic() - self._last_line >= _LINE_EVERY_S:
+                self._show()
 
     def _show(self) -> None:
         if self._bar:

@@ -1,14 +1,20 @@
 """Quantizes and packs the matrices of the loaded layer. In the model, each is replaced by what the build holds."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
 from slipway.planning.builds.layout import Conversion, Scheme
-from slipway_quantizer.converting.floats import FP8_MAX
+from slipway_quantizer.converting.floats import FP8_MAX, Array
+from slipway_quantizer.layerwise.experts import first_weight, inner_inputs, is_experts, samples
 from slipway_quantizer.layerwise.gptq import gptq
 from slipway_quantizer.layerwise.stage_files import Packed
+from slipway_quantizer.layerwise.streams import InPlaceOfLinear, in_16_bits
 
 TYPES = {
     "BF16": torch.bfloat16,
@@ -22,7 +28,6 @@ TYPES = {
     "I32": torch.int32,
     "I64": torch.int64,
 }
-MIN_TOKENS = 128
 # Those that take the same input are calibrated as one matrix.
 _SAME_INPUT = (
     ("q_proj", "k_proj", "v_proj"),
@@ -32,20 +37,20 @@ _SAME_INPUT = (
 )
 
 
-def as_tensor(data: memoryview, dtype: str, shape: tuple[int, ...]) -> Tensor:
+def as_tensor(data: Array, dtype: str, shape: tuple[int, ...]) -> Tensor:
     """It shares the memory."""
-    return torch.from_numpy(np.asarray(data)).view(TYPES[dtype]).view(shape)
+    return (data if isinstance(data, Tensor) else torch.from_numpy(np.asarray(data))).view(TYPES[dtype]).view(shape)
 
 
-def pack_4_bits(codes: Tensor, scales: Tensor) -> Packed:
+def _pack_4_bits(codes: Tensor) -> Tensor:
     """Two to a byte, the first in the low half, each offset by 8."""
-    offset = (codes + 8).to(torch.uint8)
-    return Packed(_bytes(offset[:, 0::2] | offset[:, 1::2] << 4), _bytes(scales))
+    offset = (codes + 8).view(torch.uint8)
+    return offset[..., 0::2] | offset[..., 1::2] << 4
 
 
 def dequantize(packed: Packed, step: Conversion, scheme: Scheme, out: Tensor) -> None:
     """Writes the weight that a loader makes of it, in 32 bits. A CPU's part stays in its cache."""
-    stored = as_tensor(packed.data, "U8", (len(out), -1)).to(out.device)
+    stored = as_tensor(packed.data if packed.resident is None else packed.resident, "U8", (len(out), -1)).to(out.device)
     scales = as_tensor(packed.scales, step.source.dtype, (len(out), -1, 1)).to(out.device).float()
     rows = max(1, (1 << (18 if out.is_cpu else 26)) // out.shape[1])
     for codes, scale, part in zip(stored.split(rows), scales.split(rows), out.split(rows), strict=True):
@@ -58,8 +63,8 @@ def dequantize(packed: Packed, step: Conversion, scheme: Scheme, out: Tensor) ->
         part.unflatten(1, (scale.shape[1], -1)).mul_(scale)
 
 
-def _bytes(tensor: Tensor) -> memoryview:
-    return tensor.contiguous().cpu().flatten().view(torch.uint8).numpy().data
+def _bytes(tensor: Tensor) -> Array:
+    return tensor.contiguous().view(torch.uint8).cpu().numpy()
 
 
 class Layer:
@@ -73,13 +78,35 @@ class Layer:
     def unfinished(self) -> list[str]:
         return [name for name in self._matrices if name not in self.packed]
 
-    def calibrating_linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Quantizes the weight for this input first, so that later matrices make up for its error."""
-        name, rows = self._by_address.get(weight.data_ptr()), x.reshape(-1, x.shape[-1])
-        if name and name not in self.packed and len(rows) >= MIN_TOKENS:
-            with torch.autocast(x.device.type, enabled=False):
-                self._calibrate(self._with_same_input(name), rows)
+    @contextmanager
+    def calibrating(self, module: torch.nn.Module, device: str) -> Iterator[None]:
+        """Within it, each matrix is quantized when its input arrives, so that later ones make up for its error."""
+        with in_16_bits(device), InPlaceOfLinear(self._calibrating_linear), ExitStack() as hooks:
+            for experts in filter(is_experts, module.modules()):
+                hooks.enter_context(experts.register_forward_pre_hook(self._calibrate_experts, with_kwargs=True))
+            yield
+
+    def _calibrating_linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        name, rows = self._by_address.get(weight.data_ptr()), x.reshape(1, -1, x.shape[-1])
+        if name and name not in self.packed and rows.numel():
+            self._calibrate([self._with_same_input(name)], rows, rows.shape[1])
         return linear(x, weight, bias)
+
+    def _calibrate_experts(self, experts: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+        x, chosen, *_ = *args, *kwargs.values()
+        firsts, seconds = self._names_in(first_weight(experts)), self._names_in(experts.down_proj.data)
+        for sample in samples(experts, x.flatten(0, -2), chosen.flatten(0, -2)):
+            self._calibrate(firsts[sample.experts], sample.x * sample.factors, sample.tokens)
+            self._calibrate(seconds[sample.experts], inner_inputs(experts, sample) * sample.factors, sample.tokens)
+
+    def _names_in(self, fused: Tensor) -> list[list[str]]:
+        """Each expert's matrices in it, in order."""
+        names: list[list[str]] = [[] for _ in range(len(fused))]
+        first, size = fused.data_ptr(), fused.nbytes // len(fused)
+        for address, name in sorted(self._by_address.items()):
+            if 0 <= (expert := (address - first) // size) < len(names):
+                names[expert].append(name)
+        return names
 
     def _with_same_input(self, name: str) -> list[str]:
         def kind(each: str) -> tuple[str, int]:
@@ -92,20 +119,34 @@ class Layer:
             each for each in names if each in self._matrices and each not in self.packed and kind(each) == kind(name)
         ]
 
-    def _calibrate(self, names: list[str], rows: Tensor) -> None:
-        assert self._scheme.group
-        steps, matrices = zip(*(self._matrices[name] for name in names), strict=True)
-        if found := gptq(weight := torch.cat(matrices), rows, self._scheme.group, TYPES[steps[0].source.dtype]):
-            originals, codes, scales = (each.split([len(matrix) for matrix in matrices]) for each in (weight, *found))
-            for name, original, packed in zip(names, originals, map(pack_4_bits, codes, scales), strict=True):
-                self.store(name, packed)
-                norm, change = float(original.norm()), float(original.sub_(self._matrices[name][1]).norm())
-                self.packed[name] = packed._replace(error=change / norm if norm else 0)
+    def _calibrate(self, batch: list[list[str]], x: Tensor, tokens: Tensor | int) -> None:
+        """Each item of the batch has its own inputs, and names the matrices that take them."""
+        group = self._scheme.group
+        assert group
+        if all(name in self.packed for names in batch for name in names):
+            return
+        steps, matrices = zip(*(self._matrices[name] for names in batch for name in names), strict=True)
+        with torch.autocast(x.device.type, enabled=False):
+            weight = torch.cat(matrices).unflatten(0, (len(batch), -1))
+            codes, scales, is_sound = gptq(weight, x, tokens, group, TYPES[steps[0].source.dtype])
+            rounded = codes.float().unflatten(2, (-1, group)).mul_(scales[..., None]).flatten(2)
+            norms = torch.stack([weight.norm(dim=2), weight.sub_(rounded).norm(dim=2)]).cpu().numpy()
+        data, scale_bytes = _bytes(_pack_4_bits(codes)), _bytes(scales)
+        for item in np.flatnonzero(is_sound.cpu().numpy()).tolist():
+            end = 0
+            for name in batch[item]:
+                step, matrix = self._matrices[name]
+                rows = item, slice(end, end := end + step.source.shape[0])
+                if name not in self.packed:  # An earlier try may have finished some.
+                    matrix.copy_(rounded[rows])
+                    norm, change = (float(np.linalg.norm(each[rows])) for each in norms)
+                    parts = data[rows].ravel().data, scale_bytes[rows].ravel().data
+                    self.packed[name] = Packed(*parts, change / norm if norm else 0)
 
     def store(self, name: str, packed: Packed) -> None:
         step, matrix = self._matrices[name]
         dequantize(packed, step, self._scheme, matrix)
-        self.packed[name] = packed
+        self.packed[name] = packed._replace(resident=None)
 
     def linear_as_served(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """Where the profile has 8-bit activations, it rounds them as vLLM does, with a scale for each token."""

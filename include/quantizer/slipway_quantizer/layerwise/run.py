@@ -18,14 +18,15 @@ from slipway.planning.builds.texts import PROBE, calibration_texts
 from slipway.storage.formats import Measurements
 from slipway_modeling.loader import chat_model_class
 from slipway_modeling.tokens import Tokens
-from slipway_quantizer.layerwise.layer import MIN_TOKENS, Layer, as_tensor
+from slipway_quantizer.converting.floats import Array
+from slipway_quantizer.layerwise.layer import Layer, as_tensor
 from slipway_quantizer.layerwise.measurer import Measurer
 from slipway_quantizer.layerwise.model import HollowModel, VocabularyMatrix, unload
 from slipway_quantizer.layerwise.read_ahead import ReadAhead
 from slipway_quantizer.layerwise.samples import token_rows
 from slipway_quantizer.layerwise.source import Source
 from slipway_quantizer.layerwise.stage_files import StageFiles, module_of
-from slipway_quantizer.layerwise.streams import InPlaceOfLinear, Stream, add_pauses, in_16_bits
+from slipway_quantizer.layerwise.streams import Stream, add_pauses
 from slipway_quantizer.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -90,21 +91,22 @@ class Run:
         if self._layout.scheme:
             matrices = {name: (step, self._model.matrix(f"{name}.weight")) for name, step in quantized.items()}
             layer = Layer(self._layout.scheme, matrices)
-            for name, matrix in packed.items():
-                layer.store(name, matrix)
-            self._calibrate(layer)
+            while packed:
+                layer.store(*packed.popitem())
+            self._calibrate(layer, self._model.layers[number - 1])
             for name in layer.unfinished:
                 layer.store(name, self._layers.round(quantized[name], source[quantized[name].source.name]))
-        self._files.write(number, lambda step: source[step.source.name], layer.packed if layer else {})
+        kept = {step.source.name: source[step.source.name] for step in steps if not step.scales}
+        self._files.write(number, lambda step: kept[step.source.name], layer.packed if layer else {})
         if self._measuring:
             self._measuring.advance_build(layer)
 
-    def _calibrate(self, layer: Layer) -> None:
+    def _calibrate(self, layer: Layer, module: torch.nn.Module) -> None:
         if self._calibration:
-            with in_16_bits(self._device), InPlaceOfLinear(layer.calibrating_linear):
+            with layer.calibrating(module, self._device):
                 self._calibration.advance()
             if layer.unfinished:
-                log.info("Rounding %s, which saw fewer than %d tokens", list_first(layer.unfinished), MIN_TOKENS)
+                log.info("Rounding %s, which got no finite input", list_first(layer.unfinished))
 
 
 def _hollow_model(layout: Layout, device: str) -> tuple[HollowModel, Tokens]:
@@ -125,11 +127,11 @@ def _stored_name(step: Conversion) -> str:
     return f"{module_of(step)}.weight" if step.scales else step.stored.name
 
 
-def _tensor(step: Conversion, data: memoryview) -> Tensor:
+def _tensor(step: Conversion, data: Array) -> Tensor:
     return as_tensor(data, step.source.dtype, step.source.shape)
 
 
-def _own_tensor(step: Conversion, source: Mapping[str, memoryview]) -> Tensor:
+def _own_tensor(step: Conversion, source: Mapping[str, Array]) -> Tensor:
     """Quantizing changes the model's tensors in place, and one in 32 bits would share the source's memory."""
     tensor = _tensor(step, source[step.source.name])
     return tensor.clone() if tensor.itemsize == 4 else tensor

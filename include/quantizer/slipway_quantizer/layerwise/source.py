@@ -4,6 +4,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from operator import itemgetter
 from threading import Event
 
+import numpy as np
+
 from slipway.planning.builds.estimates import file_lifetimes, plan_stages
 from slipway.planning.builds.layout import Conversion, Layout
 from slipway_quantizer.converting.blocks import all_finite, not_finite
@@ -48,10 +50,11 @@ class Source:
         }
         self._checks = self._checks | new
 
-    def read(self, step: Conversion) -> memoryview:
-        """With the adapter merged. The first stage's tensors can be read until the end, and from any thread."""
+    def read(self, step: Conversion, into: memoryview | None = None) -> memoryview:
+        """With the adapter merged. Any thread may call it. The first stage's tensors can be read until the end."""
         file = self._file_of[step.source.name]
-        data = self._files[file].read_bytes(step.source)
+        data = np.empty(step.source.nbytes, np.uint8).data if into is None else into
+        self._files[file].read_into(step.source, data)
         if step.updates and self._adapter:
             Merge(step, self._adapter)(data, 0)
         if step.is_run and data and not all_finite(data, step.source.dtype):

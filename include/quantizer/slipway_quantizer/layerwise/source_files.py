@@ -31,9 +31,8 @@ class SourceFile:
         """`stages` has each tensor's that is used, by its name."""
         yield from ()
 
-    def read_bytes(self, tensor: Tensor) -> memoryview:
-        self._repo.read_into(self._file.name, self.starts[tensor.name], data := np.empty(tensor.nbytes, np.uint8).data)
-        return data
+    def read_into(self, tensor: Tensor, data: memoryview) -> None:
+        self._repo.read_into(self._file.name, self.starts[tensor.name], data)
 
     def verify(self) -> None:
         """Waits for the whole file, and raises if its SHA-256 is not the one that the repo lists."""
@@ -61,13 +60,13 @@ class _Download(SourceFile):
                 first_needed[number] = min(first_needed[number], stages[tensor.name])
         return ((stage, start(number)) for number, stage in first_needed.items())
 
-    def read_bytes(self, tensor: Tensor) -> memoryview:
-        return self._read(self.starts[tensor.name], tensor.nbytes)
+    def read_into(self, tensor: Tensor, data: memoryview) -> None:
+        self._read(self.starts[tensor.name], data)
 
     def verify(self) -> None:
-        digest = hashlib.sha256()
+        digest, buffer = hashlib.sha256(), np.empty(RANGE_BYTES, np.uint8).data
         for start in range(0, self._size, RANGE_BYTES):
-            digest.update(self._read(start, min(RANGE_BYTES, self._size - start)))
+            digest.update(self._read(start, buffer[: self._size - start]))
         if self._repo.files[self._file.name].sha256 not in (None, digest.hexdigest()):
             raise CorruptDownloadError(self._file.name)
 
@@ -85,11 +84,10 @@ class _Download(SourceFile):
                 written = os.pwrite(self._spool.fileno(), data, start)
             start, data = start + written, data[written:]
 
-    def _read(self, start: int, length: int) -> memoryview:
-        for number in _ranges(start, length):
+    def _read(self, start: int, data: memoryview) -> memoryview:
+        for number in _ranges(start, len(data)):
             self._arrivals[number].result()
-        data = np.empty(length, np.uint8).data
-        for at in range(0, length, RANGE_BYTES):  # One call reads at most 2 GB.
+        for at in range(0, len(data), RANGE_BYTES):  # One call reads at most 2 GB.
             os.preadv(self._spool.fileno(), [data[at : at + RANGE_BYTES]], start + at)
         return data
 
@@ -108,8 +106,8 @@ class _Pickle(SourceFile):
 
         yield min(stages.values()), start
 
-    def read_bytes(self, tensor: Tensor) -> memoryview:
-        return self._unpickled.result().read_bytes(tensor)
+    def read_into(self, tensor: Tensor, data: memoryview) -> None:
+        self._unpickled.result().read_into(tensor, data)
 
     def verify(self) -> None:
         self._unpickled.result()

@@ -1,17 +1,19 @@
-"""Writes a stage's shards while the next stage runs, and reads back those that an earlier try finished."""
+"""Writes a few stages' shards at once while the next stage runs, and reads back those that an earlier try finished."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from threading import Event
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from threading import Event, Lock
 from typing import NamedTuple
 
 from slipway.planning.builds.layout import Conversion
 from slipway.storage.formats import StoredFile
 from slipway.storage.store import Store
+from slipway_quantizer.converting.floats import Array
 from slipway_quantizer.journal import Journal, Receipt
 from slipway_quantizer.layerwise.source import Source
 from slipway_quantizer.shards import Shard
+from slipway_quantizer.threads import lanes
 
 _PART_BYTES = 16 << 20
 _LAST_WAIT_S = 5
@@ -24,6 +26,8 @@ class Packed(NamedTuple):
     scales: memoryview
     error: float = 0
     """The norm of what rounding changed, over the matrix's own."""
+    resident: Array = None
+    """`data`, where a GPU holds it already."""
 
 
 def module_of(step: Conversion) -> str:
@@ -36,14 +40,21 @@ class StageFiles:
 
     def __init__(self, shards: list[Shard], store: Store, journal: Journal, source: Source) -> None:
         self._shards, self._store, self._journal, self._source = shards, store, journal, source
-        self._thread, self._abandoned = ThreadPoolExecutor(1, "write"), Event()
-        self._writing: Future[None] = self._thread.submit(lambda: None)
+        self._at_once, self._abandoned, self._recording = lanes(), Event(), Lock()
+        self._threads = ThreadPoolExecutor(self._at_once, "write")
+        self._writing: set[Future[None]] = set()
         self._unverified: list[tuple[int, Receipt]] = []
 
     def write(self, number: int, read: Callable[[Conversion], memoryview], packed: Mapping[str, Packed]) -> None:
-        """Waits for the stage before, and returns while this one is written."""
-        self._writing.result()
-        self._writing = self._thread.submit(self._write_stage, number, read, packed)
+        """Waits for a free thread, and returns while this stage is written."""
+        self._wait_until_at_most(self._at_once - 1)
+        self._writing.add(self._threads.submit(self._write_stage, number, read, packed))
+
+    def _wait_until_at_most(self, writing: int) -> None:
+        while len(self._writing) > writing or any(each.done() for each in self._writing):
+            ended, self._writing = wait(self._writing, return_when=FIRST_COMPLETED)
+            for stage in ended:
+                stage.result()
 
     def finished(self, number: int) -> Iterator[tuple[str, Packed]]:
         """The stage's quantized matrices from an earlier try. A shard that has changed since is made again."""
@@ -56,18 +67,18 @@ class StageFiles:
                     self._journal.forget([shard])
 
     def finish(self) -> None:
-        self._writing.result()
+        self._wait_until_at_most(0)
         for check in self._source.checks(len(self._source.stages)):
             check.result()
         self._record_verified()
 
     def close(self) -> None:
-        """After a failure, it aborts the upload under way and keeps what it can."""
+        """After a failure, it aborts the uploads under way and keeps what it can."""
         self._abandoned.set()
-        if wait([self._writing], _LAST_WAIT_S).done and self._unverified:
-            wait(self._source.checks(self._unverified[-1][0]), _LAST_WAIT_S)
+        if not wait(self._writing, _LAST_WAIT_S).not_done and self._unverified:
+            wait(self._source.checks(max(number for number, _ in self._unverified)), _LAST_WAIT_S)
             self._record_verified()
-        self._thread.shutdown(wait=False)
+        self._threads.shutdown(wait=False)
 
     def _shards_of(self, number: int) -> list[Shard]:
         return [shard for shard in self._shards if shard.source == str(number)]
@@ -100,8 +111,11 @@ class StageFiles:
         return Receipt(file=file, errors=errors, source_digest="")
 
     def _record_verified(self) -> None:
-        while self._unverified and all(map(_has_passed, self._source.checks(self._unverified[0][0]))):
-            self._journal.record(self._unverified.pop(0)[1])
+        with self._recording:
+            for number, receipt in self._unverified.copy():
+                if all(map(_has_passed, self._source.checks(number))):
+                    self._journal.record(receipt)
+                    self._unverified.remove((number, receipt))
 
 
 def _has_passed(check: Future[None]) -> bool:

@@ -1,17 +1,18 @@
 """Streams blocks from the source, through the threads that convert them, to the output files.
 
-This thread reads into blocks, workers convert them, and a writer thread stores them in order. Blocks come from a
-fixed pool, so the slowest of the three sets the pace and memory stays flat.
+For each of a few files at once, a thread reads into blocks, and another stores them in order. Between them, workers
+convert them. Blocks come from a fixed pool, so the slowest sets the pace and memory stays flat.
 """
 
 import hashlib
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import closing, suppress
 from functools import partial
+from itertools import groupby
 from queue import Empty, SimpleQueue
+from threading import Event
 from typing import Self
 
 import numpy as np
@@ -29,6 +30,7 @@ from slipway_quantizer.journal import Journal, Receipt
 from slipway_quantizer.progress import Progress
 from slipway_quantizer.shards import Shard
 from slipway_quantizer.streaming.readers import CorruptDownloadError, Reader, TensorFile, open_tensors
+from slipway_quantizer.threads import cores, lanes
 
 # Large enough to outweigh the calls that a block takes, and on a GPU the launches of their kernels.
 _BLOCK_BYTES = 4 << 20
@@ -38,26 +40,19 @@ _MAX_WORKERS = 8
 _Queue = SimpleQueue[tuple[Block, Future[Converted]] | None]
 
 
-def _cores() -> int:
-    """A pod sees all of its node's cores, so it is told its share in OMP_NUM_THREADS."""
-    if (share := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        return max(1, int(share))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def row_bytes(step: Conversion) -> int:
     return step.source.shape[1] * ITEM_BYTES[step.source.dtype]
 
 
 class Workers:
-    def __init__(self, scheme: Scheme | None, device: str, widest_row: int) -> None:
+    def __init__(self, scheme: Scheme | None, device: str, widest_row: int, files: int) -> None:
         self._size = max(_BLOCK_BYTES, 4 * widest_row)
-        count = min(_cores(), _MAX_WORKERS)
+        count = min(cores(), _MAX_WORKERS)
         self._threads = ThreadPoolExecutor(count, "convert")
         # A GPU takes seconds to open. Meanwhile the embeddings, which come first and stay as they are, go through.
         self._device = scheme and self._threads.submit(Device, device, scheme, self._size)
         self.free: SimpleQueue[Block] = SimpleQueue()
-        for _ in range(count + 5):
+        for _ in range(count + 3 + 2 * files):
             self.free.put(Block(self._size))
 
     def block_bytes(self, step: Conversion) -> int:
@@ -105,21 +100,37 @@ class Pipeline:
         self._adapter = TensorFile(adapter.repo, adapter.file) if (adapter := layout.checkpoint.adapter) else None
         # The workers use every core already, and BLAS's own threads would spin against them.
         self._blas = threadpool_limits(1, "blas") if self._adapter else None
-        self._workers = Workers(layout.scheme, device, max(widths, default=0))
-        self._writer = ThreadPoolExecutor(1, "write")
+        # A pickle is loaded whole, and the pod has memory for one.
+        files = 1 if any(file.pickled for file in layout.checkpoint.files) else lanes()
+        self._workers = Workers(layout.scheme, device, max(widths, default=0), files)
+        self._readers, self._writers = ThreadPoolExecutor(files, "read"), ThreadPoolExecutor(files, "write")
+        self._abandoned = Event()
+        self._queues: set[_Queue] = set()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._writer.shutdown()
+        self._abandoned.set()
+        self._readers.shutdown(wait=False, cancel_futures=True)
+        for queue in self._queues.copy():  # Its reader may hang, and its upload must be aborted now.
+            queue.put(None)
+        self._writers.shutdown()
         self._workers.close()
         if self._adapter:
             self._adapter.close()
         if self._blas:
             self._blas.restore_original_limits()
 
-    def convert_file(self, source: str, shards: list[Shard], journal: Journal, progress: Progress) -> None:
+    def convert(self, shards: list[Shard], journal: Journal, progress: Progress) -> None:
+        files = [
+            self._readers.submit(self._convert_file, source, list(its_shards), journal, progress)
+            for source, its_shards in groupby(shards, key=lambda shard: shard.source)
+        ]
+        for file in as_completed(files):
+            file.result()
+
+    def _convert_file(self, source: str, shards: list[Shard], journal: Journal, progress: Progress) -> None:
         file = next(file for file in self._layout.checkpoint.files if file.name == source)
         repo = self._layout.checkpoint.repo_with(file)
         if all(shard.name in journal.receipts for shard in shards):
@@ -140,14 +151,17 @@ class Pipeline:
         if kept:
             # The file's digest needs these bytes again, and proves that they were sound the first time.
             for step in shard.steps:
+                self._go_on()
                 reader.skip(step.source.nbytes)
                 progress.advance(step.source.nbytes)
             if reader.digest() != kept.source_digest:
                 raise CorruptDownloadError(shard.source)
             return kept
         queue: _Queue = SimpleQueue()
-        written = self._writer.submit(self._write, shard, queue)
+        self._queues.add(queue)
         try:
+            self._go_on()
+            written = self._writers.submit(self._write, shard, queue)
             for step in shard.steps:
                 if not step.stored:
                     reader.skip(step.source.nbytes)
@@ -167,6 +181,7 @@ class Pipeline:
             raise
         finally:
             queue.put(None)
+            self._queues.remove(queue)
         return Receipt(file=file, errors=errors, source_digest=reader.digest())
 
     def _block_lengths(self, step: Conversion) -> Iterator[int]:
@@ -175,11 +190,15 @@ class Pipeline:
 
     def _free_block(self, written: Future[tuple[StoredFile, dict[str, float]]]) -> Block:
         while True:
-            try:
+            self._go_on()
+            if written.done():
+                written.result()
+            with suppress(Empty):
                 return self._workers.free.get(timeout=0.1)
-            except Empty:
-                if written.done():
-                    written.result()
+
+    def _go_on(self) -> None:
+        if self._abandoned.is_set():
+            raise _AbandonedError
 
     def _write(self, shard: Shard, queue: _Queue) -> tuple[StoredFile, dict[str, float]]:
         digest, size, errors = hashlib.sha256(), 0, {}

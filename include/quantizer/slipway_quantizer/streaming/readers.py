@@ -173,15 +173,14 @@ class TensorFile:
                 self._file.write(piece)
             reader.verify()
 
-    def read_bytes(self, tensor: Tensor) -> memoryview:
-        data = np.empty(tensor.nbytes, np.uint8).data
+    def read_into(self, tensor: Tensor, data: memoryview) -> None:
         for start in range(0, len(data), _COPY_BYTES):  # One call reads at most 2 GB.
             os.preadv(self._file.fileno(), [data[start : start + _COPY_BYTES]], self.starts[tensor.name] + start)
-        return data
 
     def read(self, tensor: Tensor) -> Array:
         """As 32-bit floats."""
-        bits = np.frombuffer(self.read_bytes(tensor), bits_type(tensor.dtype))
+        self.read_into(tensor, data := np.empty(tensor.nbytes, np.uint8).data)
+        bits = np.frombuffer(data, bits_type(tensor.dtype))
         if not np.isfinite(values := from_bits(np, bits, tensor.dtype).reshape(tensor.shape)).all():
             raise not_finite(tensor.name)
         return values

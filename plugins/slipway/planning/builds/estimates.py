@@ -10,6 +10,12 @@ from slipway.submission.model import Kind
 
 CALIBRATION_TOKENS = 6144
 MEASURED_TOKENS = 192
+MOST_LANES = 4
+"""The most tensors that are read at once, and the most layers or files that are written."""
+GPU_BLOCK_BYTES = 32 << 20
+"""A lane rounds this much at a time, in buffers of seven times the size."""
+EXPERT_BATCH_FLOATS = 1 << 27
+"""The least working memory for calibrating experts together."""
 
 
 class Stage(NamedTuple):
@@ -64,11 +70,19 @@ def stage_needs(layout: Layout) -> Needs:
     weights = max(sum(step.source.elements for step in stage.steps if step.is_run) for stage in stages)
     widest = max(max(step.source.shape, default=0) for stage in stages[1:] for step in stage.steps)
     calibrating = (4 * widest + 5 * CALIBRATION_TOKENS) * widest if layout.calibrated else 0
+    # Loading holds experts three times: apart, stacked and joined. Comparing two models' logits holds the head twice.
+    held = (3 if checkpoint.has_experts else 2) * weights
+    if checkpoint.has_experts and layout.calibrated:
+        held = max(held, weights + EXPERT_BATCH_FLOATS)
+    largest = max(step.source.nbytes for stage in stages[1:] for step in stage.steps)
+    stored = max(sum(step.nbytes for step in stage.steps) for stage in stages[1:])
+    read_ahead = max(layers) + stored + MOST_LANES * 7 * min(largest, GPU_BLOCK_BYTES)
+    floats = held + calibrating + 4 * MEASURED_TOKENS * max(checkpoint.embeddings, widest)
     return Needs(
         disk_bytes=in_use + max(sizes.values()),  # One more is downloaded ahead.
-        host_bytes=2 * outside + 3 * max(layers),
-        # In 32 bits. Loading holds experts twice, and so does comparing two models' logits.
-        device_bytes=4 * (2 * weights + calibrating + 4 * MEASURED_TOKENS * max(checkpoint.embeddings, widest)),
+        # On a GPU, each lane has a pinned buffer, whose size torch rounds up to a power of two.
+        host_bytes=2 * outside + max(2 * max(layers), 2 * MOST_LANES * largest) + (MOST_LANES + 2) * stored,
+        device_bytes=4 * floats + read_ahead,
     )
 
 
