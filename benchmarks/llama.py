@@ -11,7 +11,6 @@ from tests.support.tokenizers import save_tokenizer
 # Hidden size, intermediate size and layers. The middle one is TinyLlama's shape.
 SHAPES = {"0.11B": (768, 2048, 9), "1.1B": (2048, 5632, 22), "11B": (4096, 14336, 49)}
 _VOCABULARY = 32_000
-_FILE_BYTES = 5_000_000_000
 
 
 def _tensors(hidden, inner, layers):
@@ -33,12 +32,12 @@ def _tensors(hidden, inner, layers):
     return [Tensor(f"{name}.weight", "BF16", shape) for name, shape in shapes.items()], keys // 64
 
 
-def generate_llama(folder: Path, size: str, layers: int | None = None) -> Path:
+def generate_llama(folder: Path, size: str, layers: int | None = None, file_bytes: float = 5e9) -> Path:
     hidden, inner, layers = *SHAPES[size][:2], layers or SHAPES[size][2]
     tensors, key_heads = _tensors(hidden, inner, layers)
     files = [[]]
     for tensor in tensors:
-        if sum(each.nbytes for each in files[-1]) + tensor.nbytes > _FILE_BYTES:
+        if sum(each.nbytes for each in files[-1]) + tensor.nbytes > file_bytes:
             files.append([])
         files[-1].append(tensor)
     folder.mkdir(parents=True)

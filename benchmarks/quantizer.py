@@ -46,13 +46,13 @@ def install_peer():
         (PEER / "installed").touch()
 
 
-def ours(source, out, profile, *flags):
-    return afresh(out, program("slipway-quantize"), source, out, "--profile", profile, "--device", "cpu", *flags)
+def ours(source, out, profile, *flags, device="cpu"):
+    return afresh(out, program("slipway-quantize"), source, out, "--profile", profile, "--device", device, *flags)
 
 
-def theirs(source, out, profile, group):
+def theirs(source, out, profile, group, device="cpu"):
     script = Path(__file__).parent / "peers/llmcompressor_run.py"
-    return afresh(out, PEER / "bin/python", script, source, out, profile, group if profile == "w4a16" else 0)
+    return afresh(out, PEER / "bin/python", script, source, out, profile, group if profile == "w4a16" else 0, device)
 
 
 def speed(source, out):

@@ -1,4 +1,7 @@
-"""Runs in llmcompressor's own environment: SOURCE DEST TOKENS GROUP. TOKENS is a JSON file of rows of token ids."""
+"""Runs in llmcompressor's own environment: SOURCE DEST TOKENS GROUP. TOKENS is a JSON file of rows of token ids.
+
+It takes a GPU if there is one. Like Slipway, it leaves a router of experts as it is.
+"""
 
 import json
 import sys
@@ -19,7 +22,7 @@ oneshot(
     model=model,
     processor=transformers.AutoTokenizer.from_pretrained(source),
     dataset=Dataset.from_dict({"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}),
-    recipe=GPTQModifier(config_groups={"group_0": scheme}, ignore=["lm_head"]),
+    recipe=GPTQModifier(config_groups={"group_0": scheme}, ignore=["lm_head", r"re:.*mlp\.gate$"]),
     num_calibration_samples=len(rows),
     max_seq_length=len(rows[0]),
     output_dir=destination,

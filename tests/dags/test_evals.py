@@ -16,6 +16,7 @@ from slipway.ledger.database import Ledger
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.requests import Call
 from tests.support.arenas import win
+from tests.support.evals import sums
 from tests.support.predicting import Writing, predictor_with, spec_of
 from tests.support.serving import eventually
 from tests.support.stack import QUICK
@@ -95,3 +96,10 @@ def test_a_lora_beats_its_base_and_the_base_is_then_refused_by_each_way_in(
     assert ElementTree.parse(junit).find("testsuite").get("failures") == str(1 + found.got_better)
     for run in [stack.client.delete_endpoint(name) for name in ("moods", "later")]:
         stack.succeed(run)
+
+
+def test_a_pod_calibrates_on_its_owners_suite_with_its_own_rights_in_s3(stack, tiny, tmp_path):
+    (suite := tmp_path / "talk.jsonl").write_bytes(sums(200))
+    stack.command("evals", "add", "talk", suite)
+    report = stack.deploy(tiny, profile="w4a16", calibration="talk")
+    assert (report.builds[0].calibrated, report.submission.calibration) == (True, "talk")

@@ -4,6 +4,8 @@ import pytest
 
 from slipway.cluster.objects.arguments import quantizer_arguments
 from slipway.core.errors import Code
+from slipway.planning.builds.recipe import Recipe
+from slipway.planning.plan import CalibrationSuite
 from slipway.settings import Settings
 from slipway.submission.intake.validate import validate
 from slipway.submission.model import Policy
@@ -47,7 +49,15 @@ def test_auto_is_never_a_reports_profile_and_a_resubmit_keeps_it_unless_told_oth
     assert (changed.profile, changed.auto_profile, changed.calibrate) == ("fp8", False, None)
 
 
-@pytest.mark.parametrize("conf", [{"calibrate": True}, {"auto_profile": True, "profile": "fp8"}])
+@pytest.mark.parametrize(
+    "conf",
+    [
+        {"calibrate": True},
+        {"calibration": "mine"},
+        {"calibration": "mine", "profile": "w4a16", "calibrate": False},
+        {"auto_profile": True, "profile": "fp8"},
+    ],
+)
 def test_fields_that_contradict_the_profile_are_refused(conf):
     assert [error.field for error in validate({"model_repo": "a/b"} | conf, Policy()).errors] == [next(iter(conf))]
 
@@ -63,6 +73,39 @@ def test_w4a16_is_calibrated_by_default_where_the_quantizer_has_a_gpu(gpus, aske
         calibrated,
         True,
     )
+
+
+@pytest.mark.parametrize("placement", ["dedicated", "shared"])
+def test_a_suite_asks_for_calibration_and_gives_a_build_of_its_owners_own(placement, tiny_llama):
+    def planned(owner):
+        suite = CalibrationSuite(owner=owner, digest="d", uri="s3://b/suites/1/")
+        conf = {"profile": "w4a16", "calibration": "mine", "placement": placement}
+        return check(tiny_llama, Settings(quantizer_gpus=0), suite=suite, **conf).plan.build("model")
+
+    assert Recipe.of(planned("ann")) == Recipe.of(planned("ann")) != Recipe.of(planned("bob"))
+    assert '--suite={"owner":"ann","digest":"d","uri":"s3://b/suites/1/"}' in quantizer_arguments(
+        planned("ann"), "", ""
+    )
+
+
+@pytest.mark.parametrize(("profile", "kept"), [("fp8", None), ("auto", "mine"), ("w4a16", "mine")])
+def test_a_resubmit_keeps_the_suite_only_for_a_profile_that_can_use_it(profile, kept):
+    asked = validate({"model_repo": "a/b", "profile": "w4a16", "calibration": "mine"}, Policy()).accepted()
+    conf = resubmission_conf(asked, {"profile": profile}, Policy(), keep_developer=False)
+    assert validate(conf, Policy()).accepted().calibration == kept
+
+
+@pytest.mark.parametrize(
+    ("name", "conf", "seen_gb"),
+    [
+        ("Qwen3-30B-A3B", {"profile": "w4a16"}, 7.8),
+        ("Llama 3 8B", {"profile": "w4a16"}, 6.2),
+        ("Llama 3 8B", {"profile": "w8a16"}, 2.0),
+    ],
+)
+def test_a_plan_covers_what_an_h200_was_seen_to_hold(name, conf, seen_gb, tmp_path):
+    source = save_large_model(tmp_path, name, num_hidden_layers=1)
+    assert check(source, Settings(), **conf).plan.build("model").device_bytes > seen_gb * 1e9
 
 
 def test_a_layer_that_is_too_large_for_the_gpu_is_rounded_with_a_warning(gemma_27b):

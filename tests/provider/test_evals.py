@@ -249,3 +249,11 @@ def test_a_removed_suite_an_unnamed_one_and_a_broken_upload_leave_nothing_but_sc
     assert (stored(), [each.score for each in school.report("old").evals]) == ((0, 0), [1, 0.9])
     with refused_with(403):
         school.add(user="eve")
+
+
+@pytest.mark.parametrize(("suite", "said"), [("theirs", "belongs to"), ("missing", "no suite")])
+def test_a_submission_is_calibrated_only_on_a_suite_of_its_submitters(suite, said, school):
+    school.add("theirs", user="someone")
+    run = school.deploy("new", 20, profile="w4a16", calibration=suite)
+    failure = reports.run_report(school.world.ledger, run.run_id).failure
+    assert (said in failure.message, school.world.status("new")) == (True, None)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slipway_quantizer.layerwise import gptq as plain
-from slipway_quantizer.layerwise.gptq import gptq, hessian, round_in_turn
+from slipway_quantizer.layerwise.gptq import Inputs, gptq, hessian, round_in_turn
 from tests.support.launches import Launches
 
 triton = pytest.importorskip("triton", reason="Triton is made only for Linux")
@@ -20,6 +20,10 @@ def problem(count, outputs, width, tokens=2048):
     x = torch.randn(count, tokens, width) @ torch.randn(count, width, width)
     x[..., 3] = 0  # An input that is never used.
     return torch.randn(count, outputs, width), x
+
+
+def equally(x, tokens):
+    return Inputs(x, x.new_ones(x.shape[:2]), torch.as_tensor(tokens, device=x.device).view(-1, 1))
 
 
 def output_errors(weight, x, rounded):
@@ -35,8 +39,10 @@ def floats(found):
 def test_gptq_lowers_the_error_of_the_output_more_than_rounding_to_its_own_scales(seed, width, dtype):
     torch.manual_seed(seed)
     weight, x = problem(1, 24, width, 4096)
-    torch.testing.assert_close(hessian(x), x.mT @ x, atol=1, rtol=1e-3)
-    found = gptq(weight, x, 4096, 32, dtype)
+    counts = torch.randint(3, (4096,))
+    repeated = x.repeat_interleave(counts, 1)
+    torch.testing.assert_close(hessian(x, counts[None].float()), repeated.mT @ repeated, atol=2, rtol=1e-3)
+    found = gptq(weight, equally(x, 4096), 32, dtype)
     steps = found.scales.float().repeat_interleave(32, 2)
     assert -8 <= found.codes.min() <= found.codes.max() <= 7
     rounded = (weight / steps).round().clamp(-8, 7) * steps
@@ -47,10 +53,10 @@ def test_a_batch_is_rounded_as_its_matrices_are_alone_and_one_that_overflows_har
     torch.manual_seed(0)
     (weight, x), tokens = problem(3, 40, 576), torch.tensor([[2048.0], [2048.0], [50.0]])
     x[1, 0, 0] = torch.inf
-    together = gptq(weight, x, tokens, 32, torch.bfloat16)
+    together = gptq(weight, equally(x, tokens), 32, torch.bfloat16)
     assert together.is_sound.tolist() == [True, False, True]
     for at in (0, 2):
-        alone = gptq(weight[at, None], x[at, None], int(tokens[at]), 32, torch.bfloat16)
+        alone = gptq(weight[at, None], equally(x[at, None], tokens[at]), 32, torch.bfloat16)
         assert (together.codes[at] == alone.codes).float().mean() > 0.97  # Sums in another order tip a few.
         expected = output_errors(weight[at, None], x[at, None], floats(alone))
         assert output_errors(weight, x, floats(together))[at] == pytest.approx(float(expected), rel=0.02)
@@ -106,6 +112,7 @@ def test_a_gpu_gets_at_most_a_tenth_of_a_launch_for_each_column(count, outputs, 
     """The meta device takes a GPU's path, and raises at anything that would wait for a value."""
     monkeypatch.setattr("slipway_quantizer.layerwise.gptq_kernel.round_block", lambda targets, *_: targets.zero_())
     weight, x = (torch.empty(count, rows, width, device="meta") for rows in (outputs, tokens))
+    inputs = equally(x, tokens)
     with Launches() as launches:
-        gptq(weight, x, tokens, 128, torch.bfloat16)
+        gptq(weight, inputs, 128, torch.bfloat16)
     assert width // 64 < launches.count <= 0.1 * count * width

@@ -1,6 +1,7 @@
 """Stores, the quantizer and the S3 policies, against MinIO."""
 
 import subprocess
+import threading
 import uuid
 
 import boto3
@@ -10,7 +11,7 @@ from botocore.exceptions import ClientError
 from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
 from slipway.storage.cache import NodeCache, S3Address
-from slipway.storage.s3 import S3Store
+from slipway.storage.s3 import PART_BYTES, S3Store
 from slipway_predictor.cache_tidier import tidy
 from slipway_sandbox.home import free_port
 from slipway_sandbox.provisioning import s3_credentials
@@ -47,6 +48,22 @@ def test_killing_the_quantizer_mid_upload_and_running_it_again_gives_the_same_by
     assert {name: retried.read(name) for name in retried.sizes()} == {name: clean.read(name) for name in clean.sizes()}
     assert minio.s3.head_object(Bucket=bucket, Key="retried/model-00001-of-00003.safetensors")["LastModified"] == kept
     assert S3Store(minio.s3, f"s3://{bucket}", Settings()).unfinished() == []
+
+
+def test_uploads_that_run_at_once_do_not_share_their_connections(minio, bucket):
+    store, all_in_flight = S3Store(minio.s3, f"s3://{bucket}/x", Settings()), threading.Barrier(8, timeout=60)
+
+    def meet(**_):
+        all_in_flight.wait()
+
+    minio.s3.meta.events.register("before-call.s3.UploadPart", meet)
+    try:
+        with store.create("a") as first, store.create("b") as second:
+            first(bytes(4 * PART_BYTES))
+            second(bytes(4 * PART_BYTES))
+    finally:
+        minio.s3.meta.events.unregister("before-call.s3.UploadPart", meet)
+    assert store.sizes() == dict.fromkeys("ab", 4 * PART_BYTES)
 
 
 def test_a_writer_that_fails_leaves_neither_an_object_nor_an_upload(minio, bucket):

@@ -28,12 +28,16 @@ def sample_tokens(folder, rows=4, length=256):
 
 
 def log_probabilities(folder, tokens):
+    return each_log_probabilities(folder, [tokens])[0]
+
+
+def each_log_probabilities(folder, batches):
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
     assert not loading["missing_keys"]
     with torch.no_grad():
-        return model(tokens).logits.log_softmax(-1)
+        return [model(tokens).logits.log_softmax(-1) for tokens in batches]
 
 
 def divergence(original, other):

@@ -5,9 +5,13 @@ import random
 import re
 from collections import Counter, defaultdict
 
+from slipway.evaluation.suites.cases import CASES_NAME
+from slipway.evaluation.suites.reader import read_suite
 from slipway.evaluation.suites.runner import Service, SuiteRun, run_suite
 from slipway.evaluation.suites.verdict import MAX_ROUNDS
+from slipway.planning.plan import CalibrationSuite
 from slipway.serving.access import SUBMISSION
+from slipway.storage.store import FolderStore
 from slipway.submission.model import EvalRule
 
 RULE = EvalRule(suite="sums")
@@ -15,6 +19,12 @@ RULE = EvalRule(suite="sums")
 
 def sums(count):
     return "".join(json.dumps({"input": f"{n} + 1?", "expected": n + 1}) + "\n" for n in range(1, count + 1)).encode()
+
+
+def stored_suite(folder, cases, owner="alice"):
+    file = read_suite("\n".join(map(json.dumps, cases)).encode(), "cases.jsonl")
+    FolderStore(folder).write(CASES_NAME, file.stored)
+    return CalibrationSuite(owner=owner, digest=file.digest, uri=str(folder))
 
 
 def says(exchange, content, **more):

@@ -1,4 +1,4 @@
-"""Ten current large models, rebuilt from their published figures. Their weight files hold only headers."""
+"""Current large models, rebuilt from their published figures. Their weight files hold only headers."""
 
 import json
 from typing import NamedTuple
@@ -70,9 +70,17 @@ LARGE = {
 ODD = {"Qwen2.5-72B": Published("qwen2", 73, _sizes(8192, 80, 64, 8, 128, 29_568))}
 
 
-def save_large_model(folder, name):
-    model_type, _, changes, method = (LARGE | ODD)[name]
-    config = transformers.AutoConfig.for_model(model_type, **changes)
+# Those that the quantizer is timed on, on a GPU.
+TIMED = {
+    "Llama 3 8B": Published("llama", 8, _sizes(4096, 32, 32, 8, 128, 14_336, vocab_size=128_256)),
+    "Qwen3-30B-A3B": Published("qwen3_moe", 30.5, _sizes(2048, 48, 32, 4, 128, 6144, moe_intermediate_size=768)),
+}
+
+
+def save_without_weights(folder, name, **changes):
+    """Returns the tensors that it lacks, on the meta device."""
+    model_type, _, published, method = (LARGE | ODD | TIMED)[name]
+    config = transformers.AutoConfig.for_model(model_type, **published | changes)
     config.architectures = [ARCHITECTURES[model_type].class_name]
     with torch.device("meta"):
         stored = stored_tensors(
@@ -84,6 +92,11 @@ def save_large_model(folder, name):
         stored, config.quantization_config = prequantized(stored, method), CONFIGS[method]
     config.save_pretrained(folder)
     save_tokenizer(folder)
+    return stored
+
+
+def save_large_model(folder, name, **changes):
+    stored = save_without_weights(folder, name, **changes)
     tensors, places = [Tensor(key, _TYPES[each.dtype], tuple(each.shape)) for key, each in stored.items()], {}
     for start in range(0, len(tensors), _TENSORS_A_FILE):
         held = tensors[start : start + _TENSORS_A_FILE]

@@ -18,10 +18,10 @@ def open_folder(name, _revision=None):
     return FolderRepo(name)
 
 
-def check(folder, settings=None, open_repo=open_folder, **conf):
+def check(folder, settings=None, open_repo=open_folder, suite=None, **conf):
     settings = settings or Settings()
     submission = validate({"model_repo": str(folder), **conf}, settings, is_folder=os.path.isdir).accepted()
-    return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission)
+    return run_preflight(submission.with_defaults(settings), settings, open_repo, asked=submission, suite=suite)
 
 
 def codes(found):

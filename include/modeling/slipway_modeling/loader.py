@@ -31,13 +31,17 @@ def outside_towers(names: Iterable[str], model_type: str) -> list[str]:
     return sorted(name for name in names if not (family and family.in_tower(name)))
 
 
-def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
-    """Quantized weights become floats here. A CPU computes fastest in 32 bits."""
-    transformers.logging.disable_progress_bar()
+def compute_type(device: torch.device) -> torch.dtype:
+    """A CPU computes fastest in 32 bits."""
     if device.type == "cpu":
-        dtype = torch.float32
-    else:
-        dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def load_model(auto_class: Any, folder: Path, device: torch.device) -> Any:
+    """Quantized weights become floats here."""
+    transformers.logging.disable_progress_bar()
+    dtype = compute_type(device)
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if (getattr(config, "quantization_config", None) or {}).get("quant_method") in ("fp8", "mxfp4"):
         config.quantization_config["dequantize"] = True  # Their kernels would come from the Hub.

@@ -9,6 +9,7 @@ from slipway.core.text import format_size, printable
 from slipway.hub.repo import Repo
 from slipway.planning.builds.layout import Layout, lay_out
 from slipway.planning.builds.small_files import as_json, copied_files
+from slipway.planning.plan import CalibrationSuite
 from slipway.storage.formats import MANIFEST_NAME, Manifest, StoredFile
 from slipway.storage.store import Store
 from slipway.submission.model import Profile
@@ -32,10 +33,11 @@ def build(
     shard_bytes: int = DEFAULT_SHARD_BYTES,
     base: Repo | None = None,
     calibrate: bool = False,
+    suite: CalibrationSuite | None = None,
     measure: bool = False,
 ) -> Manifest:
     """With a `base`, `repo` is an adapter to merge into it."""
-    layout = lay_out(read_checkpoint(repo, base=base), profile, calibrate=calibrate)
+    layout = lay_out(read_checkpoint(repo, base=base), profile, calibrate=calibrate, suite=suite)
     for repair in layout.checkpoint.repairs:
         log.warning("%s", printable(repair.message))
     if layout.profile is not profile:

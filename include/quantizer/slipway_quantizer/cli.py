@@ -11,6 +11,7 @@ import sys
 
 from slipway import __version__
 from slipway.planning.builds.sources import add_source_arguments, open_sources
+from slipway.planning.plan import CalibrationSuite
 from slipway.pod_main import program
 from slipway.storage.uris import open_store
 from slipway.submission.model import Profile
@@ -29,6 +30,9 @@ def _parser() -> argparse.ArgumentParser:
     add_source_arguments(parser)
     parser.add_argument("destination", metavar="DEST", help="a new or empty folder, or s3://bucket/prefix")
     parser.add_argument("--calibrate", action="store_true", help="quantize with GPTQ; only with w4a16")
+    parser.add_argument(
+        "--suite", type=CalibrationSuite.model_validate_json, help="a stored suite to calibrate on, as a run names it"
+    )
     parser.add_argument("--measure", action="store_true", help="record what quantizing lost, in manifest.json")
     parser.add_argument("--unmerged", action="store_true", help="store only the adapter, for a shared service")
     parser.add_argument("--device", default="auto", help="auto (CUDA if there is one), cpu, cuda or cuda:N")
@@ -60,5 +64,5 @@ def main() -> None:
                 parser.error("--unmerged needs an adapter")
             build_adapter(repo, base, store, device=arguments.device, measure=arguments.measure)
             return
-        options = {name: getattr(arguments, name) for name in ("device", "calibrate", "measure")}
+        options = {name: getattr(arguments, name) for name in ("device", "calibrate", "suite", "measure")}
         build(repo, store, Profile(arguments.profile), shard_bytes=shard_bytes, base=base, **options)

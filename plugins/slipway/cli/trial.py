@@ -209,6 +209,9 @@ class _Trial:
         if self._asked.evals:
             message = "Its suites are kept by the platform, and are not run here. Give a suite's file with --suite."
             self.report["warnings"] += (Finding(code="not_evaluated", field="evals", message=message),)
+        if self._asked.calibration:
+            message = "That suite is kept by the platform, so here it is calibrated on the package's text."
+            self.report["warnings"] += (Finding(code="not_calibrated", field="calibration", message=message),)
         self._plan = found.accepted()
         self._served = _named(self._plan.submission)
         self.report |= {"submission_id": self._served.submission_id, "submission": self._served}

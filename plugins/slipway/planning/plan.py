@@ -61,6 +61,14 @@ class Size:
     """Only a service has one."""
 
 
+class CalibrationSuite(Frozen):
+    """The version of a suite whose conversations a build is calibrated on."""
+
+    owner: str
+    digest: str
+    uri: str
+
+
 class BuildPlan(Frozen):
     kind: Kind
     repo: str
@@ -92,6 +100,7 @@ class BuildPlan(Frozen):
     base_commit: str | None = None
     repairs: tuple[str, ...] = ()
     calibration: str | None = None
+    calibration_suite: CalibrationSuite | None = None
     narrow_group: int | None = None
     measured: bool = False
     """If it is, the quantizer runs the model, and needs the three sizes below."""

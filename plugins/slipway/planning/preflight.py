@@ -23,7 +23,7 @@ from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
 from slipway.planning.engine_support import check_family, check_quantized_checkpoint
 from slipway.planning.own_defaults import default_window, widen_limits, with_own_defaults
-from slipway.planning.plan import BuildPlan, Plan
+from slipway.planning.plan import BuildPlan, CalibrationSuite, Plan
 from slipway.planning.profile_choice import as_adapter, choose_profile, plan_chat_model, wants_calibration, why_merged
 from slipway.planning.sizing import pin_sizes
 from slipway.settings import Settings
@@ -31,6 +31,7 @@ from slipway.submission.generation import GenerationParams
 from slipway.submission.intake.mistakes import UNUSED_KWARGS, unknown_special_tokens
 from slipway.submission.model import Kind, Profile, Submission
 
+_NOT_CALIBRATED: dict[str, bool | None] = {"calibrate": None, "calibration": None}
 _INPUT_LIMIT = "generation_params.max_input_tokens"
 
 
@@ -46,12 +47,19 @@ class Preflight(NamedTuple):
         return self.plan
 
 
-def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRepo, *, asked: Submission) -> Preflight:
+def run_preflight(
+    submission: Submission,
+    settings: Settings,
+    open_repo: OpenRepo,
+    *,
+    asked: Submission,
+    suite: CalibrationSuite | None = None,
+) -> Preflight:
     """Returns the submitter's faults, at most one for each repo. Raises the platform's.
 
-    `submission` has the platform's defaults, and `asked` is as it was submitted.
+    `submission` has the platform's defaults, and `asked` is as it was submitted. `suite` is its `calibration`.
     """
-    planner = _Planner(submission, settings)
+    planner = _Planner(submission, settings, suite)
     repos: list[tuple[Kind, str | None, str | None]] = [
         ("model", submission.model_repo, submission.model_revision),
         ("reward", submission.reward_repo, submission.reward_revision),
@@ -81,10 +89,10 @@ def run_preflight(submission: Submission, settings: Settings, open_repo: OpenRep
 
 
 class _Planner:
-    def __init__(self, submission: Submission, settings: Settings) -> None:
+    def __init__(self, submission: Submission, settings: Settings, suite: CalibrationSuite | None) -> None:
         self.submission = submission
         self.warnings: list[Finding] = []
-        self._settings = settings
+        self._settings, self._suite = settings, suite
         self._chat_model: Checkpoint | None = None
         self._open_params: GenerationParams | None = None
 
@@ -114,7 +122,7 @@ class _Planner:
         """It is checked as if it were merged. The base's build is the one that the base would get by itself."""
         profile = self._plan(checkpoint, "model").profile
         self._chat_model = read_checkpoint(checkpoint.repo, "model")
-        base = plan_chat_model(self._chat_model, profile, self.submission, self._settings)
+        base = plan_chat_model(self._chat_model, profile, self.submission, self._settings, self._suite)
         merged = plan_chat_model(checkpoint, Profile.NONE, self.submission, self._settings)
         return [base, as_adapter(merged, checkpoint)]
 
@@ -122,11 +130,11 @@ class _Planner:
         """Settles what the submission left to the platform. `auto` must wait until the reward model's size is known."""
         assert self._chat_model
         if plan.submission.auto_profile:
-            plan = choose_profile(plan, self._chat_model, self._settings)
+            plan = choose_profile(plan, self._chat_model, self._settings, self._suite)
         if self._open_params:
             plan = widen_limits(plan, self._open_params, default_window(self._chat_model), self._settings)
         if plan.submission.profile is not Profile.W4A16:
-            return plan.model_copy(update={"submission": plan.submission.model_copy(update={"calibrate": None})})
+            return plan.model_copy(update={"submission": plan.submission.model_copy(update=_NOT_CALIBRATED)})
         model = plan.build("model")
         if (
             wants_calibration(plan.submission, self._settings)
@@ -136,7 +144,9 @@ class _Planner:
             why = "One of its layers is too large" if self._chat_model.runs_by_layer else "Its family is not supported"
             message = f"{model.repo} is rounded without calibration. {why} for that."
             self.warnings.append(Finding(code="not_calibrated", field="calibrate", message=message))
-        pinned = plan.submission.model_copy(update={"calibrate": bool(model.calibration)})
+        pinned = plan.submission.model_copy(
+            update={"calibrate": True} if model.calibration else _NOT_CALIBRATED | {"calibrate": False}
+        )
         return plan.model_copy(update={"submission": pinned})
 
     def _plan(self, checkpoint: Checkpoint, kind: Kind) -> BuildPlan:
@@ -153,7 +163,8 @@ class _Planner:
             self.warnings.append(Finding(code="repaired", field=f"{kind}_repo", message=repair.message))
         profile = Profile.NONE if self.submission.auto_profile else self.submission.profile
         if kind == "model":
-            self._chat_model, build = checkpoint, plan_chat_model(checkpoint, profile, self.submission, self._settings)
+            self._chat_model = checkpoint
+            build = plan_chat_model(checkpoint, profile, self.submission, self._settings, self._suite)
         else:
             build = plan_build(lay_out(checkpoint, profile), kind)
         template = read_chat_template(checkpoint)

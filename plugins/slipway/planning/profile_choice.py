@@ -11,7 +11,7 @@ from slipway.core.errors import SlipwayError
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
 from slipway.planning.engine_support import check_profile
-from slipway.planning.plan import BuildPlan, Plan
+from slipway.planning.plan import BuildPlan, CalibrationSuite, Plan
 from slipway.planning.sizing import can_run_by_layer, fewest_gpus
 from slipway.settings import Settings
 from slipway.storage.formats import ADAPTER_FORMAT
@@ -70,12 +70,22 @@ def _has_same_tokens(checkpoint: Checkpoint) -> bool:
 
 
 def wants_calibration(submission: Submission, settings: Settings) -> bool:
-    return bool(settings.quantizer_gpus) if submission.calibrate is None else submission.calibrate
+    return (
+        bool(submission.calibration or settings.quantizer_gpus)
+        if submission.calibrate is None
+        else submission.calibrate
+    )
 
 
-def plan_chat_model(checkpoint: Checkpoint, profile: Profile, submission: Submission, settings: Settings) -> BuildPlan:
+def plan_chat_model(
+    checkpoint: Checkpoint,
+    profile: Profile,
+    submission: Submission,
+    settings: Settings,
+    suite: CalibrationSuite | None = None,
+) -> BuildPlan:
     """Where one layer is too large for the quantizer, it goes without calibrating, and then without measuring."""
-    layout = lay_out(checkpoint, profile, calibrate=wants_calibration(submission, settings))
+    layout = lay_out(checkpoint, profile, calibrate=wants_calibration(submission, settings), suite=suite)
     check_profile(layout.profile, checkpoint, settings)
     build = plan_build(layout, "model", measure=True)
     if layout.calibrated and not can_run_by_layer(build, settings):
@@ -84,12 +94,14 @@ def plan_chat_model(checkpoint: Checkpoint, profile: Profile, submission: Submis
     return with_room_for_adapters(build, checkpoint, settings) if submission.placement == "shared" else build
 
 
-def choose_profile(plan: Plan, checkpoint: Checkpoint, settings: Settings) -> Plan:
+def choose_profile(
+    plan: Plan, checkpoint: Checkpoint, settings: Settings, suite: CalibrationSuite | None = None
+) -> Plan:
     """Of the profiles that need the fewest GPUs, the most accurate. If none fits, the smallest, to be refused."""
     fitting: dict[int, Plan] = {}
     for profile in MOST_ACCURATE_FIRST if checkpoint.quantizable else [Profile.NONE]:
         with suppress(SlipwayError):  # The platform cannot serve it, or it is too large.
-            model = plan_chat_model(checkpoint, profile, plan.submission, settings)
+            model = plan_chat_model(checkpoint, profile, plan.submission, settings, suite)
             chosen = plan.submission.model_copy(update={"profile": model.profile, "auto_profile": False})
             plan = Plan(
                 submission=chosen, builds=tuple(model if each.kind == "model" else each for each in plan.builds)

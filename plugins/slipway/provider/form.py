@@ -45,7 +45,7 @@ class _UncheckedParam(Param):
 
 
 def _section(name: str) -> str | None:
-    if name in ("model_repo", "model_revision", "profile", "calibrate", "formatter"):
+    if name in ("model_repo", "model_revision", "profile", "calibrate", "calibration", "formatter"):
         return None
     if name in GenerationParams.model_fields:
         return "Generation"

@@ -8,6 +8,8 @@ from slipway.cluster.hub_tokens import read_token
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
 from slipway.hub.repo import REVISION, Repo
+from slipway.ledger.accounts.teams import rights_of
+from slipway.ledger.evals import suites
 from slipway.planning.plan import Plan
 from slipway.planning.preflight import Preflight, run_preflight
 from slipway.provider.hooks import PlatformHook
@@ -25,7 +27,11 @@ class UsersRepos:
         self._restricted: set[str] = set()
 
     def preflight(self, submission: Submission, asked: Submission) -> Preflight:
-        found = run_preflight(submission, self._settings, self.open, asked=asked)
+        suite = None
+        if submission.calibration:
+            with self._platform.ledger.reading() as db:
+                suite = suites.for_calibration(db, submission.calibration, rights_of(db, self._user, self._settings))
+        found = run_preflight(submission, self._settings, self.open, asked=asked, suite=suite)
         restricted = {"restricted_repos": tuple(sorted(self._restricted))}
         return found._replace(plan=found.plan and found.plan.model_copy(update=restricted))
 

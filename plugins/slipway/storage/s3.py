@@ -9,9 +9,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import boto3
@@ -28,9 +27,6 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
     from mypy_boto3_s3.type_defs import CompletedPartTypeDef
 
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-
 PART_BYTES = 8 << 20
 _IN_FLIGHT = 6
 log = logging.getLogger(__name__)
@@ -41,7 +37,7 @@ CLIENT_CONFIG = Config(
 
 
 class PartPool:
-    """All the memory and threads that a store's uploads ever use."""
+    """All the memory and threads that one upload uses."""
 
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(_IN_FLIGHT, thread_name_prefix="upload")
@@ -133,6 +129,7 @@ class S3Store:
         self.uri = f"s3://{self.bucket}/{self.prefix}"
         self._client = client
         self._encryption = encryption_arguments(settings)
+        self._idle_pools: SimpleQueue[PartPool] = SimpleQueue()
 
     def bucket_exists(self) -> bool:
         """Raises if access is denied, since that does not mean that the bucket is missing."""
@@ -166,14 +163,22 @@ class S3Store:
         with storage_errors(self.uri + name):
             self._client.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=data, **self._encryption)
 
-    @cached_property
-    def _parts(self) -> PartPool:
-        return PartPool()
+    @contextmanager
+    def _part_pool(self) -> Iterator[PartPool]:
+        """S3 limits each connection's speed, so uploads that run at once do not share theirs."""
+        try:
+            pool = self._idle_pools.get_nowait()
+        except Empty:
+            pool = PartPool()
+        try:
+            yield pool
+        finally:
+            self._idle_pools.put(pool)
 
     @contextmanager
     def create(self, name: str) -> Iterator[Write]:
-        with storage_errors(self.uri + name):
-            upload = Upload(self._client, self.bucket, self.prefix + name, self._parts, self._encryption)
+        with storage_errors(self.uri + name), self._part_pool() as pool:
+            upload = Upload(self._client, self.bucket, self.prefix + name, pool, self._encryption)
             try:
                 yield upload.write
                 upload.complete()

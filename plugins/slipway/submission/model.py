@@ -149,6 +149,11 @@ class Submission(Frozen):
     calibrate: bool | None = Field(
         None, description="For w4a16: use GPTQ, which is slower and more accurate. Default: true where there is a GPU."
     )
+    calibration: SuiteName | None = Field(
+        None,
+        exclude_if=operator.not_,
+        description="For w4a16: a suite of yours, whose conversations it is calibrated on.",
+    )
     formatter: Formatter | None = Field(
         None,
         exclude_if=lambda given: given is None,

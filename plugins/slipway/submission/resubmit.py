@@ -28,6 +28,8 @@ def resubmission_conf(
     if "profile" in changes:
         conf.pop("auto_profile", None)
         conf["calibrate"] = conf["calibrate"] and None  # True suits only the old profile.
+        if str(changes["profile"]).strip().lower() not in ("w4a16", "auto"):
+            conf.pop("calibration", None)
     if "model_repo" in changes:
         conf |= {"base_repo": None, "base_revision": None}
     for kind in ("model", "base", "reward"):

@@ -1,30 +1,20 @@
 """The tokens that a layer's experts are calibrated on: each one's own, and a sample of the others.
 
 A router may send an expert few tokens of the calibration text, or none.
-Shapes: E experts, T tokens, M of them for each.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from slipway.planning.builds.estimates import EXPERT_BATCH_FLOATS
+from slipway_quantizer.layerwise.gptq import Inputs
 
 _FEWEST_SHOWN = 1024
 _OTHERS_WORTH = 256
 """Together, the tokens that were not sent to an expert weigh at most as much as this many of its own."""
-
-
-class Sample(NamedTuple):
-    experts: slice
-    x: Tensor
-    """[E, M, K]"""
-    factors: Tensor
-    """[E, M, 1]. An input is multiplied by its factor, so it has the square of that as its weight in the Hessian."""
-    tokens: Tensor
-    """[E, 1]: as how many tokens of equal weight they count (Kish's effective sample size)."""
 
 
 def is_experts(module: Any) -> bool:
@@ -37,14 +27,13 @@ def first_weight(experts: Any) -> Tensor:
     return weight.data
 
 
-def inner_inputs(experts: Any, sample: Sample) -> Tensor:
+def inner_inputs(experts: Any, batch: slice, inputs: Inputs) -> Inputs:
     """What the second matrices get."""
-    product = sample.x @ first_weight(experts)[sample.experts].mT
-    inner: Tensor = experts._apply_gate(product) if experts.has_gate else experts.act_fn(product)
-    return inner
+    product = inputs.x @ first_weight(experts)[batch].mT
+    return inputs._replace(x=experts._apply_gate(product) if experts.has_gate else experts.act_fn(product))
 
 
-def samples(experts: Any, x: Tensor, chosen: Tensor) -> Iterator[Sample]:
+def samples(experts: Any, x: Tensor, chosen: Tensor, token_weights: Tensor) -> Iterator[tuple[slice, Inputs]]:
     """For as many experts at once as memory allows. x: [T, K]. chosen: [T, k], the router's choices."""
     count, (_, outputs, width) = len(experts.down_proj), first_weight(experts).shape
     shown = min(len(x), max(_FEWEST_SHOWN, 2 * chosen.numel() // count))
@@ -58,5 +47,5 @@ def samples(experts: Any, x: Tensor, chosen: Tensor) -> Iterator[Sample]:
         rows = (is_own + luck).topk(shown).indices
         is_own = is_own.gather(1, rows)
         weights = torch.where(is_own, 1, (_OTHERS_WORTH / (~is_own).sum(1, keepdim=True)).clamp(max=1))
-        tokens = weights.sum(1, keepdim=True).square() / weights.square().sum(1, keepdim=True)
-        yield Sample(slice(start, end), x[rows], weights.sqrt()[..., None], tokens)
+        tokens = weights.sum(1, keepdim=True).square() / weights.square().sum(1, keepdim=True)  # By Kish's rule.
+        yield slice(start, end), Inputs(x[rows], weights * token_weights[rows], tokens)

@@ -21,6 +21,15 @@ _SHRINKS = (1.0, 0.95, 0.9, 0.85, 0.8)
 RoundBlock = Callable[[Tensor, Tensor, Tensor, Tensor], None]
 
 
+class Inputs(NamedTuple):
+    x: Tensor
+    """[B, T, K]"""
+    weights: Tensor
+    """[B, T]: how much each token counts."""
+    tokens: Tensor
+    """[B, 1]: as how many independent tokens they can be trusted."""
+
+
 class Rounded(NamedTuple):
     codes: Tensor
     """[B, N, K], as 8-bit integers."""
@@ -30,12 +39,13 @@ class Rounded(NamedTuple):
     """[B]. False where the inputs were not finite, and then the rest means nothing."""
 
 
-def hessian(x: Tensor) -> Tensor:
-    """x: [B, T, K]. In 32 bits, since 16 leave it short of positive definite. It is symmetric, so half is computed."""
+def hessian(x: Tensor, weights: Tensor) -> Tensor:
+    """In 32 bits, since 16 leave it short of positive definite. It is symmetric, so half is computed."""
     count, _, width = x.shape
     tile, tokens_at_once = (256, 1024) if x.is_cpu else (2048, 8192)
     h, starts = x.new_zeros(count, width, width, dtype=torch.float32), range(0, width, tile)
-    for tokens in map(Tensor.float, x.split(tokens_at_once, 1)):
+    for part, factors in zip(x.split(tokens_at_once, 1), weights.sqrt().split(tokens_at_once, 1), strict=True):
+        tokens = part * factors[..., None]
         for start in starts:
             end = start + tile
             _add_product(h[:, start:end, :end], tokens[..., start:end].mT, tokens[..., :end])
@@ -44,12 +54,12 @@ def hessian(x: Tensor) -> Tensor:
     return h
 
 
-def gptq(weight: Tensor, x: Tensor, tokens: Tensor | int, group: int, scale_type: torch.dtype) -> Rounded:
-    """weight: [B, N, K]. x: its inputs [B, T, K], which are worth as much as `tokens` [B, 1] of equal weight."""
-    h, width = hessian(x), x.shape[2]
+def gptq(weight: Tensor, inputs: Inputs, group: int, scale_type: torch.dtype) -> Rounded:
+    """weight: [B, N, K]"""
+    h, width = hessian(inputs.x, inputs.weights), weight.shape[2]
     energy = h.diagonal(0, 1, 2).clone()
     # The fewer tokens there are for each input, the less the Hessian is to be trusted.
-    distrust = (10 * width / tokens).clamp(min=1) if isinstance(tokens, Tensor) else max(1, 10 * width / tokens)
+    distrust = (10 * width / inputs.tokens).clamp(min=1)
     h.diagonal(0, 1, 2).add_(energy.mean(1, keepdim=True) * _DAMPING * distrust + 1e-12)
     order = energy.argsort()
     torch.gather(_rows(h, order), 2, order[:, None].expand_as(h), out=h)
@@ -75,7 +85,7 @@ def _rows(matrices: Tensor, chosen: Tensor) -> Tensor:
     """Each matrix's own rows `chosen` [B, R]. On a CPU this is several times as fast as `gather`."""
     count, rows, _ = matrices.shape
     firsts = torch.arange(0, count * rows, rows, device=chosen.device)[:, None]
-    return matrices.contiguous().flatten(0, 1).index_select(0, (chosen + firsts).flatten()).unflatten(0, chosen.shape)
+    return matrices.contiguous().flatten(0, 1).index_select(0, (chosen + firsts).flatten()).view(*chosen.shape, -1)
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:

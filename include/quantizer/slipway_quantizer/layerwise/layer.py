@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from slipway.planning.builds.layout import Conversion, Scheme
+from slipway.planning.builds.texts import FIRST_TOKEN_WEIGHT
 from slipway_quantizer.converting.floats import FP8_MAX, Array
 from slipway_quantizer.layerwise.experts import first_weight, inner_inputs, is_experts, samples
-from slipway_quantizer.layerwise.gptq import gptq
+from slipway_quantizer.layerwise.gptq import Inputs, gptq
 from slipway_quantizer.layerwise.stage_files import Packed
 from slipway_quantizer.layerwise.streams import InPlaceOfLinear, in_16_bits
 
@@ -79,25 +81,33 @@ class Layer:
         return [name for name in self._matrices if name not in self.packed]
 
     @contextmanager
-    def calibrating(self, module: torch.nn.Module, device: str) -> Iterator[None]:
+    def calibrating(self, module: torch.nn.Module, rows: Tensor) -> Iterator[None]:
         """Within it, each matrix is quantized when its input arrives, so that later ones make up for its error."""
-        with in_16_bits(device), InPlaceOfLinear(self._calibrating_linear), ExitStack() as hooks:
+        weights = torch.ones(rows.shape, device=rows.device)
+        weights[:, 0] = FIRST_TOKEN_WEIGHT
+        of_linear, of_experts = partial(self._calibrating_linear, weights), partial(self._calibrate_experts, weights)
+        with in_16_bits(rows.device), InPlaceOfLinear(of_linear), ExitStack() as hooks:
             for experts in filter(is_experts, module.modules()):
-                hooks.enter_context(experts.register_forward_pre_hook(self._calibrate_experts, with_kwargs=True))
+                hooks.enter_context(experts.register_forward_pre_hook(of_experts, with_kwargs=True))
             yield
 
-    def _calibrating_linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def _calibrating_linear(self, weights: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         name, rows = self._by_address.get(weight.data_ptr()), x.reshape(1, -1, x.shape[-1])
         if name and name not in self.packed and rows.numel():
-            self._calibrate([self._with_same_input(name)], rows, rows.shape[1])
+            count = rows.shape[1]
+            # Where a family sends a matrix only some tokens, their places are not known.
+            weights = weights.view(1, -1) if count == weights.numel() else weights.new_ones(1, count)
+            self._calibrate([self._with_same_input(name)], Inputs(rows, weights, weights.new_full((1, 1), count)))
         return linear(x, weight, bias)
 
-    def _calibrate_experts(self, experts: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+    def _calibrate_experts(
+        self, weights: Tensor, experts: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]
+    ) -> None:
         x, chosen, *_ = *args, *kwargs.values()
         firsts, seconds = self._names_in(first_weight(experts)), self._names_in(experts.down_proj.data)
-        for sample in samples(experts, x.flatten(0, -2), chosen.flatten(0, -2)):
-            self._calibrate(firsts[sample.experts], sample.x * sample.factors, sample.tokens)
-            self._calibrate(seconds[sample.experts], inner_inputs(experts, sample) * sample.factors, sample.tokens)
+        for batch, inputs in samples(experts, x.flatten(0, -2), chosen.flatten(0, -2), weights.flatten()):
+            self._calibrate(firsts[batch], inputs)
+            self._calibrate(seconds[batch], inner_inputs(experts, batch, inputs))
 
     def _names_in(self, fused: Tensor) -> list[list[str]]:
         """Each expert's matrices in it, in order."""
@@ -119,16 +129,16 @@ class Layer:
             each for each in names if each in self._matrices and each not in self.packed and kind(each) == kind(name)
         ]
 
-    def _calibrate(self, batch: list[list[str]], x: Tensor, tokens: Tensor | int) -> None:
+    def _calibrate(self, batch: list[list[str]], inputs: Inputs) -> None:
         """Each item of the batch has its own inputs, and names the matrices that take them."""
         group = self._scheme.group
         assert group
         if all(name in self.packed for names in batch for name in names):
             return
         steps, matrices = zip(*(self._matrices[name] for names in batch for name in names), strict=True)
-        with torch.autocast(x.device.type, enabled=False):
+        with torch.autocast(inputs.x.device.type, enabled=False):
             weight = torch.cat(matrices).unflatten(0, (len(batch), -1))
-            codes, scales, is_sound = gptq(weight, x, tokens, group, TYPES[steps[0].source.dtype])
+            codes, scales, is_sound = gptq(weight, inputs, group, TYPES[steps[0].source.dtype])
             rounded = codes.float().unflatten(2, (-1, group)).mul_(scales[..., None]).flatten(2)
             norms = torch.stack([weight.norm(dim=2), weight.sub_(rounded).norm(dim=2)]).cpu().numpy()
         data, scale_bytes = _bytes(_pack_4_bits(codes)), _bytes(scales)

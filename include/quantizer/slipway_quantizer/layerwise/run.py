@@ -14,7 +14,7 @@ from slipway.core.text import list_first
 from slipway.planning.builds.estimates import CALIBRATION_TOKENS, MEASURED_TOKENS
 from slipway.planning.builds.layout import Conversion, Layout
 from slipway.planning.builds.small_files import as_json, copied_files
-from slipway.planning.builds.texts import PROBE, calibration_texts
+from slipway.planning.builds.texts import PROBE, ROW_TOKENS, calibration_texts
 from slipway.storage.formats import Measurements
 from slipway_modeling.loader import chat_model_class
 from slipway_modeling.tokens import Tokens
@@ -23,15 +23,13 @@ from slipway_quantizer.layerwise.layer import Layer, as_tensor
 from slipway_quantizer.layerwise.measurer import Measurer
 from slipway_quantizer.layerwise.model import HollowModel, VocabularyMatrix, unload
 from slipway_quantizer.layerwise.read_ahead import ReadAhead
-from slipway_quantizer.layerwise.samples import token_rows
+from slipway_quantizer.layerwise.samples import conversations_of, token_rows
 from slipway_quantizer.layerwise.source import Source
 from slipway_quantizer.layerwise.stage_files import StageFiles, module_of
 from slipway_quantizer.layerwise.streams import Stream, add_pauses
 from slipway_quantizer.progress import Progress
 
 log = logging.getLogger(__name__)
-
-_ROW_TOKENS = 512
 
 
 class Run:
@@ -70,9 +68,8 @@ class Run:
         assert self._layout.checkpoint.dimensions
         window = self._layout.checkpoint.dimensions.window
         if self._layout.calibrated:
-            rows = token_rows(
-                calibration_texts(), self._tokens, length=min(_ROW_TOKENS, window), most=CALIBRATION_TOKENS
-            )
+            own, length = conversations_of(self._layout.suite) if self._layout.suite else (), min(ROW_TOKENS, window)
+            rows = token_rows(calibration_texts(), self._tokens, length=length, most=CALIBRATION_TOKENS, own=own)
             log.info("Calibrating on %d tokens", rows.numel())
             self._calibration = Stream(self._model, rows.to(self._device))
         if measure:
@@ -103,7 +100,7 @@ class Run:
 
     def _calibrate(self, layer: Layer, module: torch.nn.Module) -> None:
         if self._calibration:
-            with layer.calibrating(module, self._device):
+            with layer.calibrating(module, self._calibration.tokens):
                 self._calibration.advance()
             if layer.unfinished:
                 log.info("Rounding %s, which got no finite input", list_first(layer.unfinished))

@@ -12,6 +12,7 @@ from slipway_quantizer.converting.blocks import all_finite, not_finite
 from slipway_quantizer.converting.merge import Merge
 from slipway_quantizer.layerwise.source_files import Fetch, SourceFile, open_source_file
 from slipway_quantizer.streaming.readers import RANGES_AT_ONCE, TensorFile
+from slipway_quantizer.threads import lanes
 
 
 class Source:
@@ -26,7 +27,7 @@ class Source:
         self._files: dict[str, SourceFile] = {}
         self._checks: dict[str, Future[None]] = {}
         # A pickle is loaded whole, and the pod has memory for one.
-        at_once = 1 if any(file.pickled for file in self._checkpoint.files) else RANGES_AT_ONCE
+        at_once = 1 if any(file.pickled for file in self._checkpoint.files) else RANGES_AT_ONCE * lanes()
         self._downloads, self._verifier = ThreadPoolExecutor(at_once, "download"), ThreadPoolExecutor(1, "verify")
         self._abandoned = Event()
         self._adapter = TensorFile(adapter.repo, adapter.file) if (adapter := self._checkpoint.adapter) else None

@@ -57,8 +57,8 @@ class InPlaceOfLinear(TorchFunctionMode):
         return (self._linear if func is torch.nn.functional.linear and len(args) > 1 else func)(*args, **kwargs or {})
 
 
-def in_16_bits(device: str) -> torch.autocast:
+def in_16_bits(device: torch.device) -> torch.autocast:
     """bf16 is twice as fast where the hardware has it, and many times slower where not."""
-    kind = torch.device(device).type
+    kind = device.type
     has_it = torch.cuda.is_bf16_supported(False) if kind == "cuda" else torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(kind, torch.bfloat16, enabled=has_it, cache_enabled=False)

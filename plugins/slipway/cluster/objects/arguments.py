@@ -31,6 +31,8 @@ def inspector_options(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
 def quantizer_arguments(build: BuildPlan, destination: str, device: str) -> list[str]:
     options = {"--calibrate": build.calibration, "--measure": build.measured, "--unmerged": build.adapter_format}
     flags = [flag for flag, is_on in options.items() if is_on]
+    if suite := build.calibration_suite:
+        flags.append(f"--suite={suite.model_dump_json()}")
     return [build.repo, destination, *source_options(build), f"--device={device}", *flags]
 
 

@@ -17,6 +17,7 @@ from slipway.ledger.accounts.teams import owner_for, rights_of
 from slipway.ledger.database import Ledger
 from slipway.ledger.runs.tickets import find
 from slipway.ledger.tables import EndpointRow, SuiteRow, SuiteVersionRow, now
+from slipway.planning.plan import CalibrationSuite
 from slipway.settings import Settings
 from slipway.storage.keys import suite_uri
 from slipway.submission.model import EvalRule
@@ -31,21 +32,21 @@ def _in_use() -> Select[SuiteVersionRow]:
     return select(row).where(row.added_at.is_not(None), is_kept).order_by(row.name, row.added_at.desc())
 
 
-def latest(db: Session, name: str) -> SuiteVersionRow:
+def latest(db: Session, name: str, field: str = "evals") -> SuiteVersionRow:
     if version := db.scalar(_in_use().filter_by(name=name).limit(1)):
         return version
-    raise RefusalError(404, f"There is no suite {name}.", "Add it with `slipway evals add`.", "evals")
+    raise RefusalError(404, f"There is no suite {name}.", "Add it with `slipway evals add`.", field)
 
 
 def still_there(db: Session, rules: Iterable[EvalRule]) -> list[EvalRule]:
     return [rule for rule in rules if db.scalar(_in_use().filter_by(name=rule.suite).limit(1))]
 
 
-def require_own(db: Session, name: str, rights: Rights) -> SuiteVersionRow:
+def require_own(db: Session, name: str, rights: Rights, field: str = "evals") -> SuiteVersionRow:
     """Others could read its cases from what their model is asked."""
-    if not rights.owns((version := latest(db, name)).suite.owner):
+    if not rights.owns((version := latest(db, name, field)).suite.owner):
         message = f"The suite {name} belongs to {version.suite.owner}, so you may not use it."
-        raise RefusalError(403, message, "Use one of your own, or leave it out.", "evals")
+        raise RefusalError(403, message, "Use one of your own, or leave it out.", field)
     return version
 
 
@@ -55,6 +56,11 @@ def require_may_require(db: Session, rules: Iterable[EvalRule], rights: Rights) 
         if require_own(db, rule.suite, rights).expires_at:
             message = f"{rule.suite} is a file that was given to `slipway eval`, and is kept only for a while."
             raise RefusalError(409, message, "Add it under a name, with `slipway evals add`.", "evals")
+
+
+def for_calibration(db: Session, name: str, rights: Rights) -> CalibrationSuite:
+    version = require_own(db, name, rights, "calibration")
+    return CalibrationSuite(owner=version.suite.owner, digest=version.digest, uri=version.uri)
 
 
 def require_judge(db: Session, judge: str | None, owner: str, settings: Settings) -> None:

@@ -129,6 +129,8 @@ def check_rights(
     if submission.endpoint:
         require_may_use(db, submission.endpoint, rights, owner)
     suites.require_may_require(db, submission.evals, rights)
+    if submission.calibration:
+        suites.for_calibration(db, submission.calibration, rights)
     if submission.arena:
         require_may_join(db, submission.arena, rights)
     return owner, developer

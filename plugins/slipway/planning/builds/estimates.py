@@ -106,6 +106,7 @@ def plan_build(layout: Layout, kind: Kind, *, measure: bool = False) -> BuildPla
         base_commit=recipe.base_commit,
         repairs=recipe.repairs,
         calibration=recipe.calibration,
+        calibration_suite=layout.suite if layout.calibrated else None,
         narrow_group=recipe.narrow_group,
         measured=measured,
         **(stage_needs(layout)._asdict() if measured else {}),

@@ -18,6 +18,7 @@ from slipway.checkpoint.weights.tensors import Tensor
 from slipway.core.errors import Code, SlipwayError
 from slipway.planning.builds.recipe import Recipe
 from slipway.planning.builds.texts import calibration_digest
+from slipway.planning.plan import CalibrationSuite
 from slipway.submission.model import Profile
 
 _GROUPS = (128, 64, 32)  # All that vLLM's kernels take.
@@ -126,6 +127,8 @@ class Layout:
     conversions: dict[str, list[Conversion]]
     """For each source file, its tensors in file order."""
     calibrated: bool = False
+    suite: CalibrationSuite | None = None
+    """If it is calibrated, this comes before the package's text."""
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -135,7 +138,7 @@ class Layout:
             profile=self.profile,
             base_commit=checkpoint.repo.commit if checkpoint.adapter else None,
             repairs=tuple(sorted({repair.code for repair in checkpoint.repairs})),
-            calibration=calibration_digest(read_chat_template(checkpoint)) if self.calibrated else None,
+            calibration=calibration_digest(read_chat_template(checkpoint), self.suite) if self.calibrated else None,
             narrow_group=scheme.group if scheme and scheme.is_narrowed and not checkpoint.has_experts else None,
         )
 
@@ -152,7 +155,9 @@ class Layout:
         return _max_parallel(self.checkpoint, group or 1)
 
 
-def lay_out(checkpoint: Checkpoint, profile: Profile, *, calibrate: bool = False) -> Layout:
+def lay_out(
+    checkpoint: Checkpoint, profile: Profile, *, calibrate: bool = False, suite: CalibrationSuite | None = None
+) -> Layout:
     if not checkpoint.quantizable:
         profile = Profile.NONE
     scheme = _scheme(checkpoint, profile)
@@ -169,7 +174,7 @@ def lay_out(checkpoint: Checkpoint, profile: Profile, *, calibrate: bool = False
 
     conversions = {file.name: list(map(convert, file.tensors)) for file in checkpoint.files}
     calibrated = calibrate and profile is Profile.W4A16 and checkpoint.runs_by_layer
-    return Layout(checkpoint, profile, scheme, conversions, calibrated)
+    return Layout(checkpoint, profile, scheme, conversions, calibrated, suite)
 
 
 def _named(tensor: Tensor, name: str) -> Tensor:

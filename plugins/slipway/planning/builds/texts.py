@@ -6,6 +6,11 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from slipway.planning.plan import CalibrationSuite
+
+ROW_TOKENS = 512
+FIRST_TOKEN_WEIGHT = 16
+"""A row's first token counts as this many. Every later token attends to it, so its error reaches them all."""
 _DATA = Path(__file__).with_name("data")
 
 
@@ -27,10 +32,13 @@ def calibration_texts() -> Texts:
     return Texts(**tomllib.loads(_read("calibration.toml")))
 
 
-def calibration_digest(chat_template: str) -> str:
-    """The chats may reach a template that knows of content parts in that form, which makes another text of them."""
-    knows_parts = re.search(r"""['"]text['"]|\.text\b""", chat_template)
-    return _digest(_read("calibration.toml") + ("as parts" if knows_parts else ""))
+def calibration_digest(chat_template: str, suite: CalibrationSuite | None) -> str:
+    """Of all that decides the tokens. With a suite's owner in it, no other owner's submission gets that build."""
+    # The chats may reach a template that knows of content parts in that form, which makes another text of them.
+    form = "as parts" if re.search(r"""['"]text['"]|\.text\b""", chat_template) else ""
+    own = f" {suite.digest} of {suite.owner}" if suite else ""
+    text = f"{_read('calibration.toml')}{form} in rows of {ROW_TOKENS}, the first as {FIRST_TOKEN_WEIGHT}{own}"
+    return hashlib.sha256(text.encode()).hexdigest() if suite else _digest(text)  # A short hash could be forged.
 
 
 PROBE = _read("probe.txt").strip()

@@ -113,9 +113,13 @@ def _conflicts(submission: Submission) -> Iterator[Finding]:
         yield Finding.invalid("max_replicas", f"This is under min_replicas, {submission.min_replicas}. Raise it.")
     if submission.auto_profile and submission.profile is not Submission.model_fields["profile"].default:
         yield Finding.invalid("auto_profile", f"The profile is given as {submission.profile} too. Keep one.")
-    if submission.calibrate and not submission.auto_profile and submission.profile is not Profile.W4A16:
+    if submission.calibration and submission.calibrate is False:
+        yield Finding.invalid("calibration", "This names a suite to calibrate on, and calibrate is false. Keep one.")
+    if not submission.auto_profile and submission.profile is not Profile.W4A16:
         message = f"Only w4a16 is calibrated, and the profile is {submission.profile}. Choose w4a16, or remove this."
-        yield Finding.invalid("calibrate", message)
+        yield from (
+            Finding.invalid(name, message) for name in ("calibrate", "calibration") if getattr(submission, name)
+        )
 
 
 def _over_the_limits(fields: Mapping[str, Any], policy: Policy) -> Iterator[Finding]:

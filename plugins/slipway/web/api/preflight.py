@@ -61,8 +61,10 @@ async def check_repos(checked: Previewed, platform: PlatformHook, user: str) -> 
 
 def _preflight(checked: Previewed, submission: Submission, platform: PlatformHook, user: str) -> Previewed:
     settings = platform.settings
-    plan, errors, warnings = UsersRepos(platform, user).preflight(submission.with_defaults(settings), submission)
     checked = check_names(checked, platform, user)
+    if checked.errors:  # Its suite may be one of the names that were refused.
+        submission = submission.model_copy(update={"calibration": None})
+    plan, errors, warnings = UsersRepos(platform, user).preflight(submission.with_defaults(settings), submission)
     found = {"errors": (*map(Finding.of, errors), *checked.errors), "warnings": checked.warnings + warnings}
     replicas = default_replicas(settings).overridden(submission.min_replicas, submission.max_replicas)
     planned = {"submission": plan and plan.submission, "commits": plan.commits if plan else {}, "replicas": replicas}
