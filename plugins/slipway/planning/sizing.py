@@ -72,7 +72,7 @@ def size_quantizer(build: BuildPlan, settings: Settings) -> Size:
 def _new_quantizer_size(build: BuildPlan, settings: Settings) -> Size:
     gpus = 0 if build.profile is Profile.NONE else settings.quantizer_gpus
     # The same for any model, plus CUDA's context or torch's, plus a pickled file, which is loaded whole.
-    memory = (4 if gpus else 2 if build.measured else 1) * GIB + build.scratch_bytes
+    memory = (4 if gpus else 2) * GIB + build.scratch_bytes
     return Size(
         gpus=gpus,
         memory_bytes=memory + build.host_bytes + (0 if gpus else build.device_bytes),
