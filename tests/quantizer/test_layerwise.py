@@ -22,6 +22,7 @@ from slipway.submission.model import Profile
 from slipway_modeling.loader import load_model
 from slipway_modeling.tokens import Tokens
 from slipway_quantizer.build import build
+from slipway_quantizer.layerwise import gptq
 from slipway_quantizer.layerwise.samples import token_rows
 from tests.support.cases import CHAT_MODEL, real_model
 from tests.support.commands import run
@@ -122,6 +123,16 @@ def test_an_expert_that_gets_no_token_is_calibrated_too(tmp_path, caplog):
     rounded, calibrated = ((each_experts_output(each) - expected).norm(dim=(1, 2)) for each in loaded)
     assert (calibrated < rounded).all(), (calibrated, rounded)
     assert "Rounding" not in caplog.text
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_matrix_whose_inputs_overflow_is_rounded_as_without_calibration(dtype, tmp_path, monkeypatch, caplog):
+    source = save_model(tmp_path / "source", "mixtral", dtype=dtype)
+    monkeypatch.setattr(gptq, "hessian", lambda x, _: torch.full((len(x), x.shape[2], x.shape[2]), torch.nan))
+    with caplog.at_level(logging.INFO):
+        builds = [quantized(source, tmp_path / str(flag), "w4a16", calibrate=flag) for flag in (False, True)]
+    assert tensors_of(builds[0]) == tensors_of(builds[1])
+    assert "got no finite input" in caplog.text
 
 
 def test_eight_times_the_experts_take_at_most_twice_the_calls(tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from contextlib import closing
 from functools import partial
 
 from slipway.checkpoint.reader import read_checkpoint
@@ -55,7 +56,7 @@ def build(
     journal = Journal(store, layout, shards, other_plan)
     log.info("Building %s (%s) as %s", repo.name, format_size(source_bytes), layout.profile)
     measurements = None
-    with Progress(source_bytes) as progress:
+    with closing(journal), Progress(source_bytes) as progress:
         if by_layer:
             measurements = build_by_layer(layout, shards, store, journal, progress, device=device, measure=measure)
         else:

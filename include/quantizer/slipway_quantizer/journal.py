@@ -59,6 +59,7 @@ class Journal:
     ) -> None:
         """`other_plan` gives the same build's shards with measuring the other way. A try at those is discarded."""
         self._store, self._job, self._saving = store, _job(layout, shards), threading.Lock()
+        self._is_closed = False
         present, data = store.sizes(), store.read(JOURNAL_NAME)
         earlier = _Entries.model_validate_json(data) if data else None
         if earlier and earlier.job != self._job and earlier.job == _job(layout, other_plan()):
@@ -85,10 +86,16 @@ class Journal:
             self.receipts.pop(shard.name, None)
         self._save()
 
+    def close(self) -> None:
+        """After a failure, other lanes may still run. None of them writes once this has returned."""
+        with self._saving:
+            self._is_closed = True
+
     def discard(self) -> None:
         self._store.delete([JOURNAL_NAME])
 
     def _save(self) -> None:
         with self._saving:
-            entries = _Entries(job=self._job, receipts=self.receipts.copy())
-            self._store.write(JOURNAL_NAME, entries.model_dump_json().encode())
+            if not self._is_closed:
+                entries = _Entries(job=self._job, receipts=self.receipts.copy())
+                self._store.write(JOURNAL_NAME, entries.model_dump_json().encode())

@@ -53,7 +53,7 @@ class HollowModel:
         assert checkpoint.dimensions
         self._architecture, self._device = checkpoint.architecture, device
         with accelerate.init_empty_weights(include_buffers=False):
-            # Eager experts multiply one matrix at a time, where calibration can see each one's input.
+            # Eager experts multiply one matrix at a time, where measuring can round each one's input.
             self.module = model_class._from_config(config, dtype=torch.float32, experts_implementation="eager").eval()
         for each in self.module.modules():
             for name, buffer in each.named_buffers(recurse=False):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slipway.planning.builds.layout import Conversion, Layout
 from slipway_quantizer.converting.floats import Array
-from slipway_quantizer.layerwise.rounding import rounder_for
+from slipway_quantizer.layerwise.rounding import Read, rounder_for
 from slipway_quantizer.layerwise.source import Source
 from slipway_quantizer.layerwise.stage_files import Packed, StageFiles, module_of
 from slipway_quantizer.threads import lanes
@@ -35,9 +35,9 @@ class ReadAhead:
         if number < len(self._source.stages):
             self._next = self._thread.submit(self._read, number)
 
-    def round(self, step: Conversion, data: Array) -> Packed:
+    def round(self, step: Conversion, read: Read) -> Packed:
         assert self._rounder
-        return self._rounder.round(step, data)
+        return self._rounder.round(step, self._rounder.take_in(step.source.nbytes, read))
 
     def close(self) -> None:
         for threads in (self._thread, self._readers):
@@ -56,4 +56,4 @@ class ReadAhead:
         data = self._rounder.take_in(step.source.nbytes, partial(self._source.read, step))
         layer.tensors[step.source.name] = data
         if not self._layout.calibrated and module_of(step) not in layer.packed:
-            layer.packed[module_of(step)] = self.round(step, data)
+            layer.packed[module_of(step)] = self._rounder.round(step, data)

@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from slipway_quantizer.layerwise.model import HollowModel, VocabularyMatrix, unl
 from slipway_quantizer.layerwise.read_ahead import ReadAhead
 from slipway_quantizer.layerwise.samples import conversations_of, token_rows
 from slipway_quantizer.layerwise.source import Source
-from slipway_quantizer.layerwise.stage_files import StageFiles, module_of
+from slipway_quantizer.layerwise.stage_files import Packed, StageFiles, module_of
 from slipway_quantizer.layerwise.streams import Stream, add_pauses
 from slipway_quantizer.progress import Progress
 
@@ -78,10 +77,10 @@ class Run:
 
     def _do_layer(self, number: int) -> None:
         steps, (source, packed), layer = self._source.stages[number].steps, self._layers.take(), None
-        self._model.load({_stored_name(step): _own_tensor(step, source) for step in steps if step.is_run})
+        self._model.load({_stored_name(step): _tensor(step, source[step.source.name]) for step in steps if step.is_run})
         quantized = {module_of(step): step for step in steps if step.scales}
-        for name in packed:
-            del source[quantized[name].source.name]
+        for step in quantized.values():
+            del source[step.source.name]
         self._layers.begin(number + 1)
         if self._measuring:
             self._measuring.advance_original()
@@ -92,11 +91,13 @@ class Run:
                 layer.store(*packed.popitem())
             self._calibrate(layer, self._model.layers[number - 1])
             for name in layer.unfinished:
-                layer.store(name, self._layers.round(quantized[name], source[quantized[name].source.name]))
-        kept = {step.source.name: source[step.source.name] for step in steps if not step.scales}
-        self._files.write(number, lambda step: kept[step.source.name], layer.packed if layer else {})
+                layer.store(name, self._round(*matrices[name]))
+        self._files.write(number, lambda step: source[step.source.name], layer.packed if layer else {})
         if self._measuring:
             self._measuring.advance_build(layer)
+
+    def _round(self, step: Conversion, matrix: Tensor) -> Packed:
+        return self._layers.round(step, lambda data: _tensor(step, data).copy_(matrix))
 
     def _calibrate(self, layer: Layer, module: torch.nn.Module) -> None:
         if self._calibration:
@@ -126,9 +127,3 @@ def _stored_name(step: Conversion) -> str:
 
 def _tensor(step: Conversion, data: Array) -> Tensor:
     return as_tensor(data, step.source.dtype, step.source.shape)
-
-
-def _own_tensor(step: Conversion, source: Mapping[str, Array]) -> Tensor:
-    """Quantizing changes the model's tensors in place, and one in 32 bits would share the source's memory."""
-    tensor = _tensor(step, source[step.source.name])
-    return tensor.clone() if tensor.itemsize == 4 else tensor
