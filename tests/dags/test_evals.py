@@ -98,6 +98,7 @@ def test_a_lora_beats_its_base_and_the_base_is_then_refused_by_each_way_in(
         stack.succeed(run)
 
 
+@pytest.mark.usefixtures("plain")
 def test_a_pod_calibrates_on_its_owners_suite_with_its_own_rights_in_s3(stack, tiny, tmp_path):
     (suite := tmp_path / "talk.jsonl").write_bytes(sums(200))
     stack.command("evals", "add", "talk", suite)
