@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from slipway.core.errors import Code
@@ -46,7 +47,9 @@ def test_the_torch_engine_serves_it_as_stock_transformers_does(method, tmp_path)
     save_prequantized(source := tmp_path / "source", method)
     built, tokens = quantized(source, tmp_path / "build"), torch.arange(5, 45)[None]
     served = load_model(chat_model_class(built), built, torch.device("cpu"))(tokens).logits.log_softmax(-1)
-    assert divergence(log_probabilities(source, tokens), served) < 1e-4
+    # Where Triton is installed, transformers would otherwise fetch a kernel from the Hub.
+    options = {"quantization_config": transformers.Mxfp4Config(dequantize=True)} if method == "mxfp4" else {}
+    assert divergence(log_probabilities(source, tokens, **options), served) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -27,13 +27,13 @@ def sample_tokens(folder, rows=4, length=256):
     return torch.tensor([ids[:length] for ids in tokenizer(texts).input_ids])
 
 
-def log_probabilities(folder, tokens):
-    return each_log_probabilities(folder, [tokens])[0]
+def log_probabilities(folder, tokens, **options):
+    return each_log_probabilities(folder, [tokens], **options)[0]
 
 
-def each_log_probabilities(folder, batches):
+def each_log_probabilities(folder, batches, **options):
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, **options
     )
     assert not loading["missing_keys"]
     with torch.no_grad():
