@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slipway.chat.protocol import MAX_REQUEST_BYTES
+from slipway.chat.images import MAX_REQUEST_BYTES
 from slipway.ledger.serving import sightings
 from slipway.ledger.submissions import submission_queries
 from slipway.ledger.tables import now

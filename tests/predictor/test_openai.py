@@ -311,7 +311,7 @@ CHAIN = {f"a{i}": {"allOf": [{"$ref": f"#/$defs/a{i + 1}"}]} for i in range(1300
     ("schema", "cause"),
     [
         ({"type": "strng"}, "strng"),
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"type": "string", "pattern": "("}, "cannot be used"),
         ({"$ref": "#"}, "cannot be used"),
         ({"$ref": "file:///schema.json"}, "cannot be used"),
         ({"type": "array", "maxItems": 10**9}, "too large to compile"),

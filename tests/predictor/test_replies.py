@@ -141,7 +141,16 @@ def test_a_stream_is_the_tokenizers_decoding_of_the_whole_reply_for_any_bytes(na
             Chat.of(talk), Call(spec.generation_params, on_delta=lambda delta: delta.text and parts.append(delta.text))
         )
     )
-    assert "".join(parts) == prediction.model_output == stock.decode(ids)
+    assert "".join(parts) == prediction.model_output
+    if not stock.decode(ids).endswith("\ufffd"):
+        assert prediction.model_output == stock.decode(ids)
+
+
+@pytest.mark.parametrize("lost", [1, 2, 3])
+def test_a_reply_that_is_cut_inside_a_character_keeps_those_before_it(native, lost):
+    predictor, spec, tokens, stock = native
+    predictor.engine = Writing(tokens, stock.encode("a🙂🙂🙂", add_special_tokens=False)[:-lost])
+    assert asyncio.run(predictor.predict(EXAMPLE_CHAT, Call(spec.generation_params))).model_output == "a🙂🙂\ufffd"
 
 
 def test_a_completion_does_not_join_its_first_bytes_to_the_prompts_last(native):

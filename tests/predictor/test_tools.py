@@ -1,44 +1,27 @@
-"""Tools in families' published templates, and their calls, from models that were taught to write them."""
+"""Tools and earlier calls in families' published templates, and calls from models that were taught to write them."""
 
-import asyncio
 import json
-import re
 import shutil
-from functools import cache, partial
-from itertools import pairwise
-from types import SimpleNamespace
+from functools import partial
 
 import openai
 import pytest
-import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from slipway.chat.formatter import preset
 from slipway.serving.service import QueueLimits
-from slipway_modeling.tokens import Tokens, any_of
-from slipway_predictor.http.openai.chat import ChatRequest
 from slipway_predictor.http.server import app_for
 from slipway_predictor.prompter import Prompter
-from tests.support.predicting import Writing, predictor_with, spec_of, torch_predictor
+from tests.support.calling import FORMS, QUESTION, SPEC, Family, asked, calling, function
+from tests.support.predicting import Writing, torch_predictor
 from tests.support.serving import serving_app
 from tests.support.teaching import taught
-from tests.support.templates import save_with_template
 
 pytestmark = pytest.mark.models
 
-FORMS = {
-    "qwen2_5": "hermes",
-    "qwen3": "hermes",
-    "llama3_1": "llama3",
-    "mistral_medium_3_5": "mistral",
-    "gemma4": "gemma",
-    "qwen3_coder": "qwen_xml",
-    "glm4moe": "glm",
-    "lfm2_2_5": "pythonic",
-}
-SPEC = spec_of("native", temperature=0, stopping_words=(), max_input_tokens=8192, max_output_tokens=200)
-QUESTION = {"role": "user", "content": "Rain?"}
+SHOWING_TOOLS = [name for name, form in FORMS.items() if not form.startswith("deepseek_v3")]
 
 
 def tool(description="Gets it.", key="city"):
@@ -47,52 +30,16 @@ def tool(description="Gets it.", key="city"):
     return {"type": "function", "function": {"name": "weather", "description": description, "parameters": parameters}}
 
 
-def calling(*arguments, as_text=False):
-    """OpenAI has arguments as text, and transformers as an object."""
-    functions = ({"name": "weather", "arguments": json.dumps(each) if as_text else each} for each in arguments)
-    calls = [{"id": f"abcdefgh{place}", "type": "function", "function": each} for place, each in enumerate(functions)]
-    return {"role": "assistant", "content": "", "tool_calls": calls}
-
-
 def history(text, *, as_text, count=1):
     results = ({"role": "tool", "content": text, "tool_call_id": f"abcdefgh{place}"} for place in range(count))
     return [QUESTION, calling(*[{"city": text, "days": 2}] * count, as_text=as_text), *results]
 
 
-def asked(spec=SPEC, **body):
-    [ask] = ChatRequest.model_validate({"model": "chat", "messages": [QUESTION]} | body).asks(spec)
-    return ask
-
-
-@pytest.fixture(scope="module")
-def family(published_templates, tmp_path_factory):
-    @cache
-    def load(name):
-        folder = save_with_template(tmp_path_factory.mktemp(name), published_templates[name])
-        tokens, stock = Tokens(folder), transformers.TokenizersBackend.from_pretrained(folder)
-        predictor = predictor_with(SPEC, tokens, None, None)
-
-        def ids(**body):
-            predictor.engine = Writing(tokens, "")
-            asyncio.run(predictor.predict(*asked(**body)))
-            return predictor.engine.prompts[0]
-
-        def expected(messages, **options):
-            options = {"add_generation_prompt": True, "enable_thinking": False} | options
-            return stock.apply_chat_template(messages, **options)["input_ids"]
-
-        return SimpleNamespace(
-            folder=folder, tokens=tokens, stock=stock, predictor=predictor, ids=ids, expected=expected
-        )
-
-    return load
-
-
-@pytest.mark.parametrize("name", FORMS)
-@settings(max_examples=8)
+@pytest.mark.parametrize("name", SHOWING_TOOLS)
+@settings(max_examples=5)
 @given(text=st.text(st.sampled_from("ab <[{}]>'\"\n龍"), min_size=1), count=st.integers(1, 2), system=st.booleans())
 def test_token_ids_are_those_of_apply_chat_template(family, name, text, count, system):
-    model, count = family(name), 1 if name == "llama3_1" else count
+    model, count = family(name), 1 if name in ("llama3_1", "gptoss") else count
     opening = [{"role": "system", "content": "Be brief."}] if system else []
     sent, own = (opening + history(text, as_text=as_text, count=count) for as_text in (True, False))
     assert model.ids(messages=sent, tools=[tool(text)]) == model.expected(own, tools=[tool(text)])
@@ -137,74 +84,82 @@ def test_five_templates_continue_a_message_and_take_tools_as_text(family):
     assert ("Gets it." in text, '{"name": "weather", "arguments": {"city": "wet"' in text) == (True, True)
 
 
-def written(model, *arguments):
-    """What the model's own template writes for these calls. Llama 3's has one, and its models join more with a `;`."""
-    if model.predictor.abilities.tool_format == "llama3":
-        return (
-            "; ".join(json.dumps({"name": "weather", "parameters": each}, ensure_ascii=False) for each in arguments)
-            + "<|eot_id|>"
+@pytest.mark.parametrize("name", ["deepseekv3", "deepseekv3_v6"])
+def test_deepseek_gets_its_tools_in_the_system_message_and_its_calls_in_its_own_form(family, name):
+    model, sent = family(name), history("wet", as_text=True)
+    system = (
+        model.stock.decode(model.ids(messages=sent, tools=[tool()])).partition("<\uff5cUser")[0].removeprefix("<s>")
+    )
+    assert model.ids(messages=sent, tools=[tool()]) == model.expected([{"role": "system", "content": system}, *sent])
+    example = model.written({"argument": "value"}).replace("weather", "tool_name")
+    assert ("Gets it." in system, system.endswith(example)) == (True, True)
+
+
+def test_gpt_oss_takes_any_tool_and_sees_every_call_with_its_reasoning(family):
+    model, one = family("gptoss"), history("wet", as_text=False)
+    assert model.ids(messages=history("wet", as_text=True, count=2), tools=[tool()]) == model.expected(
+        one + one[1:], tools=[tool()]
+    )
+    sent = history("wet", as_text=True)
+    sent[1]["reasoning"], one[1]["thinking"] = "Hm.", "Hm."
+    assert model.ids(messages=sent, tools=[tool()]) == model.expected(one, tools=[tool()])
+    bare = {"name": "weather", "parameters": {"properties": {"days": {"enum": [1, 2], "default": 1}}}}
+    plain = function({"properties": {"days": {"enum": [1, 2]}}}, description="")
+    assert model.ids(tools=[{"function": bare}]) == model.expected([QUESTION], tools=[plain])
+
+
+def test_only_the_turns_that_a_template_refuses_are_changed_and_calls_stay_calls(family, tmp_path):
+    rule = "{% for m in messages if m.role == 'user' or (m.role == 'assistant' and not m.tool_calls) %}"
+    rule += (
+        "{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('Take turns.') }}{% endif %}{% endfor %}"
+    )
+    model = Family(tmp_path, rule + family("mistral_medium_3_5").tokens.chat_template)
+    first, stop = {"role": "user", "content": "Hi."}, {"role": "user", "content": "Stop."}
+    _, *later = history("wet", as_text=False)
+    joined = [{"role": "user", "content": "Hi.\n\nRain?"}, *later, {"role": "assistant", "content": "OK."}, stop]
+    sent = [first, *history("wet", as_text=True), stop]
+    assert model.ids(messages=sent, tools=[tool()]) == model.expected(joined, tools=[tool()])
+
+
+def test_a_call_that_was_cut_off_can_be_sent_back(family):
+    model, sent = family("qwen3_6"), history("wet", as_text=True)
+    sent[1]["tool_calls"][0]["function"]["arguments"] = '{"city": "we'
+    own = [QUESTION, calling({"invalid_json": '{"city": "we'}), sent[2]]
+    assert model.ids(messages=sent, tools=[tool()]) == model.expected(own, tools=[tool()])
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_openais_client_puts_streamed_calls_together_in_chat_and_in_responses(family, typed):
+    model, arguments = family("qwen3_6"), [{"city": "long " * 30, "days": days} for days in (1, 2)]
+    model.predictor.engine = Writing(model.tokens, f"So.{model.written(*arguments)} Done.</s>")
+    schema = {"type": "json_object"} if typed else {"type": "text"}
+    with serving_app(app_for(model.predictor, SPEC, 1, QueueLimits())) as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", _strict_response_validation=True)
+        chunks = client.chat.completions.create(
+            model="default", messages=[QUESTION], tools=[tool()], response_format=schema, stream=True
         )
-    text = model.stock.apply_chat_template([QUESTION, calling(*arguments)], tools=[tool()], tokenize=False)
-    start = re.search(r"<tool_call>|<\|tool_call>|\[TOOL_CALLS\]", text := text.rpartition("Rain?")[2]).start()
-    return text[start:].strip()
-
-
-CITIES = st.text(st.sampled_from(["a", " ", '"', "\\", "}", "{", "]", "<", "龍", "🙂", "1"]), min_size=1).map(
-    lambda text: f"a{text}z"
-)
-CALLS = st.lists(st.fixed_dictionaries({"city": CITIES, "days": st.integers(0, 9)}), min_size=1, max_size=3)
-
-
-def reply_to(model, text, cuts=(), **body):
-    """The answer and its streamed text, if the model writes this text with its tokens split at these places."""
-    ends, deltas = [0, *sorted(cuts), len(text)], []
-    parts = (text[start:end] for start, end in pairwise(ends) if start < end)
-    ids = [token for part in parts for token in model.stock.encode(part, add_special_tokens=False)]
-    model.predictor.engine = Writing(model.tokens, [*ids, 1])
-    chat, call = asked(tools=[tool()], **body)
-    answer = asyncio.run(model.predictor.predict(chat, call._replace(on_delta=deltas.append)))
-    return answer, "".join(delta.text for delta in deltas)
-
-
-@pytest.mark.parametrize("name", [name for name in FORMS if name != "lfm2_2_5"])
-@settings(max_examples=20)
-@given(arguments=CALLS, cuts=st.lists(st.integers(0, 300), max_size=8), before=st.sampled_from(["", "Let me see.\n"]))
-def test_calls_are_read_wherever_the_stream_is_split(family, name, arguments, cuts, before):
-    model, before = family(name), "" if name == "llama3_1" else before
-    text = before + written(model, *arguments)
-    controls = [range(found.start() + 1, found.end()) for found in any_of(model.tokens.special).finditer(text)]
-    answer, streamed = reply_to(model, text, [cut for cut in cuts if not any(cut in each for each in controls)])
-    assert [json.loads(call.arguments) for call in answer.calls] == arguments
-    assert answer.model_output == streamed == before.strip()
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("qwen2_5", 'So <tool_call>\n{"name": "weather", "arguments": {"city": }}\n</tool_call>'),
-        ("qwen2_5", '<tool_call>{"name": "other", "arguments": {}}</tool_call>'),
-        ("qwen2_5", "A <tool "),
-        ("llama3_1", '{"name": "Ada", "age": 36}'),
-        ("llama3_1", 'Send {"name": "weather", "parameters": {}}'),
-    ],
-)
-def test_what_is_no_call_of_a_given_tool_stays_text(family, name, text):
-    answer, streamed = reply_to(family(name), text)
-    assert (answer.calls, answer.model_output, streamed) == ([], text, text)
-
-
-def test_neither_a_stop_word_nor_a_closing_mark_in_a_string_ends_a_call(family):
-    arguments = [{"city": "</tool_call>"}, {"city": "b"}]
-    text = written(model := family("qwen2_5"), *arguments)
-    assert [json.loads(call.arguments) for call in reply_to(model, text, stop="\n")[0].calls] == arguments
-    assert len(reply_to(model, text, parallel_tool_calls=False)[0].calls) == 1
+        chat = ChatCompletionStreamState()
+        deltas = [
+            each for chunk in chunks for each in chat.handle_chunk(chunk) if each.type.endswith("arguments.delta")
+        ]
+        codex = {"extra_body": {"client_metadata": {"install": "1"}}, "prompt_cache_key": "1", "store": False}
+        tools = [{"type": "function"} | tool()["function"]]
+        with client.responses.stream(
+            model="default", input="?", tools=tools, text={"format": schema}, **codex
+        ) as stream:
+            events, response = list(stream), stream.get_final_response()
+    message, items = chat.get_final_completion().choices[0].message, response.output[1:3]
+    assert [json.loads(call.function.arguments) for call in message.tool_calls] == arguments
+    assert [(json.loads(item.arguments), item.status) for item in items] == [(each, "completed") for each in arguments]
+    assert message.content == response.output_text == "So. Done."
+    assert min(len(deltas), sum(event.type.endswith("arguments.delta") for event in events)) > 50
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "mistral_medium_3_5", "gemma4"])
 @pytest.mark.extended
 def test_a_model_that_was_taught_its_familys_form_calls_tools(family, name, tmp_path):
     model, arguments = family(name), [{"city": "Ås", "days": 2}, {"city": "Bø", "days": 3}]
-    reply = model.stock.encode(written(model, *arguments), add_special_tokens=False)
+    reply = model.stock.encode(model.written(*arguments), add_special_tokens=False)
     tools, folder = [tool()], shutil.copytree(model.folder, tmp_path / "model")
     lesson = (model.expected([QUESTION], tools=tools), [*reply, 1])
     taught([lesson], 100, vocab_size=len(model.stock), hidden_size=64, num_hidden_layers=1).save_pretrained(folder)

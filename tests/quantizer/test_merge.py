@@ -7,6 +7,7 @@ import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
@@ -142,6 +143,44 @@ def test_a_base_that_does_not_fit_or_is_quantized_is_refused(tiny_llama, tmp_pat
         (adapter, "is an adapter too"),
     ):
         assert said in check(adapter, base_repo=str(base)).errors[0].message
+
+
+def edit_adapter(folder, change):
+    file = folder / "adapter_model.safetensors"
+    save_file(dict(change(name, tensor.clone()) for name, tensor in load_file(file).items()), file)
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "_orig_mod.module.", "_fsdp_wrapped_module."])
+def test_an_adapter_that_was_saved_inside_a_wrapper_is_merged(tiny_llama, prefix, tmp_path):
+    trained = save_adapter(adapter := tmp_path / "adapter", tiny_llama)
+    edit_adapter(adapter, lambda name, tensor: (prefix + name, tensor))
+    build = quantized(adapter, tmp_path / "build", "none", tiny_llama)
+    assert distance(transformers.AutoModelForCausalLM.from_pretrained(build), trained) < 0.02
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda name, tensor: (name, tensor.flatten()),
+        lambda name, tensor: (name, tensor[:0]),
+        lambda name, tensor: (name, tensor[:1] if "lora_A" in name else tensor),
+        lambda name, tensor: (name.replace("base_model.model.model", "optimizer"), tensor),
+    ],
+    ids=["flattened", "emptied", "of two ranks", "renamed"],
+)
+def test_a_damaged_adapter_is_not_told_that_its_base_is_wrong(tiny_llama, damage, tmp_path):
+    save_adapter(tmp_path, tiny_llama)
+    edit_adapter(tmp_path, damage)
+    [error] = check(tmp_path).errors
+    assert ("adapter_model.safetensors" in error.message, "base_repo" in error.remedy) == (True, False)
+
+
+def test_a_trainers_folder_is_told_of_its_newest_checkpoint(hub, tiny_llama, tmp_path):
+    for name in ("checkpoint-500", "checkpoint-1000", "runs"):
+        shutil.copytree(tiny_llama, tmp_path / name)
+    on_hub = check(hub.publish(tmp_path).name, open_repo=partial(HubRepo, endpoint=hub.url))
+    for [error] in (check(tmp_path).errors, on_hub.errors):
+        assert "checkpoint-1000/" in error.remedy
 
 
 def test_a_pattern_that_would_backtrack_for_ever_is_only_a_pattern(tiny_llama, tmp_path):

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.chat.protocol import MAX_REQUEST_BYTES, Conversation
+from slipway.chat.images import MAX_REQUEST_BYTES
+from slipway.chat.protocol import Conversation
 from slipway.submission.model import Submission
 from tests.support.hub import TOKEN
 from tests.support.plugin_site import every_route

@@ -14,6 +14,7 @@ import transformers
 
 from slipway.checkpoint.family.architectures import ARCHITECTURES, CATALOG
 from tools.catalog.family import Verdict, candidates, judge, vllm_classes, vllm_version
+from tools.catalog.images import SEEING, judge_images
 from tools.catalog.vllm_trial import Vllm, judge_on_vllm
 
 # A config that the shrinking missed must fail by itself, and not take the machine down.
@@ -34,7 +35,11 @@ def _judge(family: tuple[str, str]) -> tuple[str, Verdict]:
     if not entry:
         return model_type, Verdict(None, f"Left out: {note}")
     more, vllm_note = judge_on_vllm(vllm, model_type, ARCHITECTURES[model_type])
-    return model_type, Verdict(entry | more, f"{note}. On vLLM: {vllm_note}")
+    entry, note = entry | more, f"{note}. On vLLM: {vllm_note}"
+    if model_type in SEEING:
+        more, images_note = judge_images(model_type, os.environ["SLIPWAY_TEST_VLLM"])
+        entry, note = entry | more, f"{note}. With images: {images_note}"
+    return model_type, Verdict(entry, note)
 
 
 def main(chosen: list[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from aiohttp import web
 
-from slipway.chat.protocol import MAX_REQUEST_BYTES
+from slipway.chat.images import MAX_BODY_BYTES, check_arriving, too_large
 from slipway.core.errors import RefusalError
 from slipway.serving.routing import Grant
 
@@ -134,20 +134,19 @@ class Place:
         self._key, self._bodies, self.counted_bytes = key, bodies, 0
 
     async def read_body(self, request: web.BaseRequest) -> bytes:
-        if (request.content_length or 0) > MAX_REQUEST_BYTES:
-            raise _too_large()
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large()
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = bytearray()
         try:
             async with asyncio.timeout(_UPLOAD_S):
                 while chunk := await request.content.readany():
-                    if (size := len(body) + len(chunk)) > MAX_REQUEST_BYTES:
-                        raise _too_large()
-                    if (more := size - _FREE_BYTES - self.counted_bytes) > 0:
+                    if (more := len(body) + len(chunk) - _FREE_BYTES - self.counted_bytes) > 0:
                         self._bodies.take(self._key, more, _MOST_BODY_BYTES)
                         self.counted_bytes += more
                     body += chunk
+                    check_arriving(body, len(chunk))
             return bytes(body)
         except TimeoutError:
             raise RefusalError(408, f"The body did not arrive within {_UPLOAD_S} s. Send it again.") from None
@@ -173,7 +172,3 @@ class Places:
         finally:
             self.requests.give_back(key, 1)
             self._bodies.give_back(key, place.counted_bytes)
-
-
-def _too_large() -> RefusalError:
-    return RefusalError(413, f"A request may have {MAX_REQUEST_BYTES:,} bytes. Send less of the history.")

@@ -12,6 +12,7 @@ import prometheus_client as prometheus
 from aiohttp import web
 from pydantic_core import from_json
 
+from slipway.chat.images import without_images
 from slipway.core.errors import RefusalError
 from slipway.serving.access import TOKEN, service_token
 from slipway.serving.routing import Grant, RoutingTable
@@ -160,7 +161,7 @@ class Routes:
 def _parsed(raw: bytes) -> tuple[dict[str, Any], str | None]:
     """Or what is wrong with it. Where the address names the model, its predictor says that."""
     try:
-        body = from_json(raw)
+        body = from_json(without_images(raw))
     except ValueError as error:
         return {}, f"The body: Invalid JSON: {error}."
     return (body, None) if isinstance(body, dict) else ({}, "The body must be a JSON object.")

@@ -26,7 +26,7 @@ def chat_model_class(folder: Path) -> Any:
 
 
 def outside_towers(names: Iterable[str], model_type: str) -> list[str]:
-    """Without the tensors for images and sound, which are never run."""
+    """Without the tensors for images and sound."""
     family = ARCHITECTURES.get(model_type)
     return sorted(name for name in names if not (family and family.in_tower(name)))
 

@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from slipway.checkpoint.vocabulary import TEKKEN
 # Some families do not flag these as special, such as DeepSeek's roles and Qwen's tags.
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].+>|<.+[|\uff5c]>|</?(\w+:)?(think|tool)\w*>")
 _BRACKETED = re.compile(r"\s*[<\[].+[>\]]\s*")
+_IMAGE_TOKEN_KEY = re.compile(r"(image|video|vision|boi|eoi)\w*_token_(id|index)")
 _PRIVATE_USE = range(0xF0000, 0xFFFFE)
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 _BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
@@ -32,10 +33,11 @@ def any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class ControlTokens:
-    def __init__(self, tokenizer: Any, templates: str, rows: int) -> None:
+    def __init__(self, tokenizer: Any, templates: str, rows: int, reserved: Collection[object] = ()) -> None:
         """Added tokens that are only words, white space or HTML are ordinary text, unless `templates` use them.
 
-        One that is past the model's `rows` counts too. Typed by a user, it would otherwise be lost.
+        One that is past the model's `rows` counts too. Typed by a user, it would otherwise be lost. So does one that
+        is `reserved` for images.
         """
         self._tokenizer = tokenizer
         self.by_id: dict[int, str] = {
@@ -45,6 +47,7 @@ class ControlTokens:
             and (
                 token.special
                 or index >= rows
+                or index in reserved
                 or _LOOKS_LIKE_CONTROL.fullmatch(text)
                 or (_BRACKETED.fullmatch(text) and text in templates)
             )
@@ -147,7 +150,8 @@ class Tokens:
         self.added: dict[str, int] = {token.content: index for index, token in added.items() if index < self.rows}
         self.special = {text: index for index, text in self.special_by_id.items()}
         templates = [self.chat_template or "", *(formatter.templates().values() if formatter else ())]
-        self._control = ControlTokens(self._tokenizer, "".join(templates), self.rows)
+        for_images = [token for key, token in configs[0].items() if _IMAGE_TOKEN_KEY.fullmatch(key)]
+        self._control = ControlTokens(self._tokenizer, "".join(templates), self.rows, for_images)
         self.control = list(self._control.by_id.values())
         self.reserved = len(self._opening)
         """How many tokens `encode` puts before those that `starts` counts."""

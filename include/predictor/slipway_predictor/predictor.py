@@ -1,11 +1,10 @@
 """One prediction: format, sample, rank. Or one text's score."""
 
 import asyncio
-import json
 import math
 from collections.abc import Sequence
 
-from slipway.chat.messages import Chat
+from slipway.chat.messages import Chat, is_json
 from slipway.chat.prompts.fit import PromptTooLongError
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.protocol import MAX_SCORED_TOKENS, Candidate, Score
@@ -38,7 +37,9 @@ class Predictor:
     async def predict(self, instance: Instance, call: Call) -> Answer:
         """One candidate streams as it is written. Of several, the best is known only at the end, and comes whole."""
         self._check(instance, call)
-        prompt, shape, typed = await asyncio.wrap_future(self.formats.threads.submit(self._prepare, instance, call))
+        vision = self._prompter.vision
+        threads = vision.threads if vision and isinstance(instance, Chat) and instance.images else self.formats.threads
+        prompt, shape, typed = await asyncio.wrap_future(threads.submit(self._prepare, instance, call))
         echoed = await self._prompt_logprobs(prompt.ids, call) if call.scores_prompt else []
         if call.echo and call.on_delta:
             call.on_delta(Delta(prompt.text.text, logprobs=echoed))
@@ -58,14 +59,32 @@ class Predictor:
         if typed:
             # A model that must choose between a call and JSON keeps calling, since it meant to answer in words.
             # So it first chooses freely, and is held to the schema only if it calls nothing.
-            chosen = await self.engine.run(self._job(instance, prompt, call._replace(on_delta=None), shape))
+            chosen = await self._samples(self._job(instance, prompt, call, shape, only_if_calling=True), shape)
             if calling := [sample for sample in chosen if sample.reply.said.calls]:
                 return await self._with_best(answer, calling, instance, call)
+            if call.on_delta and len(chosen) == 1 and chosen[0].reply.has_begun_call:  # The stream cannot start over.
+                return await self._with_best(answer, [chosen[0]._replace(finish_reason="length")], instance, call)
             shape = typed
-        samples = await self.engine.run(self._job(instance, prompt, call, shape))
-        if not shape.is_free:
-            samples = list(filter(_is_valid, samples)) or [each._replace(finish_reason="length") for each in samples]
+        samples = await self._samples(self._job(instance, prompt, call, shape), shape)
         return await self._with_best(answer, samples, instance, call)
+
+    async def _samples(self, job: Job, shape: Shape) -> list[Sample]:
+        """Those that fit their schema, if any do."""
+        samples = await self.engine.run(job)
+        if shape.has_checks:
+            samples = [await self._checked(sample, shape) for sample in samples]
+        if shape.is_free:
+            return [each for each in samples if not each.schema_error] or samples
+        return list(filter(_is_valid, samples)) or [each._replace(finish_reason="length") for each in samples]
+
+    async def _checked(self, sample: Sample, shape: Shape) -> Sample:
+        said = sample.reply.said
+        text, calls = said.text, [call for call in said.calls if is_json(call.arguments)]  # Not one that was cut off.
+        if not (calls or (shape.check and sample.finish_reason == "stop")):
+            return sample
+        if error := await asyncio.wrap_future(self.formats.threads.submit(self._shaper.breach, shape, text, calls)):
+            sample.reply.refuse_calls()
+        return sample._replace(schema_error=error)
 
     async def rank(self, chat: Chat, replies: Sequence[str]) -> list[float]:
         """Scores replies from anywhere, as it would its own candidates. It needs a reward model."""
@@ -108,7 +127,9 @@ class Predictor:
         scores = await self.engine.logprobs(ids, call.steering.top_logprobs or 0) if len(ids) > 1 else []
         return [spelt(self._tokens, token, scored) for token, scored in zip(ids, [None, *scores], strict=True)]
 
-    def _job(self, instance: Instance, prompt: Prompt, call: Call, shape: Shape) -> Job:
+    def _job(
+        self, instance: Instance, prompt: Prompt, call: Call, shape: Shape, *, only_if_calling: bool = False
+    ) -> Job:
         stops, is_native = self._stops(call, shape), self._prompter.is_native(instance)
         is_new_turn = is_native and not (isinstance(instance, Chat) and instance.continues)
         replies: list[Reply] = []
@@ -122,6 +143,7 @@ class Predictor:
                 continuing=not is_new_turn,
                 calls=shape.calls,
                 on_delta=call.on_delta if call.params.candidates == 1 else None,
+                only_if_calling=only_if_calling,
             )
             replies.append(reply)
             return reply
@@ -143,6 +165,7 @@ class Predictor:
             end_ids=end_ids,
             needs_logprobs=ranks_by_them or call.shows_scores or call.steering.top_logprobs is not None,
             turn=call.turn,
+            images=prompt.images,
         )
 
     def _stops(self, call: Call, shape: Shape) -> Stops:
@@ -161,7 +184,7 @@ class Predictor:
             asked = answer.model_input if isinstance(instance, list) else instance
             scores, reward_inputs = await self._rewards(asked, call.params.max_input_tokens, texts)
         ranked = sorted(range(len(texts)), key=lambda each: (bool(texts[each].strip()), scores[each]), reverse=True)
-        reply, mean_logprob, finish_reason = samples[best := ranked[0]]
+        reply, mean_logprob, finish_reason, schema_error = samples[best := ranked[0]]
         if call.on_delta:
             reply.send_rest(call.on_delta)
         found = {
@@ -173,6 +196,7 @@ class Predictor:
             "mean_logprob": max(_LOWEST_LOGPROB, mean_logprob),
             "reasoning": reply.said.reasoning,
             "reasoning_tokens": reply.reasoning_length,
+            "schema_error": schema_error,
             "calls": reply.said.calls,
             "logprobs": [*answer.logprobs, *reply.logprobs],
         }
@@ -195,9 +219,5 @@ def _as_text(said: Said) -> str:
 def _is_valid(sample: Sample) -> bool:
     """Of a constrained candidate. llguidance also ends one that has run into its limits, as if it were whole."""
     said = sample.reply.said
-    try:
-        for text in [call.arguments for call in said.calls] or [said.text]:
-            json.loads(text, parse_int=str)
-    except (ValueError, RecursionError):
-        return False
-    return sample.finish_reason == "stop"
+    is_whole = all(map(is_json, [call.arguments for call in said.calls] or [said.text]))
+    return is_whole and sample.finish_reason == "stop" and not sample.schema_error

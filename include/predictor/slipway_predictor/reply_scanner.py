@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from slipway.chat.prompts.pieces import MarkedText
 from slipway.chat.reasoning import MARKS, may_yet_open, opening_of
-from slipway_predictor.tool_calls import Form
+from slipway_predictor.calls.forms import NEW_MESSAGE, Form
 
 _NOTHING = MarkedText()
+_PREAMBLE = "<|channel|>commentary<|message|>"  # What gpt-oss says to the user before a call.
 
 
 class Certain(NamedTuple):
@@ -21,6 +22,8 @@ class Certain(NamedTuple):
     reasoning: str = ""
     calls: MarkedText = _NOTHING
     """From the first call on."""
+    thought_calls: MarkedText = _NOTHING
+    """Reasoning from a call on. It is that call only if the reasoning is never closed."""
 
 
 class _Stage(Enum):
@@ -66,8 +69,11 @@ class ReplyScanner:
     ) -> None:
         """`closings` end the text as `words` do, and calls too."""
         self._opening_mark, self._words, self._closings, self._form = opening_mark, words + closings, closings, form
-        self._call_openings = form.openings if form and not form.only_at_start else ()
+        self._call_openings, self._first_openings = (form.openings, form.first_openings) if form else ((), ())
         self._reasoning_closings: tuple[str, ...] = ()
+        self._reasoning_marks: frozenset[str] = frozenset()
+        """The first characters of all that could end the reasoning."""
+        self._thinks_of_calls = False
         self._first_characters = frozenset(word[0] for word in (*self._words, *self._call_openings))
         self._stage, self._skips_space = _Stage.BEFORE_REASONING, False
         self._held = MarkedText.from_template(left_open)
@@ -83,6 +89,10 @@ class ReplyScanner:
         return bool(self._reasoning_closings)
 
     @property
+    def is_reasoning(self) -> bool:
+        return self._stage is _Stage.REASONING
+
+    @property
     def has_only_reasoning(self) -> bool:
         is_before_reply = self._stage in (_Stage.BEFORE_OPENING_MARK, _Stage.BEFORE_TEXT) and not self._held
         return self._stage is _Stage.REASONING or (is_before_reply and self.has_reasoning)
@@ -91,31 +101,35 @@ class ReplyScanner:
         if not (is_special or self._held.text or self._shown):  # Most tokens take one of these two ways.
             if self._stage is _Stage.TEXT and self._first_characters.isdisjoint(text):
                 return Certain(text)
-            if self._stage is _Stage.REASONING and not any(each[0] in text for each in self._reasoning_closings):
+            if self._stage is _Stage.REASONING and not self._thinks_of_calls and self._reasoning_marks.isdisjoint(text):
                 return Certain(reasoning=text)
         self._held += MarkedText.from_template(text) if is_special else MarkedText.from_user(text)
         self._stoppable += len(text) if may_stop else 0
-        return self._scan(len(text), is_last=False)
+        return self._scan(is_last=False)
 
     def end(self) -> Certain:
-        return self._scan(0, is_last=True)
+        return self._scan(is_last=True)
 
-    def _scan(self, added: int, *, is_last: bool) -> Certain:
-        if self._stage is _Stage.CALLS:
-            return Certain(calls=self._take_calls(added))
-        if self._stage is _Stage.BEFORE_REASONING and (is_last or not may_yet_open(self._held.text)):
+    def _scan(self, *, is_last: bool) -> Certain:
+        if self._stage is _Stage.BEFORE_REASONING and (is_last or not self._may_yet_open):
             self._open_reasoning()
-        reasoning = self._take_reasoning(is_last=is_last) if self._stage is _Stage.REASONING else ""
+        reasoning, thought = self._take_reasoning(is_last=is_last) if self.is_reasoning else ("", _NOTHING)
         if self._stage is _Stage.BEFORE_OPENING_MARK:
             self._skip_opening_mark(is_last=is_last)
         if self._stage is _Stage.BEFORE_TEXT:
             self._begin_text_or_calls(is_last=is_last)
         text = self._take_text(is_last=is_last) if self._stage is _Stage.TEXT else ""
-        if self._stage is _Stage.CALLS:  # type: ignore[comparison-overlap]  # The steps above move it on.
-            return Certain(text, reasoning, self._take_calls(len(self._held)))
+        if self._stage is _Stage.CALLS:
+            return Certain(text, reasoning, self._take_calls(is_last=is_last))
         if self._may_all_be_text:
             self.is_stopped |= self._holds_any(self._held[self._unstoppable :], self._words)
-        return Certain(text, reasoning)
+        return Certain(text, reasoning, thought_calls=thought)
+
+    @property
+    def _may_yet_open(self) -> bool:
+        begun = self._held.text.lstrip()
+        marks = (*self._first_openings, _PREAMBLE) if self._form and self._form.has_channels else ()
+        return may_yet_open(begun) or any(mark.startswith(begun) and mark != begun for mark in marks)
 
     @property
     def _may_all_be_text(self) -> bool:
@@ -133,22 +147,36 @@ class ReplyScanner:
         return any(word in each for each in (text.text, self._shown + text.users_text) for word in words)
 
     def _open_reasoning(self) -> None:
+        if self._held.text.lstrip().startswith(self._first_openings):
+            self._stage = _Stage.CALLS
+            return
         if not (opening := opening_of(self._held.text)):
             self._stage = _Stage.BEFORE_OPENING_MARK
             return
         self._stage, self._reasoning_closings = _Stage.REASONING, MARKS[opening]
+        if self._form and self._form.has_channels:
+            self._reasoning_closings += (NEW_MESSAGE + _PREAMBLE, _PREAMBLE)
+        self._reasoning_marks = frozenset(mark[0] for mark in self._reasoning_closings + self._call_openings)
         self._held = _without_leading_space(self._held)
         if not self._held.text.startswith(self._reasoning_closings):  # gpt-oss may begin with its reply's channel.
             self._held = self._held[len(opening) :]
 
-    def _take_reasoning(self, *, is_last: bool) -> str:
+    def _take_reasoning(self, *, is_last: bool) -> tuple[str, MarkedText]:
+        """With the part of it that comes from a call on."""
         held, closings = self._held, self._reasoning_closings
-        if (end := start_of_first(held.text, closings)) < len(held):
+        call = 0 if self._thinks_of_calls else start_of_first(held.text, self._call_openings)
+        end = start_of_first(held.text, closings)
+        if call < end and self._form and self._form.has_channels:
+            self._held, self._stage = held[call:], _Stage.CALLS
+            return held[:call].users_text, _NOTHING
+        if end < len(held):
             closing = next(each for each in closings if held.text.startswith(each, end))
             self._held, self._stage, self._skips_space = held[end + len(closing) :], _Stage.BEFORE_OPENING_MARK, True
-        else:
-            self._held = held[(end := end if is_last else _start_of_unfinished(held.text, closings)) :]
-        return held[:end].users_text
+            return held[:end].users_text, _NOTHING
+        self._thinks_of_calls |= call < len(held)
+        marks = closings if self._thinks_of_calls else closings + self._call_openings
+        self._held = held[(end := end if is_last else _start_of_unfinished(held.text, marks)) :]
+        return held[: min(call, end)].users_text, held[call:end]
 
     def _skip_opening_mark(self, *, is_last: bool) -> None:
         begun, mark = _without_leading_space(self._held), self._opening_mark
@@ -163,7 +191,7 @@ class ReplyScanner:
         begun = _without_leading_space(self._held)
         if self._skips_space:
             self._held = begun
-        openings = self._form.openings if self._form and self._form.only_at_start else ()
+        openings = self._first_openings
         if begun.text.startswith(openings):
             self._stage = _Stage.CALLS
         elif is_last or (begun and not any(opening.startswith(begun.text) for opening in openings)):
@@ -187,9 +215,12 @@ class ReplyScanner:
         self._held, self._shown = held[end:], shown[(certain := _start_of_unfinished(shown, words)) :]
         return held[:start].users_text + shown[:certain]
 
-    def _take_calls(self, added: int) -> MarkedText:
+    def _take_calls(self, *, is_last: bool) -> MarkedText:
         held, closings = self._held, self._closings
         self.is_stopped |= self._holds_any(held, closings)
+        if (end := start_of_first(held.text, closings)) < len(held) or is_last:
+            self._held, self._stage = _NOTHING, _Stage.ENDED
+            return held[:end]
         shown = self._shown + held[: (end := _start_of_unfinished(held.text, closings))].users_text
         self._held, self._shown = held[end:], shown[_start_of_unfinished(shown, closings) :]
-        return held[len(held) - added :]
+        return held[:end]

@@ -60,12 +60,23 @@ class TokenLogprob(NamedTuple):
     is_end: bool = False
 
 
+class CallPiece(NamedTuple):
+    """More of one call's arguments."""
+
+    place: int
+    id: str
+    name: str
+    arguments: str
+    is_first: bool
+
+
 class Delta(NamedTuple):
     """What a stream gains."""
 
     text: str = ""
     reasoning: str = ""
     logprobs: Sequence[TokenLogprob] = ()
+    calls: Sequence[CallPiece] = ()
 
 
 class Call(NamedTuple):
@@ -104,3 +115,5 @@ class Answer(Prediction):
     calls: Sequence[ToolCall] = ()
     logprobs: Sequence[TokenLogprob] = ()
     reasoning_tokens: int = 0
+    schema_error: str = ""
+    """How the reply breaks its schema, where the grammar could not prevent that."""

@@ -134,7 +134,7 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
         from slipway_modeling.tokens import Tokens
         from slipway_predictor.engines.torch_engine import TorchEngine
         from slipway_predictor.engines.vllm_engine import VllmEngine
-        from slipway_predictor.formats import Formats
+        from slipway_predictor.formats import Formats, vision_if_usable
         from slipway_predictor.predictor import Predictor
         from slipway_predictor.reward import RewardModel
 
@@ -155,12 +155,21 @@ def _load(spec: Spec, pool: Pool | None, options: Options, files: Files, stack: 
         tokens = Tokens(model.folder, spec.formatter)
         if spec.formatter.native and not tokens.chat_template:
             raise no_chat_template("The model")
+        vision = vision_if_usable(model.folder, tokens, spec.chat_template_kwargs) if spec.images else None
         engine: SharedEngine
         with ThreadPoolExecutor(1) as thread:
-            formats = thread.submit(Formats, spec, tokens, ranker)  # While the engine loads.
+            formats = thread.submit(Formats, spec, tokens, ranker, vision)  # While the engine loads.
             if options.engine == "vllm":
                 engine = VllmEngine(
-                    model.folder, tokens, params, device, gpus=options.gpus, batch=batch, pool=pool, kernels=kernels
+                    model.folder,
+                    tokens,
+                    params,
+                    device,
+                    gpus=options.gpus,
+                    batch=batch,
+                    pool=pool,
+                    kernels=kernels,
+                    vision=vision,
                 )
             else:
                 engine = TorchEngine(model.folder, params, device)

@@ -33,12 +33,14 @@ def build(
     device: str = "auto",
     shard_bytes: int = DEFAULT_SHARD_BYTES,
     base: Repo | None = None,
+    skip_towers: bool = False,
     calibrate: bool = False,
     suite: CalibrationSuite | None = None,
     measure: bool = False,
 ) -> Manifest:
     """With a `base`, `repo` is an adapter to merge into it."""
-    layout = lay_out(read_checkpoint(repo, base=base), profile, calibrate=calibrate, suite=suite)
+    checkpoint = read_checkpoint(repo, base=base, skip_towers=skip_towers)
+    layout = lay_out(checkpoint, profile, calibrate=calibrate, suite=suite)
     for repair in layout.checkpoint.repairs:
         log.warning("%s", printable(repair.message))
     if layout.profile is not profile:

@@ -64,5 +64,7 @@ def main() -> None:
                 parser.error("--unmerged needs an adapter")
             build_adapter(repo, base, store, device=arguments.device, measure=arguments.measure)
             return
-        options = {name: getattr(arguments, name) for name in ("device", "calibrate", "suite", "measure")}
+        options = {
+            name: getattr(arguments, name) for name in ("device", "skip_towers", "calibrate", "suite", "measure")
+        }
         build(repo, store, Profile(arguments.profile), shard_bytes=shard_bytes, base=base, **options)

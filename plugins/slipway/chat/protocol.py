@@ -10,7 +10,6 @@ from slipway.core.errors import RefusalError
 from slipway.core.frozen import Frozen
 
 EVENT_STREAM = "text/event-stream"
-MAX_REQUEST_BYTES = 1024 * 1024
 MAX_INSTANCES = 16
 DEFAULT_MODEL = "default"
 """Every predictor answers to this name too."""
@@ -52,15 +51,22 @@ class Abilities(Frozen):
     continuation: bool
     """It can continue a last assistant message."""
     logprobs: bool = True
+    images: bool = False
 
     @property
     def claimed(self) -> list[str]:
         return [name for name, value in self if value is True]
 
 
+class ImageUrl(Frozen):
+    url: str
+
+
 class Turn(Frozen):
     sender: str
     message: str
+    images: tuple[ImageUrl, ...] = Field((), fail_fast=True, exclude_if=operator.not_)
+    """They come before the message."""
 
 
 class Conversation(Frozen):

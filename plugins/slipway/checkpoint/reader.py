@@ -27,6 +27,9 @@ from slipway.core.text import list_first, quote
 from slipway.hub.repo import Repo
 from slipway.submission.model import Kind
 
+SKIPPED_TOWERS = "adapter_towers"
+"""The code of a repair."""
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -99,14 +102,16 @@ class Checkpoint:
         return cache_size(self.config, self.slots.values(), self.architecture, self.dimensions)
 
 
-def read_checkpoint(repo: Repo, kind: Kind | None = None, base: Repo | None = None) -> Checkpoint:
+def read_checkpoint(
+    repo: Repo, kind: Kind | None = None, base: Repo | None = None, *, skip_towers: bool = False
+) -> Checkpoint:
     """Without a `kind`, the config decides between a chat and a reward model. An adapter needs its `base`."""
     if base is None:
         if kind == "reward" and is_adapter(repo):
             message = f"{repo.name} holds a LoRA adapter, and a reward model must be a whole model."
             raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, MERGE_IT)
         return _read(repo, kind, None)
-    adapter = read_adapter(repo)
+    adapter = replace(read_adapter(repo), skips_towers=skip_towers)
     if is_adapter(base) and not has_weights(base):
         message = f"{base.name}, the base of {repo.name}, is an adapter too."
         raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Name a whole model in base_repo.", field="base_repo")
@@ -216,7 +221,7 @@ def _chat_model(
         check_slots(repo.name, slots.values(), architecture, dimensions)
         merge = MergePlan(adapter, slots, architecture, tied=dimensions.tied)
         if merge.skips_towers:
-            repairs.note("adapter_towers", "Left out the adapter's part for images or sound. Only text is served.")
+            repairs.note(SKIPPED_TOWERS, "Left out the adapter's part for images or sound. Only text is served.")
         if has_weights(adapter.repo):
             repairs.note("adapter_beside", f"The repo has an adapter beside whole weights. Merged it into {repo.name}.")
         slots, updates, files = merge.slots, merge.updates, [*files, adapter.file]

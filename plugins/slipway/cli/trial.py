@@ -237,7 +237,8 @@ class _Trial:
         from slipway_sandbox.home import free_port
 
         uris = {kind: str(self._scratch / kind) for kind in self._manifests}
-        (spec := self._scratch / SPEC_NAME).write_text(Spec.of(self._served, _SERVICE, uris).model_dump_json())
+        served = Spec.of(self._served, _SERVICE, uris, images=self._plan.takes_images)
+        (spec := self._scratch / SPEC_NAME).write_text(served.model_dump_json())
         port, size = free_port(), size_service(self._plan, self._settings)
         options = arguments.predictor_arguments(str(spec), size, _DEVICE, str(self._scratch / "served"), self._settings)
         options += ["--host=127.0.0.1", f"--port={port}"]

@@ -3,7 +3,8 @@
 import random
 from collections.abc import Iterator
 
-from slipway.chat.protocol import MAX_REQUEST_BYTES, Conversation, Turn
+from slipway.chat.images import MAX_REQUEST_BYTES
+from slipway.chat.protocol import Conversation, Turn
 
 # English has about four characters a token. More is sent, so that the window is full after the predictor's cut.
 _CHARS_PER_TOKEN = 6

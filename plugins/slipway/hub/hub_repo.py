@@ -210,7 +210,8 @@ class HubRepo(Repo):
         return commit
 
     def _list(self, revision: str) -> dict[str, RepoFile] | None:
-        url, files = self._api_url("tree", revision), {}
+        url, files, folders = self._api_url("tree", revision), {}, list[str]()
+        self.folders = folders
         for _ in range(_MAX_PAGES):
             page = self._get(url)
             if page.status_code in (401, 403):
@@ -222,6 +223,8 @@ class HubRepo(Repo):
                     digest = (entry.get("lfs") or {}).get("oid", "")
                     # A gated repo's listing has stars for digests.
                     files[entry["path"]] = RepoFile(entry["size"], digest if digest.isalnum() else None)
+                else:
+                    folders.append(entry["path"])
             if "next" not in page.links:
                 return files
             url = str(httpx.URL(url).copy_with(query=httpx.URL(page.links["next"]["url"]).query))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ class Repo(ABC):
     commit: str
     files: dict[str, RepoFile]
     """The top level only, which is all that loaders look at."""
+    folders: Sequence[str] = ()
+    """Of the top level."""
 
     @abstractmethod
     def read_into(self, name: str, start: int, buffer: memoryview) -> None:
@@ -86,6 +89,7 @@ class FolderRepo(Repo):
         self.path = Path(name).expanduser()
         stats = {path.name: path.stat() for path in sorted(self.path.iterdir()) if path.is_file()}
         self.files = {name: RepoFile(stat.st_size) for name, stat in stats.items()}
+        self.folders = [path.name for path in sorted(self.path.iterdir()) if path.is_dir()]
         # A folder has no commit, so use a hash that changes when a file does.
         state = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
         self.commit = hashlib.sha256(repr(state).encode()).hexdigest()[:40]

@@ -112,6 +112,8 @@ class BuildPlan(Frozen):
     adapter_rank: int = 0
     """Of a shared service's model: the highest that it takes, and the size of such an adapter."""
     adapter_bytes: int = 0
+    image_bytes: int = 0
+    """What the largest image takes of a GPU on its way through the tower. 0 if the service takes none."""
 
 
 class Plan(Frozen):
@@ -127,6 +129,10 @@ class Plan(Frozen):
     def commits(self) -> dict[str, str]:
         bases = {each.base_repo: each.base_commit for each in self.builds if each.base_repo and each.base_commit}
         return bases | {each.repo: each.commit for each in self.builds}
+
+    @property
+    def takes_images(self) -> bool:
+        return any(build.image_bytes for build in self.builds)
 
     @property
     def has_adapter(self) -> bool:

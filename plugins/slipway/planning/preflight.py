@@ -22,6 +22,7 @@ from slipway.planning.blame import blame_default_reward
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
 from slipway.planning.engine_support import check_family, check_quantized_checkpoint
+from slipway.planning.images import has_vision, why_no_images
 from slipway.planning.own_defaults import default_window, widen_limits, with_own_defaults
 from slipway.planning.plan import BuildPlan, CalibrationSuite, Plan
 from slipway.planning.profile_choice import as_adapter, choose_profile, plan_chat_model, wants_calibration, why_merged
@@ -170,10 +171,21 @@ class _Planner:
         template = read_chat_template(checkpoint)
         formatter = self._choose_formatter(checkpoint, template) if checkpoint.dimensions else None
         self._check_tokens(checkpoint, vocabulary, kind, template)
+        if kind == "model":
+            self._check_images(checkpoint)
         if checkpoint.dimensions and formatter:
             self._fit_window(repo.name, checkpoint.dimensions.window, vocabulary, formatter)
             self.warnings += _layout_warnings(checkpoint, build.profile, profile)
         return build
+
+    def _check_images(self, checkpoint: Checkpoint) -> None:
+        if self.submission.images is False or not (why := why_no_images(checkpoint, self.submission, self._settings)):
+            return
+        message = f"{checkpoint.submitted.name} takes no images, since {why}."
+        if self.submission.images:
+            raise SlipwayError(Code.INVALID_SUBMISSION, message, "Change that, or leave images out.", field="images")
+        if has_vision(checkpoint):
+            self.warnings.append(Finding(code="no_images", field="images", message=message))
 
     def _check_tokens(self, checkpoint: Checkpoint, vocabulary: Vocabulary, kind: Kind, template: str) -> None:
         repo, rows = checkpoint.submitted.name, checkpoint.embeddings

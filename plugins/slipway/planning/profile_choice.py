@@ -11,6 +11,7 @@ from slipway.core.errors import SlipwayError
 from slipway.planning.builds.estimates import plan_build
 from slipway.planning.builds.layout import lay_out
 from slipway.planning.engine_support import check_profile
+from slipway.planning.images import with_images
 from slipway.planning.plan import BuildPlan, CalibrationSuite, Plan
 from slipway.planning.sizing import can_run_by_layer, fewest_gpus
 from slipway.settings import Settings
@@ -91,6 +92,7 @@ def plan_chat_model(
     if layout.calibrated and not can_run_by_layer(build, settings):
         build = plan_build(replace(layout, calibrated=False), "model", measure=True)
     build = build if can_run_by_layer(build, settings) else build.model_copy(update=_UNMEASURED)
+    build = with_images(build, checkpoint, submission, settings)
     return with_room_for_adapters(build, checkpoint, settings) if submission.placement == "shared" else build
 
 

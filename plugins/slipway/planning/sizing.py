@@ -36,6 +36,8 @@ _MIN_LAYER_GIB = 8
 _ENGINE_BYTES = {SMALL_BATCH: 2 * GIB, LARGE_BATCH: 8 * GIB}
 """For an engine's activations, logits and CUDA graphs."""
 _CUDA_CONTEXT_BYTES = GIB // 2
+_IMAGE_HOST_BYTES = 3 * GIB
+"""For requests' bodies, decoding two of the largest images, and the caches of the predictor and of vLLM."""
 _LARGE_GPU_GIB = 70
 _STEPS_UNDER_WAY = 2
 """A sliding layer keeps the tokens of that many steps, beside its window."""
@@ -108,6 +110,7 @@ def size_service(plan: Plan, settings: Settings) -> Size:
         batch = _largest_batch(plan, gpus, settings)
         # Weights pass through host memory a shard at a time; each rank has a process of its own.
         memory = (8 + 4 * gpus) * GIB + 2 * _reward_bytes(plan)
+    memory += _IMAGE_HOST_BYTES if plan.takes_images else 0
     # Each further rank spins on a core of its own, and keeps its own compiled kernels on disk.
     further_ranks = max(0, gpus - 1)
     return Size(
@@ -183,7 +186,7 @@ def _bytes_per_gpu(plan: Plan, gpus: int, settings: Settings, batch: Batch = SMA
 def _weight_bytes(plan: Plan, gpus: int) -> float:
     model = plan.build("model")
     # vLLM takes the same share of every GPU, so what the reward model uses of one is lost on all.
-    return model.gpu_bytes / gpus + _reward_bytes(plan) + ADAPTERS_AT_ONCE * model.adapter_bytes
+    return model.gpu_bytes / gpus + _reward_bytes(plan) + ADAPTERS_AT_ONCE * model.adapter_bytes + model.image_bytes
 
 
 def _reward_bytes(plan: Plan) -> int:

@@ -1,7 +1,7 @@
 """What the inspector needs to try a native template."""
 
 import base64
-from typing import Self
+from typing import Literal, Self
 
 from slipway.chat.template_kwargs import TemplateKwargs
 from slipway.core.frozen import Frozen
@@ -11,14 +11,17 @@ from slipway.submission.model import Kind, Submission
 class TemplateCheck(Frozen):
     variables: TemplateKwargs
     max_input_tokens: int
+    images: Literal["wanted", "required"] | None = None
 
     @classmethod
-    def of(cls, submission: Submission, kind: Kind) -> Self | None:
+    def of(cls, submission: Submission, kind: Kind, *, images: bool = False) -> Self | None:
         formatter = submission.reward_formatter if kind == "reward" else submission.formatter
         if not (formatter and formatter.native):
             return None
         return cls(
-            variables=submission.chat_template_kwargs, max_input_tokens=submission.generation_params.max_input_tokens
+            variables=submission.chat_template_kwargs,
+            max_input_tokens=submission.generation_params.max_input_tokens,
+            images=None if not images or kind != "model" else "required" if submission.images else "wanted",
         )
 
     def as_argument(self) -> str:

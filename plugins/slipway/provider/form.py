@@ -23,6 +23,7 @@ _SUGGESTIONS = {
     "rollout": ["immediate", "canary"],
     "placement": ["dedicated", "shared"],
     "calibrate": ["true", "false"],
+    "images": ["true", "false"],
     "truncate_by_message": ["true", "false"],
 }
 _MAY_BE_JSON = ("formatter", "reward_formatter", "chat_template_kwargs", "stopping_words", "evals")
@@ -53,7 +54,7 @@ def _section(name: str) -> str | None:
         return "Templates (each replaces the preset's)"
     if name.startswith("base_"):
         return "LoRA adapter"
-    if name in ("endpoint", "rollout", "evals", "arena", "placement", "min_replicas", "max_replicas"):
+    if name in ("images", "endpoint", "rollout", "evals", "arena", "placement", "min_replicas", "max_replicas"):
         return "Serving"
     return "Reward model" if name.startswith("reward_") else "Identity and limits"
 

@@ -14,7 +14,7 @@ from slipway.submission.model import Profile, Submission
 
 BUILD_FORMAT = 1
 ADAPTER_FORMAT = 1
-SPEC_FORMAT = 3
+SPEC_FORMAT = 4
 ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 MANIFEST_NAME = "manifest.json"
 SPEC_NAME = "spec.json"
@@ -99,6 +99,7 @@ class Spec(_Versioned):
     reward_formatter: Formatter | None = None
     generation_params: GenerationParams
     chat_template_kwargs: TemplateKwargs = Field(DEFAULT_KWARGS, exclude_if=lambda given: given == DEFAULT_KWARGS)
+    images: bool = Field(False, exclude_if=operator.not_)
 
     def __hash__(self) -> int:
         return hash((self.service, self.model_uri))  # pydantic's own cannot hash chat_template_kwargs.
@@ -116,10 +117,13 @@ class Spec(_Versioned):
         uris: dict[str, str],
         aliases: tuple[str, ...] = (),
         submission_id: str | None = None,
+        *,
+        images: bool = False,
     ) -> Self:
         assert submission.formatter, "preflight has chosen one"
         return cls(
             chat_template_kwargs=submission.chat_template_kwargs,
+            images=images,
             service=service,
             submission_id=submission_id,
             aliases=aliases,

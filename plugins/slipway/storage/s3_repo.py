@@ -38,7 +38,8 @@ class S3Repo(Repo):
         self._etags = {file: item["ETag"] for file, item in sorted(listed.items()) if file}
         self.files = {file: RepoFile(listed[file]["Size"]) for file in self._etags}
         self.commit = hashlib.sha256(repr(self._etags).encode()).hexdigest()[:40]
-        if not self.files:
+        self.folders = [each["Prefix"].removeprefix(self._prefix)[:-1] for each in page.get("CommonPrefixes", ())]
+        if not (self.files or self.folders):
             raise self._not_found()
         if revision not in ("main", self.commit):
             message = (

@@ -166,6 +166,11 @@ class Submission(Frozen):
     chat_template_kwargs: TemplateKwargs = Field(
         DEFAULT_KWARGS, description="Variables for a native template, as JSON."
     )
+    images: bool | None = Field(
+        None,
+        exclude_if=lambda given: given is None,
+        description="Whether it takes images. False saves GPU memory. Default: true if the model can see.",
+    )
     generation_params: GenerationParams = Field(default_factory=GenerationParams)
     reward_repo: str | None = Field(None, description="A sequence classifier that ranks the candidates.")
     reward_revision: Revision | None = Field(None, description="A branch, tag or commit of the reward model.")

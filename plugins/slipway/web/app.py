@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from slipway import __version__
-from slipway.chat.protocol import MAX_REQUEST_BYTES
+from slipway.chat.images import MAX_REQUEST_BYTES
 from slipway.core.errors import Code, Problem, RefusalError, SlipwayError
 from slipway.evaluation.suites.cases import MAX_SUITE_BYTES
 from slipway.web.access import is_not_forged, may_read

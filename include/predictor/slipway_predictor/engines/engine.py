@@ -14,6 +14,7 @@ from slipway_predictor.requests import Scored, Steering
 if TYPE_CHECKING:  # They load transformers, which the routes do without.
     from slipway_modeling.tokens import Tokens
     from slipway_predictor.grammars.compiler import Grammar
+    from slipway_predictor.images.prompts import Images
     from slipway_predictor.reply import Reply
 
 
@@ -22,6 +23,7 @@ class Sample(NamedTuple):
     mean_logprob: float
     """It may be 0 unless the job needs log-probabilities."""
     finish_reason: FinishReason
+    schema_error: str = ""
 
 
 class Job(NamedTuple):
@@ -41,6 +43,7 @@ class Job(NamedTuple):
     needs_logprobs: bool
     turn: int
     """Of the jobs that wait inside the engine, the lowest goes first."""
+    images: Images | None = None
 
 
 class Engine(Protocol):

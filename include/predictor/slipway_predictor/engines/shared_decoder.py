@@ -100,7 +100,7 @@ class SharedDecoder:
             self._lora = lora
         yield
 
-    def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
+    def prefill(self, prompt: Tensor, candidates: int, most_steps: int, **_images: Any) -> Tensor:
         return self._head(self._run_prompt(prompt, candidates, most_steps, only_last=True))
 
     def read(self, tokens: Tensor, at_once: int) -> Iterator[Tensor]:

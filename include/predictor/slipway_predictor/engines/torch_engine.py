@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
+from transformers import BatchFeature
 
 from slipway.chat.protocol import MAX_SCORED_TOKENS
 from slipway.submission.generation import GenerationParams
-from slipway_modeling.loader import chat_model_class, load_model
+from slipway_modeling.loader import chat_model_class, compute_type, load_model
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.engine import Job, Sample
 from slipway_predictor.engines.lora import Lora, hooked, read_lora
@@ -29,12 +30,15 @@ class PlainDecoder:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._cache: dict[str, Any] = {}
+        self._with_offsets = [module for module in model.modules() if hasattr(module, "rope_deltas")]
 
     def adapted(self, lora: Lora) -> AbstractContextManager[None]:
         return hooked(self._model, lora)
 
-    def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
-        output = self._model(input_ids=prompt[None], use_cache=True, logits_to_keep=1)
+    def prefill(self, prompt: Tensor, candidates: int, most_steps: int, **images: Any) -> Tensor:
+        for module in self._with_offsets:  # Qwen's models keep how far the last prompt's images moved its positions.
+            module.rope_deltas = None
+        output = self._model(input_ids=prompt[None], use_cache=True, logits_to_keep=1, **images)
         self._cache = next({name: output[name]} for name in _CACHE_NAMES if name in output)
         self.keep(prompt.new_zeros(candidates))
         logits: Tensor = output.logits[:, -1]
@@ -63,8 +67,8 @@ class Decoder(Protocol):
     def adapted(self, lora: Lora) -> AbstractContextManager[None]:
         """Within it, the adapter is applied."""
 
-    def prefill(self, prompt: Tensor, candidates: int, most_steps: int) -> Tensor:
-        """prompt: [P]. Returns the logits that follow it: [1, V]."""
+    def prefill(self, prompt: Tensor, candidates: int, most_steps: int, **images: Any) -> Tensor:
+        """prompt: [P]. `images`: a processor's tensors. Returns the logits that follow it: [1, V]."""
 
     def read(self, tokens: Tensor, at_once: int) -> Iterator[Tensor]:
         """tokens: [P]. Yields the logits that follow each, in parts of up to [at_once, V]."""
@@ -134,7 +138,9 @@ class TorchEngine:
         rows, totals = prompt.new_empty(count, 0), torch.zeros(count, device=self._device)
         constraint, top = Constraint(job.grammar, count) if job.grammar else None, steering.top_logprobs
         with self.decoder.adapted(self._lora):
-            logits = self.decoder.prefill(prompt, count, params.max_output_tokens).expand(count, -1)
+            logits = self.decoder.prefill(prompt, count, params.max_output_tokens, **self._images(job)).expand(
+                count, -1
+            )
             for length in range(1, params.max_output_tokens + 1):
                 logits = constraint.mask(logits.float()) if constraint else logits.float()
                 steered = steer(logits, steering.logit_bias, job.end_ids if length <= steering.min_tokens else ())
@@ -150,6 +156,10 @@ class TorchEngine:
                     rows, totals = rows[kept], totals[kept]
                     self.decoder.keep(kept)
                 logits = self.decoder.step(rows[:, -1])
+
+    def _images(self, job: Job) -> dict[str, Any]:
+        tensors = job.images.vision.tensors(job.images.seen, job.prompt) if job.images else {}
+        return dict(BatchFeature(tensors).to(device=self._device, dtype=compute_type(self._device)))
 
     async def logprobs(self, tokens: list[int], top: int) -> list[Scored]:
         async with self._one_at_a_time:

@@ -17,10 +17,12 @@ from slipway.core.text import shorten
 from slipway.submission.generation import GenerationParams
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.engines.engine import Job, Sample
+from slipway_predictor.images.prompts import Images
 from slipway_predictor.reply import Reply
 from slipway_predictor.requests import Scored
 
 MODEL = "model"
+_COMPLETIONS, _WITH_IMAGES = "/v1/completions", "/inference/v1/generate"
 KEEP_ALIVE_S = 600
 """How long vLLM is told to keep an idle connection. Ours are given up long before that."""
 _SEEDS = 2**62  # vLLM adds each candidate's index to the seed and dies of an overflow, and it reads -1 as no seed.
@@ -65,22 +67,22 @@ class Connections:
             yield
 
     @asynccontextmanager
-    async def post(self, request: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def post(self, request: dict[str, Any], path: str = _COMPLETIONS) -> AsyncIterator[aiohttp.ClientResponse]:
         self._open += 1
         try:
-            async with await self._send(to_json(request)) as answer:
+            async with await self._send(path, to_json(request)) as answer:
                 if not answer.ok:
                     raise failure(answer.status, await answer.text(errors="replace"))
                 yield answer
         finally:
             self._open -= 1
 
-    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+    async def _send(self, path: str, body: bytes) -> aiohttp.ClientResponse:
         assert self._http
         try:
-            return await self._http.post("/v1/completions", data=body)
+            return await self._http.post(path, data=body)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):  # It closes a connection after an error.
-            return await self._http.post("/v1/completions", data=body)
+            return await self._http.post(path, data=body)
 
 
 @dataclass(slots=True)
@@ -134,13 +136,14 @@ class Completions:
         candidates, unread = [_Candidate(job.new_reply()) for _ in range(job.params.candidates)], b""
         ours = theirs = len(candidates)  # How many go on here, and how many in vLLM.
         # Leaving before the answer's end closes the connection, which makes vLLM drop the request.
-        async with self._connections.post(request | self._own) as answer:
+        path, request = (_WITH_IMAGES, _with_images(request, job.images)) if job.images else (_COMPLETIONS, request)
+        async with self._connections.post(request | self._own, path) as answer:
             while ours and (data := await answer.content.readany()):  # All that has come.
                 *lines, unread = (unread + data).split(b"\n")
                 for choice in _choices(lines):
                     theirs -= choice["finish_reason"] is not None
                     if not (candidate := candidates[choice["index"]]).finish_reason:
-                        candidate.add(choice, top)
+                        candidate.add(_as_completion(choice) if job.images else choice, top)
                         if choice.get("stop_reason") is not None and not candidate.reply.is_stopped:
                             return []
                         ours -= candidate.finish_reason is not None
@@ -183,6 +186,27 @@ def _request(prompt: list[int], params: GenerationParams) -> dict[str, Any]:
         "return_token_ids": True,
         "return_tokens_as_token_ids": True,
     }
+
+
+def _with_images(request: dict[str, Any], images: Images) -> dict[str, Any]:
+    """The same request, for the one route that takes both tokens and images."""
+    outer = ("prompt", "stream", "priority", "return_token_ids", "return_tokens_as_token_ids")
+    return {
+        "token_ids": images.short_prompt,
+        "content_parts": [{"type": "image_url", "url": each.url} for each in images.seen],
+        "sampling_params": {name: value for name, value in request.items() if name not in outer},
+        "stream": True,
+        "priority": request["priority"],
+    }
+
+
+def _as_completion(choice: dict[str, Any]) -> dict[str, Any]:
+    """That route gives log-probabilities in a shape of its own."""
+    if not choice.get("logprobs"):
+        return choice
+    tokens = choice["logprobs"]["content"] or ()
+    top = [{str(other["token_id"]): other["logprob"] for other in each["top_logprobs"]} for each in tokens]
+    return choice | {"logprobs": {"token_logprobs": [each["logprob"] for each in tokens], "top_logprobs": top}}
 
 
 def _choices(lines: list[bytes]) -> list[dict[str, Any]]:

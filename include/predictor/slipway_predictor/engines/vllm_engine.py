@@ -1,5 +1,6 @@
 """Runs vLLM's server as a child process, and finds in its output why it ended."""
 
+import json
 import logging
 import os
 import re
@@ -25,6 +26,7 @@ from slipway_modeling.tokens import Tokens
 from slipway_predictor.blame import platform_fault
 from slipway_predictor.engines.engine import Job, Sample
 from slipway_predictor.engines.vllm_completions import KEEP_ALIVE_S, MODEL, Completions, Connections, failure
+from slipway_predictor.images.vision import Vision
 from slipway_predictor.reply_marks import MAX_CLOSINGS
 from slipway_predictor.requests import Scored
 
@@ -33,6 +35,7 @@ _LEVEL = re.compile(r"\b(DEBUG|INFO|WARNING)\b")
 _PROCESS = re.compile(r"\bpid=(\d+)\)")
 _WINDING_DOWN = re.compile(r"shut\w* ?down|terminat|exit|abort|kill|finished server|signal|SIG[A-Z]", re.IGNORECASE)
 log = logging.getLogger(__name__)
+_IMAGE_CACHE_GIB = 0.5  # In each of its processes.
 _CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR")
 # vLLM would give up on its own engine after ten minutes. The deploy task holds a deadline that fits the build.
 _ENGINE_START_S = 24 * 3600
@@ -80,12 +83,13 @@ class VllmEngine:
         batch: Batch,
         pool: Pool | None = None,
         kernels: Path | None = None,
+        vision: Vision | None = None,
     ) -> None:
         """It keeps what it compiles in `kernels`."""
         self.at_once = batch.sequences  # vLLM runs as many of them as its cache has room for, and queues the rest.
         port, key = _free_port(), secrets.token_urlsafe()
         self._sockets = tempfile.TemporaryDirectory(prefix="slipway-")
-        command = _command(folder, params, device, gpus, batch, port)
+        command = _command(folder, params, device, gpus, batch, port) + _image_options(vision)
         caches = {name: str(kernels.absolute() / name.lower()) for name in _CACHES if kernels}
         self._process = _launch(command + _adapter_options(pool), {"VLLM_API_KEY": key} | caches, self._sockets.name)
         self._log = VllmLog()
@@ -182,6 +186,17 @@ def _adapter_options(pool: Pool | None) -> list[str]:
     return ["--enable-lora", *(f"--max-{name}={value}" for name, value in most.items())]
 
 
+def _image_options(vision: Vision | None) -> list[str]:
+    if not vision:
+        return ["--language-model-only"]
+    return [
+        *(f"--{name}={json.dumps(value)}" for name, value in vision.vllm_options.items()),
+        "--enable-scale-out",  # For the route that takes tokens with images.
+        "--allowed-media-domains=none.invalid",  # It gets only data: URLs, and by default would fetch any other.
+        f"--mm-processor-cache-gb={_IMAGE_CACHE_GIB}",
+    ]
+
+
 def _command(
     folder: Path, params: GenerationParams, device: torch.device, gpus: int, batch: Batch, port: int
 ) -> list[str]:
@@ -201,7 +216,7 @@ def _command(
         # vLLM takes a share of the whole GPU, and refuses to start if less is free.
         free, total = torch.cuda.mem_get_info()
         options["gpu-memory-utilization"] = round(ENGINE_SHARE * free / total, 3)
-    flags = ["--language-model-only", "--no-use-tqdm-on-load", "--disable-uvicorn-access-log"]
+    flags = ["--no-use-tqdm-on-load", "--disable-uvicorn-access-log"]
     return ["vllm", "serve", str(folder.absolute()), *(f"--{name}={value}" for name, value in options.items()), *flags]
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from slipway.chat.protocol import MAX_REQUEST_BYTES
+from slipway.chat.images import check_arriving
 from slipway.core.errors import RefusalError
 from slipway.core.text import did_you_mean, quote, shorten
 from slipway.submission.generation import MAX_STOP_WORDS, GenerationParams, Integer
@@ -24,8 +24,7 @@ async def read_body(request: Request) -> bytearray:
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > MAX_REQUEST_BYTES:
-                raise RefusalError(413, f"A request may have {MAX_REQUEST_BYTES:,} bytes. Send less of the history.")
+            check_arriving(body, len(chunk))
     except ClientDisconnect:
         raise RefusalError(499, "The client left before it had sent its request.") from None
     return body

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from fastapi import Request
 
+from slipway.chat.images import without_images
 from slipway.chat.messages import Chat
 from slipway.chat.prompts.fit import PromptTooLongError
 from slipway.chat.prompts.template_calls import TemplateRefusedError
@@ -27,7 +28,7 @@ from slipway_predictor.requests import Answer, Call, Delta, Instance
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
-_BYTES_A_PLACE, _SMALL_BODY_BYTES = 64 * 1024, 8 * 1024
+_BYTES_A_PLACE, _IMAGE_BYTES_A_PLACE, _SMALL_BODY_BYTES = 64 * 1024, 512 * 1024, 8 * 1024
 Ask = tuple[Instance, Call]
 Part = tuple[int, Delta] | list[Answer] | RefusalError
 """A stream has each delta with the place of its ask, and then either all the answers or a refusal."""
@@ -67,7 +68,9 @@ class Service:
         The body is read first, since a slow upload must not hold a place.
         """
         body = await read_body(request)
-        request.state.body_places = math.ceil(len(body) / _BYTES_A_PLACE)
+        text_bytes = len(without_images(body))
+        places = text_bytes / _BYTES_A_PLACE + (len(body) - text_bytes) / _IMAGE_BYTES_A_PLACE
+        request.state.body_places = math.ceil(places)
         with self._admitted(request, 1):
             if len(body) <= _SMALL_BODY_BYTES:  # Handing it to a thread would cost more.
                 return check(parsed(body, remedy))

@@ -26,12 +26,13 @@ from slipway.planning.template_check import TemplateCheck
 from slipway_modeling.loader import chat_model_class, outside_towers
 from slipway_modeling.tokens import Tokens
 from slipway_predictor.blame import TEMPLATE_REMEDY, refusing
-from slipway_predictor.formats import find_abilities
+from slipway_predictor.formats import find_abilities, load_vision, vision_if_usable
 from slipway_predictor.grammars.shaper import Shaper
 from slipway_predictor.inspection.vllm_check import VllmCheck, ask_vllm
 from slipway_predictor.prompter import Prompter
 
 _NEEDS_VALUES = re.compile(r"(\b|_)meta\b|data-(in)?dependent", re.IGNORECASE)
+_NOT_FOR_SOUND = re.compile("(?!.*audio)")
 log = logging.getLogger(__name__)
 _SAMPLE = "Hello! How are you, 龍?\n"
 
@@ -97,10 +98,14 @@ def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: V
             _try_tokenizer(tokens := Tokens(folder), checkpoint.embeddings)
         if template and checkpoint.architecture and not tokens.chat_template:
             raise no_chat_template(repo)
+        vision = None
+        if template and template.images:
+            with refusing(f"give images to {repo}", "Upload its processor's files, or set images to false."):
+                load = load_vision if template.images == "required" else vision_if_usable
+                vision = load(folder, tokens, template.variables)
         with refusing(f"use the chat template of {repo}", TEMPLATE_REMEDY):
-            prompter = (
-                Prompter(tokens, preset(NATIVE), template.variables) if template else Prompter(tokens, preset(), {})
-            )
+            variables = template.variables if template else {}
+            prompter = Prompter(tokens, preset(NATIVE) if template else preset(), variables, vision)
             if template:
                 prompter.try_out(template.max_input_tokens, is_reward=not checkpoint.architecture)
         if checkpoint.architecture:
@@ -110,6 +115,9 @@ def inspect_build(layout: Layout, template: TemplateCheck | None = None, vllm: V
             model_class = chat_model_class(folder) if checkpoint.architecture else _classifier_class(config)
             model, loading = load_on_meta(model_class, config, layout)
         _check_loading(repo, loading, config.model_type, layout)
+        if vision and (missing := sorted(filter(_NOT_FOR_SOUND.match, loading["missing_keys"]))):
+            message = f"The weights of {repo} lack {list_first(missing)}, which images need."
+            raise SlipwayError(Code.INCOMPLETE_REPO, message, f"{SAME_SAVE} Or set images to false.")
         if layout.scheme:
             _check_ignored(repo, model, layout)
         with refusing(f"run the model that config.json in {repo} describes", SAME_SAVE):

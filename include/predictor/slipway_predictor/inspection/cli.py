@@ -40,7 +40,9 @@ def main() -> None:
     arguments = _parser().parse_args()
     prepare_for_imports()
     with program("inspect"), open_sources(arguments) as (repo, base):
-        layout = lay_out(read_checkpoint(repo, base=base), Profile(arguments.profile))
+        layout = lay_out(
+            read_checkpoint(repo, base=base, skip_towers=arguments.skip_towers), Profile(arguments.profile)
+        )
         from slipway_predictor.inspection.checks import inspect_build
 
         gc.freeze()

@@ -9,7 +9,7 @@ from itertools import chain, cycle, islice
 import torch
 from torch import Tensor
 
-from slipway.chat.prompts.template_calls import RunTemplate, TemplateRefusedError, taking_plain_text
+from slipway.chat.prompts.template_calls import RunTemplate, TemplateRefusedError, adapted
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import shorten
 from slipway.evaluation.suites.cases import CASES_NAME, Case, stored_cases
@@ -89,7 +89,7 @@ class _Renderer:
             # Some templates write today's date, which must not change a build.
             fixed_date = "{%- macro strftime_now(format) %}1 January 2025{% endmacro -%}"
             try:
-                self._template = taking_plain_text(ChatTemplate(fixed_date + tokens.chat_template, tokens.named))
+                self._template = adapted(ChatTemplate(fixed_date + tokens.chat_template, tokens.named))
             except (TemplateRefusedError, TemplateOverLimitError) as error:
                 self._give_up(error)
 

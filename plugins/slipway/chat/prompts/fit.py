@@ -145,4 +145,5 @@ def _last(draft: Draft, count: int) -> Draft:
 
 
 def _with_first(draft: Draft, text: str) -> Draft:
-    return draft._replace(messages=[draft.messages[0]._replace(text=text), *draft.messages[1:]])
+    """A message that is cut loses its images."""
+    return draft._replace(messages=[draft.messages[0]._replace(text=text, parts=()), *draft.messages[1:]])

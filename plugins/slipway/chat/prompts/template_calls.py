@@ -9,15 +9,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from slipway.chat.messages import Message, Role, Tool
+from slipway.chat.messages import Message, Role, Tool, ToolCall
 from slipway.chat.prompts.pieces import MarkedText
 
 Messages = list[dict[str, Any]]
 Options = Mapping[str, Any]
 """As `apply_chat_template` takes them: `add_generation_prompt`, `tools`, and the template's own variables."""
 RunTemplate = Callable[[Messages, Options], str]
+CALL_ID_CHARS = 9
+"""Mistral's templates refuse an id of any other length."""
 SAMPLE = "A text to look for"
 # For each role, the shortest chat that has it.
 _CHATS: dict[Role, tuple[Role, ...]] = {
@@ -49,7 +52,10 @@ def for_template(message: Message) -> dict[str, Any]:
         "tool_calls": calls,
         "tool_call_id": message.call_id,
     }
-    return {"role": message.role, "content": message.text} | {key: value for key, value in optional.items() if value}
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in message.parts]
+    return {"role": message.role, "content": parts or message.text} | {
+        key: value for key, value in optional.items() if value
+    }
 
 
 def tools_option(tools: Sequence[Tool]) -> dict[str, Any]:
@@ -69,23 +75,56 @@ def render_sample(run: RunTemplate, role: Role) -> str:
     return try_rendering(run, chat, {"add_generation_prompt": role != "assistant"})
 
 
-def taking_plain_text(run: RunTemplate) -> RunTemplate:
-    """Some templates show a message only if its content is a list of parts. This gives them that."""
-    as_parts: set[object] = set()
+def adapted(run: RunTemplate) -> RunTemplate:
+    """Gives a template messages in the shapes that it shows, which trials find."""
+    changes: list[Callable[[dict[str, Any]], dict[str, Any]]] = []
 
     def run_adapted(messages: Messages, options: Options) -> str:
-        adapted = [
-            {**each, "content": [{"type": "text", "text": each["content"]}]} if each["role"] in as_parts else each
-            for each in messages
-        ]
-        return run(adapted, options)
+        for change in changes:
+            messages = list(map(change, messages))
+        return run(messages, options)
+
+    def adopt_if_it_helps(change: Callable[[dict[str, Any]], dict[str, Any]], render: Callable[[], str]) -> None:
+        if SAMPLE not in render():
+            changes.append(change)
+            if SAMPLE not in render():
+                changes.pop()
+
+    def render_call(arguments: str, reasoning: str | None) -> str:
+        turn = Message("assistant", "", [ToolCall("a" * CALL_ID_CHARS, "f", arguments)], reasoning=reasoning)
+        return try_rendering(run_adapted, [Message("user", "Hello"), turn], {})
 
     for role in _CHATS:
-        if SAMPLE not in render_sample(run_adapted, role):
-            as_parts.add(role)
-            if SAMPLE not in render_sample(run_adapted, role):
-                as_parts.remove(role)
+        adopt_if_it_helps(partial(_with_parts, role), partial(render_sample, run_adapted, role))
+    adopt_if_it_helps(_with_arguments_as_text, partial(render_call, json.dumps({"a": SAMPLE}), None))
+    adopt_if_it_helps(_with_thinking, partial(render_call, "{}", SAMPLE))
     return run_adapted
+
+
+def _with_parts(role: Role, message: dict[str, Any]) -> dict[str, Any]:
+    if message["role"] != role or not isinstance(message["content"], str):
+        return message
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+
+def _with_arguments_as_text(message: dict[str, Any]) -> dict[str, Any]:
+    """As DeepSeek's templates want them."""
+    calls = [
+        call | {"function": function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}}
+        for call in message.get("tool_calls", ())
+        for function in [call["function"]]
+    ]
+    return message | {"tool_calls": calls} if calls else message
+
+
+def _with_thinking(message: dict[str, Any]) -> dict[str, Any]:
+    """gpt-oss's name for reasoning. Its template refuses a call that has both that and text."""
+    has_both = message["content"] and "tool_calls" in message
+    return (
+        message | {"thinking": message["reasoning_content"]}
+        if "reasoning_content" in message and not has_both
+        else message
+    )
 
 
 class MaskingTemplate:

@@ -20,7 +20,7 @@ from slipway.core.text import quote
 from slipway.hub.repo import FolderRepo, Repo, is_folder, name_field
 from slipway.submission.intake.repo_names import read_repo_name
 
-# vLLM loads a multimodal model's processor, even to serve only text.
+# For images. vLLM loads them even to serve only text.
 PROCESSOR_FILES = (
     "chat_template.json",
     "preprocessor_config.json",
@@ -98,6 +98,8 @@ class Adapter:
     repo: Repo
     config: AdapterConfig
     file: WeightFile
+    skips_towers: bool = False
+    """What it changes in a tower for images or sound is left out."""
 
 
 def is_adapter(repo: Repo) -> bool:

@@ -84,7 +84,7 @@ class Architecture:
     text_type: str | None = None
     """Of a multimodal family: the `model_type` of its language model."""
     towers: Sequence[str] = ()
-    """Of a multimodal family: the modules for images and sound, which are stored and never run."""
+    """Of a multimodal family: the modules for images and sound."""
     has_classifier: bool = False
     """Whether a reward model can be of this family."""
     runs_by_layer: bool = False
@@ -94,6 +94,9 @@ class Architecture:
     """As `w8a8`, which stands for `fp8` too."""
     packed_on_vllm: OnVllm = OnVllm.UNTRIED
     """As `w8a16`, which stands for `w4a16` too."""
+    images_on_torch: bool = False
+    """Whether it was tried with images on the torch engine, and was right."""
+    images_on_vllm: OnVllm = OnVllm.UNTRIED
     vllm_needs: Sequence[str] = ()
     """The keys of the language model's config that vLLM needs and transformers does without."""
 

@@ -85,4 +85,9 @@ def _no_weights(repo: Repo) -> SlipwayError:
                 Code.UNSUPPORTED_WEIGHTS, f"{repo.name} holds only {what}: {list_first(found)}.", _CONVERT
             )
     message = f"{repo.name} has no weights at its top level."
+    # The newest checkpoint first.
+    folders = sorted((name for name in repo.folders if name[0] != "."), key=lambda name: (len(name), name))[::-1]
+    if folders := [f"{name}/" for name in folders if "checkpoint" in name] or [f"{name}/" for name in folders]:
+        remedy = f"If the model is in {shorten(folders[0])}, submit that folder, or upload its files to the top level."
+        return SlipwayError(Code.INCOMPLETE_REPO, f"{message} It has {list_first(folders)}.", remedy)
     return SlipwayError(Code.INCOMPLETE_REPO, message, "Upload model.safetensors, or its shards and their index.")

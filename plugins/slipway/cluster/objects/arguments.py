@@ -1,5 +1,6 @@
 """The command lines of the pods' programs. Pods and `slipway try` share them."""
 
+from slipway.checkpoint.reader import SKIPPED_TOWERS
 from slipway.planning.plan import SMALL_BATCH, BuildPlan, Plan, Size
 from slipway.planning.sizing import gpu_counts, size_service
 from slipway.planning.template_check import TemplateCheck
@@ -10,12 +11,14 @@ from slipway.submission.model import Kind
 def source_options(build: BuildPlan) -> list[str]:
     """With the repo's name, these give the quantizer and the inspector the build's recipe."""
     base = [f"--base-repo={build.base_repo}", f"--base-revision={build.base_commit}"] if build.base_repo else []
-    return [f"--revision={build.commit}", f"--profile={build.profile}", *base]
+    towers = ["--skip-towers"] if SKIPPED_TOWERS in build.repairs else []
+    return [f"--revision={build.commit}", f"--profile={build.profile}", *base, *towers]
 
 
 def submission_checks(plan: Plan, kind: Kind, settings: Settings) -> list[str]:
     """The inspector's options for what depends on the submission, and so must be tried on a shared build too."""
-    template = None if kind == "model" and plan.has_adapter else TemplateCheck.of(plan.submission, kind)
+    is_base = kind == "model" and plan.has_adapter
+    template = None if is_base else TemplateCheck.of(plan.submission, kind, images=plan.takes_images)
     options = [f"--native={template.as_argument()}"] if template else []
     if kind == "model" and settings.predictor_engine == "vllm":
         window, gpus = plan.submission.generation_params.window, max(size_service(plan, settings).gpus, 1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx
 
+from slipway.chat.images import SAMPLE_IMAGE
 from slipway.chat.protocol import Abilities
 from slipway.core.errors import Code, SlipwayError
 from slipway.evaluation.conversations import conversations
@@ -16,6 +17,7 @@ from slipway.settings import GateSettings
 _QUESTION = {"role": "user", "content": "Is it raining?"}
 _SCHEMA = {"type": "object", "properties": {"now": {"type": "boolean"}}, "required": ["now"]}
 _TOOLS = [{"type": "function", "function": {"name": "rain", "description": "Tells.", "parameters": _SCHEMA}}]
+_WITH_IMAGE = [{"type": "image_url", "image_url": {"url": SAMPLE_IMAGE}}, {"type": "text", "text": "What is this?"}]
 _CHAT = "chat/completions"
 _TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
     "auto_tools": (_CHAT, {"messages": [_QUESTION], "tools": _TOOLS}),
@@ -29,8 +31,10 @@ _TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
         {"messages": [_QUESTION, {"role": "assistant", "content": "It"}], "continue_final_message": True},
     ),
     "logprobs": ("completions", {"prompt": "Is it raining?", "echo": True, "logprobs": 2}),
+    "images": (_CHAT, {"messages": [{"role": "user", "content": _WITH_IMAGE}], "logprobs": True}),
 }
 _TOKENS = 4
+_IMPOSSIBLE = -9999
 _SLOWDOWN = 4
 """How much longer a token may take than in the gate's requests. Attention makes long prompts slower."""
 
@@ -51,7 +55,15 @@ def prove_abilities(base_url: str, model: str, timeout_s: float, headers: Header
             # A window that is too small for the trial says nothing against the ability.
             if answer is None or not (answer.is_success or "context_length_exceeded" in answer.text):
                 raise _failed(f"answer a request for {name}, which it claims", answer)
+            if name == "images" and answer.is_success and _is_noise(answer.json()):
+                message = "After an image, the model's probabilities are not numbers. Its tower's weights are damaged."
+                raise SlipwayError(Code.BAD_WEIGHTS, message, "Upload sound weights, or set images to false.")
     return abilities
+
+
+def _is_noise(answer: Any) -> bool:
+    """The quantizer runs only text, so nothing has tried the tower before."""
+    return any(token["logprob"] <= _IMPOSSIBLE for token in answer["choices"][0]["logprobs"]["content"])
 
 
 def _failed(what: str, answer: httpx.Response | None) -> SlipwayError:

@@ -11,7 +11,8 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from slipway.chat.protocol import MAX_REQUEST_BYTES, Conversation, Turn
+from slipway.chat.images import MAX_REQUEST_BYTES
+from slipway.chat.protocol import Conversation, Turn
 from slipway.core.errors import SlipwayError
 from slipway.core.text import did_you_mean, list_first, printable, quote, shorten
 from slipway.evaluation.suites import promptfoo

@@ -111,7 +111,7 @@ class Conversion:
     updates: Sequence[Update] = ()
     """What an adapter changes in it first."""
     is_run: bool = True
-    """False in a tower for images or sound. Some of those hold infinite bounds, and none can harm a reply."""
+    """False in a tower for images or sound. Some of those hold infinite bounds, and the quantizer runs only text."""
 
     @property
     def nbytes(self) -> int:

@@ -31,7 +31,8 @@ class UploadSpecOperator(S3CreateObjectOperator):
             row, settings = run.submission(), run.settings
             builds = submission_queries.builds_of(run.ledger, run.ticket)
             uris: dict[str, str] = {kind: build.uri for kind, build in builds.items()}
-            spec = Spec.of(row.served, row.service_name, uris, settings.model_aliases, row.id)
+            images = bool(row.plan and row.plan.takes_images)
+            spec = Spec.of(row.served, row.service_name, uris, settings.model_aliases, row.id, images=images)
             uri = spec_uri(settings.model_bucket, settings.installation, row.id, row.attempt, row.shared_service)
             progress.record_spec(run.ledger, run.ticket, uri)
             _use_platforms_hook(self, run)

@@ -13,9 +13,9 @@ from pydantic_core import PydanticSerializationError, to_json
 from starlette.types import Receive, Scope, Send
 
 from slipway.chat import protocol
+from slipway.chat.images import MAX_REQUEST_BYTES
 from slipway.chat.protocol import (
     DEFAULT_MODEL,
-    MAX_REQUEST_BYTES,
     Conversation,
     Prediction,
     PredictRequest,

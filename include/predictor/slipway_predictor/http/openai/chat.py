@@ -10,8 +10,15 @@ from slipway.chat.messages import Message, ToolCall
 from slipway.core.frozen import Frozen
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.http.openai.choices import Choice, chunk_writer, message_logprobs, usage
-from slipway_predictor.http.openai.conversation import MAX_TOOLS, Arguments, ConversationRequest, Format, Text
+from slipway_predictor.http.openai.choices import Choice, chunk_writer, message_logprobs, schema_error, usage
+from slipway_predictor.http.openai.conversation import (
+    MAX_TOOLS,
+    Arguments,
+    Content,
+    ConversationRequest,
+    Format,
+    message_of,
+)
 from slipway_predictor.http.openai.request import MAX_CHOICES, Head, TopLogprobs, choices_of, refusal
 from slipway_predictor.http.service import Ask, Writer
 from slipway_predictor.requests import Answer, Delta
@@ -29,7 +36,7 @@ class _Call(Frozen):
 
 class _Message(Frozen):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Text = ""
+    content: Content = Field(default_factory=list)
     name: str | None = None
     reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning", "reasoning_content"))
     tool_calls: Annotated[tuple[_Call, ...], BeforeValidator(lambda given: given or ())] = Field(
@@ -37,10 +44,11 @@ class _Message(Frozen):
     )
     tool_call_id: str | None = None
 
-    def as_message(self) -> Message:
+    def as_message(self, place: int) -> Message:
         calls = [ToolCall(call.id, call.function.name, call.function.arguments) for call in self.tool_calls]
         role = "system" if self.role == "developer" else self.role
-        return Message(role, self.content, calls, self.tool_call_id, self.name, self.reasoning)
+        message = message_of(role, self.content, f"messages.{place}.content")
+        return message._replace(calls=calls, call_id=self.tool_call_id, name=self.name, reasoning=self.reasoning)
 
 
 def _flat(given: Any) -> Any:
@@ -66,7 +74,8 @@ class ChatRequest(ConversationRequest):
         if self.top_logprobs and not self.logprobs:
             raise refusal("top_logprobs", "It needs logprobs. Set that to true.")
         wanted, top = self._wanted(self.response_format), self.top_logprobs if self.logprobs else None
-        chat = self._chat([message.as_message() for message in self.messages], self.reasoning_effort, wanted)
+        messages = [message.as_message(place) for place, message in enumerate(self.messages)]
+        chat = self._chat(messages, self.reasoning_effort, wanted)
         call = self._call(spec, self.max_completion_tokens or self.max_tokens, top, wanted, self.n)
         return choices_of([chat], call, self.n)
 
@@ -74,6 +83,7 @@ class ChatRequest(ConversationRequest):
         choices = [
             {"index": place, "message": self._message(head, answer), "finish_reason": _finish_reason(answer)}
             | self._logprobs(Delta(logprobs=answer.logprobs))
+            | schema_error(answer)
             for place, answer in enumerate(answers)
         ]
         return _head(head, "chat.completion") | {"choices": choices, "usage": usage(answers, self.n)}
@@ -92,12 +102,14 @@ class ChatRequest(ConversationRequest):
             has_text[place] |= bool(text)
             if text or delta.reasoning or delta.logprobs:
                 yield {"delta": {"content": text} | _reasoning(delta.reasoning)} | self._logprobs(delta)
+            for piece in delta.calls:
+                more = {"function": {"arguments": piece.arguments}}
+                shown = _shown(ToolCall(piece.id, piece.name, piece.arguments)) if piece.is_first else more
+                yield {"delta": {"tool_calls": [{"index": piece.place} | shown]}}
 
         def on_answer(place: int, answer: Answer) -> Iterator[Choice]:
             yield from begin(place)
-            for index, call in enumerate(answer.calls):
-                yield {"delta": {"tool_calls": [{"index": index} | _shown(call)]}}
-            yield {"delta": {}, "finish_reason": _finish_reason(answer)}
+            yield {"delta": {}, "finish_reason": _finish_reason(answer)} | schema_error(answer)
 
         count = partial(usage, n=self.n) if self.stream_options.get("include_usage") else None
         return chunk_writer(_head(head, "chat.completion.chunk"), on_delta, on_answer, count)

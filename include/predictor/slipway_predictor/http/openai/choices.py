@@ -23,6 +23,10 @@ def usage(answers: Sequence[Answer], n: int) -> dict[str, Any]:
     return counts | {"completion_tokens_details": details}
 
 
+def schema_error(answer: Answer) -> dict[str, str]:
+    return {"schema_error": answer.schema_error} if answer.schema_error else {}
+
+
 def token_text(token: bytes) -> str:
     """A part of a character is spelt out, as at OpenAI."""
     try:

@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf
 from pydantic_core import from_json
 
-from slipway.chat.messages import Chat, Message, Tool
+from slipway.chat.images import Image
+from slipway.chat.messages import Chat, Message, Role, Tool
 from slipway.chat.template_kwargs import RequestKwargs
 from slipway.core.frozen import Frozen
 from slipway.core.text import quote
@@ -19,13 +20,26 @@ MAX_SCHEMA_CHARS = 64 * 1024
 MAX_DEPTH = 64
 
 
-def _as_text(content: object) -> object:
-    if not isinstance(content, list):
-        return content or ""
-    texts = [part.get("text", part.get("refusal")) if isinstance(part, dict) else None for part in content]
-    if not all(isinstance(text, str) for text in texts):
-        raise ValueError("only parts that are text are supported")
-    return "\n".join(map(str, texts))
+def _as_parts(content: object) -> object:
+    return list(map(_part, content)) if isinstance(content, list) else [content or ""]
+
+
+def _part(given: object) -> object:
+    match given:
+        case {"type": "image_url" | "input_image", "image_url": {"url": str(url)} | str(url)}:
+            return Image(url, "")
+        case {"type": "input_image"}:
+            return Image("", "")  # A file's id. A model that looks at it says that it needs a data: URL.
+        case {"text": str(text)} | {"refusal": str(text)}:
+            return text
+    raise ValueError("only parts that are text or images are supported")
+
+
+def message_of(role: Role, content: Sequence[str | Image], field: str) -> Message:
+    parts = (
+        part._replace(field=f"{field}.{at}") if isinstance(part, Image) else part for at, part in enumerate(content)
+    )
+    return Message.of(role, list(parts))
 
 
 def _depth(value: object) -> int:
@@ -40,9 +54,14 @@ def _bounded(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _arguments(text: str) -> str:
-    if not isinstance(given := from_json(text := text.strip() or "{}"), dict) or _depth(given) > MAX_DEPTH:
-        raise ValueError(f"give a JSON object as text, nested at most {MAX_DEPTH} deep")
-    return text
+    """Agents send back a call that was cut off, with its failure. Templates need an object, so it goes into one."""
+    try:
+        given = from_json(text := text.strip() or "{}")
+    except ValueError:
+        given = text
+    if _depth(given) > MAX_DEPTH:
+        raise ValueError(f"they may be nested {MAX_DEPTH} deep")
+    return text if isinstance(given, dict) else "{}" if given is None else json.dumps({"invalid_json": text})
 
 
 def _tool(given: Any) -> Any:
@@ -54,7 +73,7 @@ def _tool(given: Any) -> Any:
     return given.get("function", {key: value for key, value in given.items() if key != "type"})
 
 
-Text = Annotated[str, BeforeValidator(_as_text)]
+Content = Annotated[list[InstanceOf[Image] | str], BeforeValidator(_as_parts)]
 Schema = Annotated[dict[str, Any], AfterValidator(_bounded)]
 Arguments = Annotated[str, AfterValidator(_arguments)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]

@@ -22,7 +22,8 @@ MAX_BIASED_TOKENS = 300
 # These change no reply.
 _IGNORED = {
     *("user", "metadata", "safety_identifier", "service_tier", "store", "prediction", "parallel_tool_calls"),
-    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
+    *("client_metadata", "storage_routing", "request_id", "session_id", "chat_id", "litellm_metadata", "usage"),
 }
 # Clients send these values without meaning anything by them.
 _NEUTRAL: dict[str, object] = {

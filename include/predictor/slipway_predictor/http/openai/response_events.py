@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from slipway.chat import protocol
-from slipway.chat.messages import ToolCall
-from slipway_predictor.http.openai.choices import message_logprobs
+from slipway.chat.messages import is_json
+from slipway_predictor.http.openai.choices import message_logprobs, schema_error
 from slipway_predictor.http.openai.request import Head
-from slipway_predictor.requests import Answer, Delta
+from slipway_predictor.requests import Answer, CallPiece, Delta
 
 # For each kind of item that has text: the start of its id, its own keys, and its one part.
 _ITEMS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
@@ -44,14 +44,14 @@ class ResponseWriter:
             self._extend("reasoning", delta.reasoning)
         if text := delta.text if self._is_in("message") else self._without_cue(delta.text):
             self._extend("message", text)
+        for piece in delta.calls:
+            self._extend_call(piece)
 
     def finish(self, answer: Answer) -> None:
         status = "completed" if answer.finish_reason == "stop" else "incomplete"
         if self._logprobs if self._is_in("message") else not answer.calls:
             self._extend("message", "")
         self._close(status)
-        for call in answer.calls:
-            self._add_call(call, status)
         usage = {
             "input_tokens": answer.input_tokens,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -60,7 +60,7 @@ class ResponseWriter:
             "total_tokens": answer.input_tokens + answer.output_tokens,
         }
         details = None if status == "completed" else {"reason": "max_output_tokens"}
-        self.response |= {"status": status, "incomplete_details": details, "usage": usage}
+        self.response |= {"status": status, "incomplete_details": details, "usage": usage} | schema_error(answer)
         self._emit(status, response=self.response)
 
     def fail(self, message: str) -> None:
@@ -84,12 +84,11 @@ class ResponseWriter:
             part["logprobs"] += more["logprobs"]
         self._emit_in_part(f"{part['type']}.delta", delta=text, **more)
 
-    def _add_call(self, call: ToolCall, status: str) -> None:
-        item = self._open("fc", {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": ""})
-        item["arguments"] = call.arguments
-        self._emit_in_item("function_call_arguments.delta", delta=call.arguments)
-        self._emit_in_item("function_call_arguments.done", name=call.name, arguments=call.arguments)
-        self._close(status)
+    def _extend_call(self, piece: CallPiece) -> None:
+        if piece.is_first:
+            self._open("fc", {"type": "function_call", "call_id": piece.id, "name": piece.name, "arguments": ""})
+        self._texts.append(piece.arguments)
+        self._emit_in_item("function_call_arguments.delta", delta=piece.arguments)
 
     def _open(self, prefix: str, keys: dict[str, Any]) -> dict[str, Any]:
         self._close("completed")
@@ -107,6 +106,10 @@ class ResponseWriter:
                 f"{part['type']}.done", **{key: part[key] for key in ("text", "logprobs") if key in part}
             )
             self._emit_in_part("content_part.done", part=part)
+        if self._is_in("function_call"):
+            item["arguments"], self._texts = "".join(self._texts), []
+            status = "completed" if is_json(item["arguments"]) else "incomplete"
+            self._emit_in_item("function_call_arguments.done", name=item["name"], arguments=item["arguments"])
         item["status"] = status
         self._emit("output_item.done", output_index=len(self.response["output"]), item=item)
         self.response["output"].append(item)

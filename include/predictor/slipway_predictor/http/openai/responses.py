@@ -10,11 +10,18 @@ from slipway.chat.messages import Message, ToolCall
 from slipway.core.frozen import Frozen
 from slipway.storage.formats import Spec
 from slipway.submission.generation import Integer
-from slipway_predictor.http.openai.conversation import MAX_TOOLS, Arguments, ConversationRequest, Format, Text
+from slipway_predictor.http.openai.conversation import (
+    MAX_TOOLS,
+    Arguments,
+    Content,
+    ConversationRequest,
+    Format,
+    message_of,
+)
 from slipway_predictor.http.openai.request import Head, TopLogprobs, refusal
 from slipway_predictor.http.openai.response_events import ResponseWriter
 from slipway_predictor.http.service import Ask, Part, Writer
-from slipway_predictor.requests import Answer, Delta
+from slipway_predictor.requests import Answer, CallPiece, Delta
 
 _STORED = "It needs stored state, and nothing is stored here. Send the whole conversation as input."
 _LOGPROBS = "message.output_text.logprobs"
@@ -23,7 +30,7 @@ _LOGPROBS = "message.output_text.logprobs"
 class _Message(Frozen):
     type: Literal["message"]
     role: Literal["system", "developer", "user", "assistant"]
-    content: Text
+    content: Content
 
 
 class _Call(Frozen):
@@ -36,12 +43,12 @@ class _Call(Frozen):
 class _Result(Frozen):
     type: Literal["function_call_output"]
     call_id: str
-    output: Text
+    output: Content
 
 
 class _Reasoning(Frozen):
     type: Literal["reasoning"]
-    content: Text = ""
+    content: Content = Field(default_factory=list)
 
 
 def _typed(item: Any) -> Any:
@@ -49,7 +56,7 @@ def _typed(item: Any) -> Any:
     if not isinstance(item, dict):
         return item
     if item.get("type") == "item_reference" or item.keys() == {"id"}:
-        raise ValueError(f"An item_reference is not supported. {_STORED}")
+        raise ValueError(f"An item_reference is not supported. {_STORED} Clients do that if you set store to false")
     return item | {"type": item.get("type") or "message"}
 
 
@@ -95,7 +102,8 @@ class ResponsesRequest(ConversationRequest):
 
     def whole(self, head: Head, answers: list[Answer]) -> dict[str, Any]:
         [answer], writer = answers, self._response_writer(head)
-        writer.add(Delta(answer.model_output, answer.reasoning or "", answer.logprobs))
+        calls = [CallPiece(place, *call, is_first=True) for place, call in enumerate(answer.calls)]
+        writer.add(Delta(answer.model_output, answer.reasoning or "", answer.logprobs, calls))
         writer.finish(answer)
         return writer.response
 
@@ -125,14 +133,15 @@ def _messages(items: Iterable[_Message | _Call | _Result | _Reasoning]) -> list[
     """An assistant's reasoning, text and calls are separate items, and one message to a template."""
     messages: list[Message] = []
     reasoning = None
-    for item in items:
+    for place, item in enumerate(items):
         if isinstance(item, _Reasoning):
-            reasoning = item.content or None
+            reasoning = Message.of("assistant", item.content).text or None
             continue
         if isinstance(item, _Result):
-            messages.append(Message("tool", item.output, call_id=item.call_id))
+            messages.append(message_of("tool", item.output, f"input.{place}.output")._replace(call_id=item.call_id))
         elif isinstance(item, _Message):
-            messages.append(Message("system" if item.role == "developer" else item.role, item.content))
+            role = "system" if item.role == "developer" else item.role
+            messages.append(message_of(role, item.content, f"input.{place}.content"))
         else:
             turn = messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant", "")
             if len(turn.calls) == MAX_TOOLS:
