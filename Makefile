@@ -42,9 +42,11 @@ vllm: setup
 clients: setup .clients/installed
 	$(BIN)/pytest -m clients
 
-.clients/installed: tests/clients/requirements.txt
+.clients/installed: tests/clients/requirements.txt tests/clients/package.json
 	$(PYTHON) -m venv .clients
 	.clients/bin/python -m pip install --quiet --no-compile --requirement $<
+	cp tests/clients/package.json .clients
+	npm install --prefix .clients --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	touch $@
 
 soak: setup

@@ -79,7 +79,7 @@ def test_the_helm_values_leave_no_default_login_database_or_generated_key():
 
 
 @pytest.mark.parametrize(
-    ("model", "name"), [(Manifest, "manifest-1.json"), *((Spec, f"spec-{version}.json") for version in (1, 2, 3))]
+    ("model", "name"), [(Manifest, "manifest-1.json"), *((Spec, f"spec-{version}.json") for version in (1, 2, 3, 4))]
 )
 def test_each_stored_format_opens_whole_and_a_newer_one_says_to_upgrade(model, name):
     stored = json.loads((ROOT / "tests/stored" / name).read_bytes())

@@ -27,11 +27,11 @@ def run(stack, deployed, tmp_path):
     access = {"OPENAI_BASE_URL": f"{deployed.service.url}/v1", "OPENAI_API_KEY": stack.key}
     offline = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(tmp_path)}
 
-    def run(program, *arguments):
-        environment = os.environ | access | offline
-        done = subprocess.run(
-            [BIN / program, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
+    own = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "NODE_PATH": str(BIN.parent / "node_modules")}
+
+    def run(*command):
+        environment = os.environ | access | offline | own
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
         return done.stdout
 
@@ -54,6 +54,15 @@ def test_langchain_binds_tools_and_gets_structured_output(run):
 
 def test_an_agent_calls_its_tool_and_gives_its_output_type(run):
     assert printed(run, "agents") == {"asked": ["Oslo"], "degrees": 17}
+
+
+def test_pydantic_ai_calls_a_nested_tool_and_gives_its_output_type(run):
+    assert printed(run, "pydantic_ai") == {"asked": ["Oslo"], "degrees": 17}
+
+
+def test_vercels_sdk_streams_a_nested_tools_call_and_typed_output(run):
+    found = run("node", Path(__file__).parent / "programs/with_vercel.cjs")
+    assert json.loads(found.splitlines()[-1]) == {"asked": ["Oslo"], "degrees": 17}
 
 
 def test_lm_eval_scores_as_its_own_back_end_does(run):

@@ -182,3 +182,11 @@ def test_a_bad_request_is_told_what_to_do(door, method, path, body, status, said
     headers = {"Authorization": f"Bearer {door.key()}"}
     answer = door.http.request(method, door.first.url + path, content=body, headers=headers)
     assert (answer.status_code, said in answer.text) == (status, True)
+
+
+def test_a_body_may_be_large_only_by_its_images(door):
+    seen, key, large = [], door.key(), "data:image/png;base64," + "A" * (8 * MAX_REQUEST_BYTES)
+    door.stub("one", lambda exchange: seen.append(len(exchange.body)) or answer_well(exchange))
+    assert door.post(chat("chat", [{"type": "image_url", "image_url": {"url": large}}]), key).status_code == 200
+    assert door.post(chat("chat", large), key).status_code == 413
+    assert [size > len(large) for size in seen] == [True]

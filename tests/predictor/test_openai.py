@@ -178,7 +178,7 @@ def test_a_completion_is_of_the_prompt_as_it_is_within_the_submissions_limits(cl
         ({"messages": [{"role": "function", "content": "1"}]}, "messages.0.role"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]},
-            "messages.0.content",
+            "messages.0.content.0",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

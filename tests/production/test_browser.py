@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from slipway.client import Started
 from tests.support.browser import chromium, visiting
 from tests.support.serving import eventually, serving
+from tools.catalog.images import picture, save_seeing_repo
 
 HTML = "<img src=y onerror=alert(1)>"
 LONG_ID = "a-very-long-name-" + "w" * 43 + "_v1"
@@ -43,6 +44,25 @@ def test_one_submission_goes_from_a_mistake_in_the_form_to_its_teardown(stack, a
     it_is_scaled_promoted_compared_and_rolled_back(stack, admin)
     a_reader_sees_everything_and_is_told_why_they_cannot_act(reader)
     it_is_ended_behind_an_endpoint_only_by_force_and_the_endpoint_is_deleted(stack, admin)
+
+
+def test_a_model_that_can_see_is_deployed_and_gets_an_image_from_the_pages_chat(stack, admin, hub, tidy, tmp_path):
+    repo = hub.publish(save_seeing_repo("qwen2_5_vl", tmp_path / "repo"))
+    report = stack.deploy(repo, max_input_tokens=512, max_output_tokens=8)
+    picture(1, 280, 140).save(file := tmp_path / "flag.png")
+    admin.open(f"submissions/{report.submission_id}")
+    admin.page.get_by_label("Images to send").set_input_files(file)
+    with admin.page.expect_response(admin.page.url):  # An update of the page keeps the choice.
+        pass
+    for count, text in enumerate(("What is this?", "And now?"), 1):
+        admin.page.get_by_label("Message", exact=True).fill(text)
+        admin.button("Send").press("Enter")
+        expect(admin.page.locator(".prompt")).to_have_count(count)
+    assert admin.page.locator(".prompt").last.text_content().count("<|image_pad|>") == 1
+    admin.page.reload()
+    expect(admin.page.locator(".turn.user .picture")).to_have_js_property("naturalWidth", 280)
+    admin.look("image")
+    admin.leave()
 
 
 def field(user, name):

@@ -99,5 +99,5 @@ class User:
             found = Axe().run(self.page).response["violations"]
             for each in [each for each in found if each["impact"] in ("serious", "critical")]:
                 self.fault((state, scheme, each["id"], [node["html"][:200] for node in each["nodes"][:3]]))
-            if self.page.evaluate(_OVERFLOW) > 0 or self.page.locator("main img, main script").count():
+            if self.page.evaluate(_OVERFLOW) > 0 or self.page.locator("main img:not(.picture), main script").count():
                 self.fault((state, scheme, "it is too wide, or shows a user's text as HTML"))

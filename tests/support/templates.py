@@ -27,12 +27,16 @@ def download_templates(folder):
         return {path.rpartition("/")[2].removesuffix(".jinja"): wheel.read(path).decode() for path in paths}
 
 
+def control_tokens(template):
+    return tuple(sorted(set(_TOKEN.findall(template))))
+
+
 def save_with_template(folder, template):
     """A tokenizer that has the template's control tokens. As in Qwen's and DeepSeek's, some are not special."""
     folder.mkdir(exist_ok=True)
     save_tokenizer(folder)
     tokenizer = Tokenizer.from_str(byte_level().to_str())
-    for text in sorted(set(_TOKEN.findall(template))):
+    for text in control_tokens(template):
         tokenizer.add_tokens(
             [AddedToken(text, normalized=False, special=not re.search("think|^</?tool_.*[a-z]>|\uff5c", text))]
         )

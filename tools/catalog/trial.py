@@ -54,8 +54,9 @@ def try_profiles(class_name: str, config: Json, profiles: Iterable[Profile]) -> 
     with tempfile.TemporaryDirectory() as scratch:
         repo = FolderRepo(str(save_repo(model.to(torch.bfloat16), Path(scratch, "source"))))
         checkpoint = read_checkpoint(repo, "model")
-        if checkpoint.repairs or checkpoint.unused:
-            raise ValueError(f"a sound repo is changed: {[*checkpoint.repairs, *checkpoint.unused][0]}")
+        # transformers itself saves some towers in a way that vLLM cannot load.
+        if changes := [*(each for each in checkpoint.repairs if each.code != "tower_names"), *checkpoint.unused]:
+            raise ValueError(f"a sound repo is changed: {changes[0]}")
         for profile in profiles:
             if profile is Profile.W8A8 and checkpoint.has_experts:
                 continue  # transformers cannot load them.

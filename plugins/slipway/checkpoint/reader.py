@@ -29,6 +29,7 @@ from slipway.submission.model import Kind
 
 SKIPPED_TOWERS = "adapter_towers"
 """The code of a repair."""
+_FLAT_TOWER = re.compile(r"\bvision_tower\.(?!vision_model\.)")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,13 @@ class Checkpoint:
     def runs_by_layer(self) -> bool:
         return bool(self.architecture and self.architecture.runs_by_layer) and not self.compressed
 
+    @property
+    def has_flat_tower(self) -> bool:
+        """transformers 5 saves a CLIP or SigLIP tower without a level of its names that vLLM needs."""
+        kind = vision.get("model_type") if isinstance(vision := self.config.get("vision_config"), dict) else None
+        is_flat = any(_FLAT_TOWER.search(slot.name) for slot in self.slots.values())
+        return is_flat and kind in ("clip_vision_model", "siglip_vision_model", "siglip2_vision_model")
+
     @cached_property
     def has_experts(self) -> bool:
         return any(".experts." in slot.name for slot in self.slots.values())
@@ -105,20 +113,23 @@ class Checkpoint:
 def read_checkpoint(
     repo: Repo, kind: Kind | None = None, base: Repo | None = None, *, skip_towers: bool = False
 ) -> Checkpoint:
-    """Without a `kind`, the config decides between a chat and a reward model. An adapter needs its `base`."""
+    """Without a `kind`, the config decides between a chat and a reward model. An adapter needs its `base`.
+
+    With `skip_towers`, those for images and sound stay as the repo, or the adapter's base, has them.
+    """
     if base is None:
         if kind == "reward" and is_adapter(repo):
             message = f"{repo.name} holds a LoRA adapter, and a reward model must be a whole model."
             raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, MERGE_IT)
-        return _read(repo, kind, None)
+        return _read(repo, kind, None, skip_towers=skip_towers)
     adapter = replace(read_adapter(repo), skips_towers=skip_towers)
     if is_adapter(base) and not has_weights(base):
         message = f"{base.name}, the base of {repo.name}, is an adapter too."
         raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, "Name a whole model in base_repo.", field="base_repo")
-    return _read(base, kind, adapter)
+    return _read(base, kind, adapter, skip_towers=skip_towers)
 
 
-def _read(repo: Repo, kind: Kind | None, adapter: Adapter | None) -> Checkpoint:
+def _read(repo: Repo, kind: Kind | None, adapter: Adapter | None, *, skip_towers: bool) -> Checkpoint:
     with _as_base_of(adapter, repo):
         names = find_weights(repo)
         if "config.json" not in repo.files:
@@ -139,6 +150,8 @@ def _read(repo: Repo, kind: Kind | None, adapter: Adapter | None) -> Checkpoint:
         checkpoint = _reward_model(repo, files, architecture, repairs)
     else:
         checkpoint = _chat_model(repo, files, architecture, repairs, adapter)
+        if checkpoint.has_flat_tower and not (skip_towers or checkpoint.compressed):
+            checkpoint = _with_nested_tower(checkpoint, repairs)
     if isinstance(small_files := checkpoint.small_files, AdapterFiles) and small_files.loose:
         repairs.note("adapter_files", f"Took {list_first(small_files.loose)} from the adapter, and not from its base.")
     repairs.drop_foreign_token_ids(small_files, checkpoint.embeddings)
@@ -246,6 +259,16 @@ def _chat_model(
         adapter=adapter,
         updates=MappingProxyType(dict(updates)),
     )
+
+
+def _with_nested_tower(checkpoint: Checkpoint, repairs: Repairs) -> Checkpoint:
+    def nested(name: str) -> str:
+        return _FLAT_TOWER.sub(r"\g<0>vision_model.", name)
+
+    repairs.note("tower_names", "Put vision_model into the names of the tower's tensors, as vLLM needs.")
+    slots = {key: replace(slot, name=nested(slot.name)) for key, slot in checkpoint.slots.items()}
+    updates = {nested(name): each for name, each in checkpoint.updates.items()}
+    return replace(checkpoint, slots=MappingProxyType(slots), updates=MappingProxyType(updates))
 
 
 def _note_renames(renames: Sequence[tuple[str, str]], repairs: Repairs) -> None:

@@ -39,6 +39,8 @@ def show_validation(validation: Validation) -> None:
 def show_architectures(families: list[dict[str, Any]]) -> None:
     for family in families:
         on_vllm, note = f"on vLLM: {family['on_vllm']}", "" if family["quantized"] else "served unquantized"
+        if "images_on_vllm" in family:
+            note = f"with images: {family['images_on_vllm']}  {note}"
         out.print(f"{family['model_type']:<28}{on_vllm:<26}{note}".rstrip())
 
 

@@ -26,7 +26,7 @@ def why_no_images(checkpoint: Checkpoint, submission: Submission, settings: Sett
     family = checkpoint.architecture
     if not (family and has_vision(checkpoint)):
         return "it has no tower for images"
-    is_refused = settings.predictor_engine == "vllm" and family.images_on_vllm.is_refused
+    on_vllm = settings.predictor_engine == "vllm"
     reasons = {
         "its weights lack the tower for images": not _tower_parameters(checkpoint),
         f"it has neither {' nor '.join(_PROCESSORS)}": checkpoint.small_files.files.keys().isdisjoint(_PROCESSORS),
@@ -34,7 +34,8 @@ def why_no_images(checkpoint: Checkpoint, submission: Submission, settings: Sett
         "only the formatter native has a place for them": submission.formatter and not submission.formatter.native,
         "a shared service takes only text": submission.placement == "shared",
         "the adapter's part for them cannot be merged": any(each.code == SKIPPED_TOWERS for each in checkpoint.repairs),
-        "the platform's engine, vLLM, does not compute this family's images rightly": is_refused,
+        "the platform's engine, vLLM, fails on this family's tower": on_vllm and family.images_on_vllm.is_refused,
+        "it came quantized, with names in its tower that vLLM cannot load": on_vllm and checkpoint.has_flat_tower,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 

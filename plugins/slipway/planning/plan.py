@@ -112,6 +112,8 @@ class BuildPlan(Frozen):
     adapter_rank: int = 0
     """Of a shared service's model: the highest that it takes, and the size of such an adapter."""
     adapter_bytes: int = 0
+    skips_towers: bool = True
+    """A plan that was pinned without this field merges nothing into a tower, and renames nothing in it."""
     image_bytes: int = 0
     """What the largest image takes of a GPU on its way through the tower. 0 if the service takes none."""
 

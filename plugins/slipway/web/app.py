@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from slipway import __version__
-from slipway.chat.images import MAX_REQUEST_BYTES
+from slipway.chat.images import MAX_REQUEST_BYTES, without_images
 from slipway.core.errors import Code, Problem, RefusalError, SlipwayError
 from slipway.evaluation.suites.cases import MAX_SUITE_BYTES
 from slipway.web.access import is_not_forged, may_read
@@ -32,9 +32,11 @@ from slipway.web.problems import in_plain_words, problem_of, status_of
 from slipway.web.threads import in_own_thread
 
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE_SHEET.encode()).digest()).decode()
+_MAX_CHAT_BYTES = 16 << 20
+"""With its images. Airflow's API server holds it, so this is less than the gateway takes."""
 _HEADERS = {
     "Content-Security-Policy": (
-        f"default-src 'self'; style-src 'self' 'sha256-{_STYLE_HASH}'; "
+        f"default-src 'self'; img-src 'self' data:; style-src 'self' 'sha256-{_STYLE_HASH}'; "
         "base-uri 'none'; form-action 'self'; frame-ancestors 'self'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -84,13 +86,18 @@ def create_app() -> FastAPI:
 async def _bound_and_harden(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     if "Transfer-Encoding" in request.headers:
         return _explain(request, RefusalError(411, "The body has no stated length.", "Send Content-Length."))
+    length, path = int(request.headers.get("Content-Length", 0)), request.url.path if request.method == "POST" else ""
+    is_chat = path.endswith(("/chat", "/chat/stream"))
     most = (
-        MAX_SUITE_BYTES
-        if request.url.path.endswith(eval_routes.UPLOAD_PATH) and request.method == "POST"
-        else MAX_REQUEST_BYTES
+        MAX_SUITE_BYTES if path.endswith(eval_routes.UPLOAD_PATH) else _MAX_CHAT_BYTES if is_chat else MAX_REQUEST_BYTES
     )
-    if int(request.headers.get("Content-Length", 0)) > most:
+    if length > most:
         return _explain(request, RefusalError(413, f"A body may have {most:,} bytes.", "Send less."))
+    if is_chat and length > MAX_REQUEST_BYTES:
+        try:
+            without_images(await request.body())
+        except (RefusalError, ClientDisconnect) as error:
+            return _explain(request, error)
     response = await proceed(request)
     response.headers.update(_HEADERS)
     return response

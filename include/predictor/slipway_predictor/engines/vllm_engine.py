@@ -44,7 +44,8 @@ _ENGINE_START_S = 24 * 3600
 class VllmLog:
     """The cause is the first error that a process did not get over. Later ones follow from it, as NCCL's often do."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_images: bool = False) -> None:
+        self._takes_images = takes_images
         self._last_lines: deque[str] = deque(maxlen=8)
         self._errors: dict[str, str] = {}
         """Each process's first since it last made progress, oldest first. Some lines name no process."""
@@ -68,6 +69,7 @@ class VllmLog:
         said, lines = found[0] if (found := _ERROR.search(cause)) else "", "\n".join(self._last_lines)
         message = f"vLLM exited with code {code}. {said}\nIts last lines:\n{lines}"
         remedy = "Check that vLLM can serve this model and profile."
+        remedy += " If it fails in the tower, set images to false." if self._takes_images else ""
         return platform_fault(cause) or SlipwayError(Code.MODEL_CRASHED, message, remedy)
 
 
@@ -92,7 +94,7 @@ class VllmEngine:
         command = _command(folder, params, device, gpus, batch, port) + _image_options(vision)
         caches = {name: str(kernels.absolute() / name.lower()) for name in _CACHES if kernels}
         self._process = _launch(command + _adapter_options(pool), {"VLLM_API_KEY": key} | caches, self._sockets.name)
-        self._log = VllmLog()
+        self._log = VllmLog(takes_images=vision is not None)
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
         self._admin = httpx.Client(  # For the few calls that are not made on the event loop.
@@ -217,6 +219,7 @@ def _command(
         free, total = torch.cuda.mem_get_info()
         options["gpu-memory-utilization"] = round(ENGINE_SHARE * free / total, 3)
     flags = ["--no-use-tqdm-on-load", "--disable-uvicorn-access-log"]
+    flags += ["--enforce-eager"] if device.type == "cpu" else []  # Compiling there takes minutes and a C++ compiler.
     return ["vllm", "serve", str(folder.absolute()), *(f"--{name}={value}" for name, value in options.items()), *flags]
 
 

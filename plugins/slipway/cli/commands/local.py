@@ -58,6 +58,7 @@ def architectures(as_json: AsJson = False) -> None:
 
     listed = [
         {"model_type": name, "quantized": family.quantizable, "on_vllm": family.on_vllm.value}
+        | ({"images_on_vllm": family.images_on_vllm.value} if family.images_on_torch else {})
         for name, family in sorted(ARCHITECTURES.items())
     ]
     emit(listed, as_json, show_architectures)

@@ -1,6 +1,5 @@
 """The command lines of the pods' programs. Pods and `slipway try` share them."""
 
-from slipway.checkpoint.reader import SKIPPED_TOWERS
 from slipway.planning.plan import SMALL_BATCH, BuildPlan, Plan, Size
 from slipway.planning.sizing import gpu_counts, size_service
 from slipway.planning.template_check import TemplateCheck
@@ -11,7 +10,7 @@ from slipway.submission.model import Kind
 def source_options(build: BuildPlan) -> list[str]:
     """With the repo's name, these give the quantizer and the inspector the build's recipe."""
     base = [f"--base-repo={build.base_repo}", f"--base-revision={build.base_commit}"] if build.base_repo else []
-    towers = ["--skip-towers"] if SKIPPED_TOWERS in build.repairs else []
+    towers = ["--skip-towers"] if build.skips_towers else []
     return [f"--revision={build.commit}", f"--profile={build.profile}", *base, *towers]
 
 

@@ -108,6 +108,7 @@ def plan_build(layout: Layout, kind: Kind, *, measure: bool = False) -> BuildPla
         calibration=recipe.calibration,
         calibration_suite=layout.suite if layout.calibrated else None,
         narrow_group=recipe.narrow_group,
+        skips_towers=False,
         measured=measured,
         **(stage_needs(layout)._asdict() if measured else {}),
         source_bytes=checkpoint.source_bytes,

@@ -21,7 +21,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--revision", help="a branch, tag or commit; default: main")
     parser.add_argument("--base-repo", help="an adapter's base; default: the one that it names")
     parser.add_argument("--base-revision", help="a branch, tag or commit of that base")
-    parser.add_argument("--skip-towers", action="store_true", help="leave out an adapter's part for images or sound")
+    parser.add_argument("--skip-towers", action="store_true", help="leave towers for images and sound as they are")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from starlette.types import Receive, Scope, Send
 
 from slipway.chat import protocol
-from slipway.chat.images import MAX_REQUEST_BYTES
+from slipway.chat.images import without_images
 from slipway.chat.protocol import (
     DEFAULT_MODEL,
     Conversation,
@@ -179,8 +179,10 @@ def _encoded(encode: Callable[[], bytes]) -> bytes:
         body = encode()
     except PydanticSerializationError:
         raise RefusalError(422, "The conversation holds half of a surrogate pair.", "Send valid Unicode.") from None
-    if len(body) > MAX_REQUEST_BYTES:
-        raise _too_long()
+    try:
+        without_images(body)
+    except RefusalError:
+        raise _too_long() from None
     return body
 
 

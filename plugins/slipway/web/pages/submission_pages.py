@@ -48,6 +48,7 @@ _Static = Literal[
     "api.js",
     "arena.js",
     "chat.js",
+    "pictures.js",
     "compare.js",
     "form.js",
     "keys.js",

@@ -1,5 +1,6 @@
 // The chat on a submission's page. Its history lasts as long as the browser's tab, and its login.
 import { element, events, keeping, request, say } from "./api.js";
+import { asDataUrl, shownPicture } from "./pictures.js";
 
 const section = document.getElementById("chat");
 const form = section.querySelector("form");
@@ -11,6 +12,10 @@ const kept = keeping(user, path);
 let exchanges = kept.read()?.exchanges ?? [];
 let edits = kept.read()?.edits ?? {};
 let waiting = null;
+
+function userTurn({ said, images = [] }) {
+  return element("div", "turn user", ...images.map(shownPicture), said);
+}
 
 function botTurn({ model_output, model_input, candidates, reasoning, shortened }) {
   const turn = element("div", "turn bot", element("p", "", model_output.trim() || "(an empty reply)"));
@@ -41,13 +46,12 @@ async function stream(conversation, signal, onText) {
 async function send(event) {
   event.preventDefault();
   if (waiting) return;
-  const { message, best, ...scene } = Object.fromEntries(new FormData(form));
-  const earlier = exchanges.flatMap(({ said, prediction }) => [
-    { sender: "user", message: said },
+  const { message, best, images: _, ...scene } = Object.fromEntries(new FormData(form));
+  const earlier = exchanges.flatMap(({ said, images, prediction }) => [
+    { sender: "user", message: said, images },
     { sender: "bot", message: prediction.model_output.trim() },
   ]);
-  const conversation = { ...scene, chat_history: [...earlier, { sender: "user", message }] };
-  const [mine, text] = [element("div", "turn user", message), element("p")];
+  const [mine, text] = [userTurn({ said: message }), element("p")];
   const writing = element("div", "turn bot writing", text);
   const { signal } = (waiting = new AbortController());
   shown.append(mine, writing);
@@ -55,10 +59,14 @@ async function send(event) {
   form.elements.send.ariaDisabled = "true";
   form.elements.message.value = "";
   try {
+    const images = await Promise.all([...(form.elements.images?.files ?? [])].map(async (file) => ({ url: await asDataUrl(file) })));
+    mine.prepend(...images.map(shownPicture));
+    const conversation = { ...scene, chat_history: [...earlier, { sender: "user", message, images }] };
     const prediction = best
       ? await (await request(path, conversation, { signal })).json()
       : await stream(conversation, signal, (part) => (text.textContent = (text.textContent + part).trimStart()));
-    exchanges.push({ said: message, prediction });
+    exchanges.push({ said: message, images, prediction });
+    if (form.elements.images) form.elements.images.value = "";
     writing.replaceWith(botTurn(prediction));
     remember();
   } catch (error) {
@@ -82,6 +90,9 @@ function startAgain() {
 }
 
 form.addEventListener("submit", send);
+form.addEventListener("paste", ({ clipboardData: { files } }) => {
+  if (form.elements.images && files.length) form.elements.images.files = files;
+});
 form.elements.clear.addEventListener("click", startAgain);
 document.addEventListener("refreshed", ({ detail }) => {
   const fresh = detail.getElementById("chat");
@@ -97,4 +108,4 @@ form.addEventListener("input", ({ target }) => {
   remember();
 });
 for (const control of persona) control.value = edits[control.name] ?? control.value;
-for (const { said, prediction } of exchanges) shown.append(element("div", "turn user", said), botTurn(prediction));
+for (const exchange of exchanges) shown.append(userTurn(exchange), botTurn(exchange.prediction));
