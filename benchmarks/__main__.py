@@ -7,8 +7,21 @@ from pathlib import Path
 from benchmarks.measuring import WORK
 
 GROUPS = (
-    *("measured", "quantizer", "sources", "calibration", "adapters", "checks", "predictor"),
-    *("gateway", "sharing", "arenas", "replies", "evals", "platform", "lists", "history", "burst", "bodies", "gpu"),
+    *("measured", "quantizer", "sources", "pushes", "calibration", "adapters", "checks", "predictor"),
+    *(
+        "gateway",
+        "sharing",
+        "arenas",
+        "replies",
+        "evals",
+        "platform",
+        "lists",
+        "requests",
+        "history",
+        "burst",
+        "bodies",
+        "gpu",
+    ),
 )
 
 os.environ |= {"TQDM_DELAY": "inf", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}

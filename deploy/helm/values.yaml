@@ -24,16 +24,23 @@ images:
 # The chart would let Airflow start and enter pods in its own namespace. Slipway needs only deploy/kubernetes/rbac.yaml.
 allowPodLaunching: false
 
-# Long waits are deferred to it.
-triggerer:
-  enabled: true
-
 workers:
   celery:
     serviceAccount:
-      annotations:
+      annotations: &s3-role
         # A role with deploy/s3/airflow.json.
         eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/slipway-airflow
+
+# It signs pushes, stores suites and reads kept text.
+apiServer:
+  serviceAccount:
+    annotations: *s3-role
+
+# Long waits are deferred to it.
+triggerer:
+  enabled: true
+  serviceAccount:
+    annotations: *s3-role
 
 config:
   core:
@@ -66,6 +73,8 @@ env:
     value: registry.example.com/slipway-quantizer:0.3.0
   - name: SLIPWAY_PREDICTOR_IMAGE
     value: registry.example.com/slipway-predictor:0.3.0
+  - name: SLIPWAY_INSPECTOR_SERVICE_ACCOUNT
+    value: slipway-inspector
   - name: SLIPWAY_MODEL_BUCKET
     value: slipway-models
   - name: SLIPWAY_REWARD_BUCKET

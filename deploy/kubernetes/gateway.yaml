@@ -36,7 +36,7 @@ spec:
           image: slipway-gateway:0.3.0
           ports:
             - containerPort: 8080
-          # Only SLIPWAY_LEDGER_URL. Its other settings are Airflow's, which it reads from the ledger.
+          # SLIPWAY_LEDGER_URL, and any AWS_* keys. Its other settings are Airflow's, which it reads from the ledger.
           envFrom:
             - secretRef: {name: slipway-gateway}
           readinessProbe:
@@ -82,6 +82,7 @@ spec:
     matchLabels:
       slipway/role: gateway
 ---
+# For endpoints to keep text, give it a role with deploy/s3/gateway.json.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,5 +1,12 @@
-# Neither has a right in Kubernetes. They carry the pods' S3 identities: for IRSA, annotate each with
+# None has a right in Kubernetes. They carry the pods' S3 identities: for IRSA, annotate each with
 # eks.amazonaws.com/role-arn; for EKS Pod Identity, associate each with its role.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: slipway-inspector
+  namespace: slipway
+automountServiceAccountToken: false
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -77,13 +77,16 @@ class StorageSettings(FromEnvironment):
     """Storage"""
 
     aws_conn_id: str = Field("aws_default", description="Airflow's connection to S3.")
-    model_bucket: str = Field("slipway-models", description="Holds chat models and specs.")
+    model_bucket: str = Field("slipway-models", description="Holds chat models, specs, suites, pushes and kept text.")
     reward_bucket: str = Field("slipway-rewards", description="Holds reward models.")
     sources: tuple[Annotated[str, Field(pattern=r"^s3://[^/]+")], ...] = Field(
         (), description="Prefixes that submissions may read weights from, as JSON. `{user}` is the submitter."
     )
     s3_region: str | None = Field(None, description="Overrides the connection's, and goes to the pods.")
     s3_endpoint_url: str | None = Field(None, description="For an S3 that is not Amazon's.")
+    s3_public_url: str | None = Field(None, description="Where users reach S3 to push, if not where Airflow does.")
+    push_limit_gb: float = Field(500, ge=0, description="What one owner's pushes may take.")
+    push_keep_days: float = Field(14, gt=0, description="How long a push stays once no submission needs it.")
     s3_encryption: Literal["AES256", "aws:kms"] | None = Field(None, description="`AES256` or `aws:kms`.")
     s3_kms_key_id: str | None = Field(None, description="The key for `aws:kms`.")
 
@@ -113,7 +116,7 @@ class ClusterSettings(FromEnvironment):
 class InspectorSettings(FromEnvironment):
     """Inspector pods"""
 
-    inspector_service_account: str = Field("default", description="It needs rights only to read `SLIPWAY_SOURCES`.")
+    inspector_service_account: str = Field("default", description="It needs rights only to read pushes and sources.")
     inspector_s3_secret: str | None = Field(None, description="Or a Secret of `AWS_*` variables, for the same.")
     inspector_labels: dict[str, str] = Field({}, description="Labels for these pods only, as JSON.")
     inspector_annotations: dict[str, str] = Field({}, description="Annotations for these pods only, as JSON.")
@@ -214,6 +217,7 @@ class GatewaySettings(FromEnvironment):
     gateway_max_open: int = Field(
         4096, ge=2, description="Open requests on one of its pods; half that for any one key."
     )
+    max_requests: int = Field(10_000_000, ge=0, description="The most requests that the record keeps.")
     canary_steps: tuple[Annotated[int, Field(ge=1, le=99)], ...] = Field(
         (10, 25, 50), min_length=1, description="A candidate's percentages of the traffic, as JSON."
     )

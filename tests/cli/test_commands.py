@@ -1,13 +1,18 @@
 import json
 import os
+import signal
+import subprocess
 import sys
+from itertools import takewhile
 
+import openai
 import pytest
 from typer.testing import CliRunner
 
 from slipway.cli.main import app
 from tests.support.cases import CASES, ROOT
-from tests.support.commands import run, slipway_json
+from tests.support.commands import program, run, slipway_json
+from tests.support.gateway import chat
 from tests.support.models import edit_json
 
 COMMANDS = [command.name for command in app.registered_commands]
@@ -126,3 +131,28 @@ def test_the_help_has_a_short_flag_completion_and_plain_switches():
 
     assert "--install-completion" in shown()
     assert "<bool>" not in shown("submit") + shown()
+
+
+@pytest.mark.extended
+def test_try_keeps_serving_a_folder_for_chat_eval_and_any_client_until_it_is_interrupted(tiny_llama, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (suite := tmp_path / "suite.csv").write_text("input,__expected\nHi,not-contains: a long phrase\n")
+    (file := tmp_path / "model.yaml").write_text(
+        f"model_repo: {os.path.relpath(tiny_llama, tmp_path)}\nmax_output_tokens: 8"
+    )
+    env = os.environ | {"TMPDIR": str(scratch), "SLIPWAY_MAX_BITS_PER_BYTE": "50", "SLIPWAY_MAX_REPLY_LOSS": "50"}
+    command = program("slipway"), "try", file, "--serve", "--json"
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as trying:
+        try:
+            url = json.loads("".join(takewhile("}\n".__ne__, trying.stdout)) + "}")["service"]["url"]
+            code, said = slipway_json("chat", url, "Hello", "--temperature", 0)
+            assert (code, "Hello" in said["model_input"]) == (0, True)
+            assert run("slipway", "chat", url, stdin="Hello\nAgain\n").returncode == 0
+            code, found = slipway_json("eval", url, suite)
+            assert (code, found["score"]) == (0, 1)
+            with openai.OpenAI(base_url=f"{url}/v1", api_key="any") as app:
+                assert app.chat.completions.create(**chat("default")).usage.completion_tokens
+        finally:
+            trying.send_signal(signal.SIGINT)
+    assert (trying.returncode, list(scratch.glob("slipway-*"))) == (0, [])
+    assert "Could not reach" in run("slipway", "chat", url, "Hello").stderr

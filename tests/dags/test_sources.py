@@ -1,15 +1,25 @@
 """Weights from a team's own bucket and from private repos, under the shipped policies."""
 
+import json
 from functools import partial
 
+import httpx
 import pytest
 
-from slipway.client import Action, ApiError, Conversation
+from slipway.client import Action, ApiError, Conversation, TextRule
 from tests.support.adapters import save_adapter
+from tests.support.cases import ROOT
 from tests.support.commands import run
+from tests.support.gateway import chat
+from tests.support.models import edit_json
+from tests.support.serving import eventually
 from tests.support.stack import QUICK
 
 pytestmark = pytest.mark.usefixtures("tidy")
+PLAIN_TEMPLATE = (
+    "{% for each in messages %}{{ each.role }}: {{ each.content }}\n{% endfor %}"
+    "{{ 'assistant:' if add_generation_prompt }}"
+)
 
 
 def upload(stack, folder, prefix):
@@ -56,6 +66,50 @@ def test_users_deploy_what_is_theirs_and_nothing_of_anothers(stack, users, hub, 
     assert tokens["eve"] not in kept + str(stack.pods())
     assert (ada.remove_hub_token().is_set, ada.hub_token().is_set, eve.hub_token().works) == (False, False, True)
     assert not ada.preflight({"model_repo": private["ada"]} | QUICK).ok
+
+
+def test_another_airflow_trains_and_ships_a_lora_whose_endpoint_then_keeps_a_disliked_answer(stack, repo, tmp_path):
+    (repo / "chat_template.jinja").write_text(PLAIN_TEMPLATE)
+    edit_json(repo / "config.json", max_position_embeddings=256)
+    edit_json(repo / "tokenizer_config.json", pad_token="</s>")
+    login = {"login": "admin", "password": stack.exports["SLIPWAY_AIRFLOW_PASSWORD"]}
+    env = {
+        "AIRFLOW_HOME": str(tmp_path / "airflow"),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "examples/train_and_ship.py"),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW_CONN_SLIPWAY_DEFAULT": json.dumps({"conn_type": "slipway", "host": stack.url} | login),
+    }
+    conf = {"base": str(repo), "folder": str(tmp_path / "pirate")}
+    for command in (("db", "migrate"), ("dags", "test", "train_and_ship", "--conf", json.dumps(conf))):
+        done = run("airflow", *command, env=env)
+        assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+    assert "pirate_v1 serves pirate" in done.stdout + done.stderr
+    labels = stack.client.report("pirate_v1").submission.labels
+    events = [each["extra"] for each in stack.airflow("GET", "assets/events", order_by="-timestamp")["asset_events"]]
+    assert any(
+        each.items() >= {"model_name": "pirate_v1", "endpoint": "pirate"}.items() and each["labels"] == labels
+        for each in events
+    )
+    assert list(labels) == ["training_run"]
+
+    def post(path, body):
+        return httpx.post(f"{url}/v1/{path}", json=body, headers=stack.with_key, timeout=60).raise_for_status().json()
+
+    def kept():
+        return stack.s3.list_objects_v2(Bucket="slipway-models", Prefix="slipway/texts/")["KeyCount"]
+
+    url = stack.client.keep_text("pirate", TextRule(keep="disliked")).url
+    eventually(lambda: "keeps_text" in httpx.get(f"{url}/v1/models", headers=stack.with_key).text)
+    answer = post("chat/completions", chat("default", max_tokens=4))
+    post("feedback", {"id": answer["id"], "rating": "down"})
+    eventually(lambda: kept() and stack.client.requests(endpoint="pirate"))
+    assert stack.client.kept_text(answer["id"]).reply == answer["choices"][0]["message"]["content"]
+    stack.succeed(stack.client.delete_endpoint("pirate"))
+    assert kept() == 0
+    stack.act("pirate_v1", Action.TEARDOWN)
+    stack.sql("UPDATE slipway_pushes SET needed_at = now() - interval '15 days'")
+    stack.sweep()
+    assert stack.s3.list_objects_v2(Bucket="slipway-models", Prefix="slipway/pushes/")["KeyCount"] == 0
 
 
 def test_apply_makes_a_fleet_follow_its_folder_and_a_new_commit(stack, tiny, tmp_path):

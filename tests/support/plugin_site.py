@@ -9,6 +9,8 @@ import psycopg
 
 from slipway.client import Client
 from slipway.cluster.hub_tokens import SECRET_NAME
+from slipway.settings import Settings
+from slipway_sandbox.provisioning import s3_credentials
 from tests.support.hub import TOKEN
 from tests.support.memory import merged
 from tests.support.serving import serving, serving_app
@@ -31,6 +33,17 @@ def cluster_of_one_secret():
         config = {"current-context": "stub", "clusters": [named | {"cluster": {"server": url}}]}
         config["contexts"] = [named | {"context": {"cluster": "stub"}}]
         yield json.dumps({"conn_type": "kubernetes", "extra": {"kube_config": json.dumps(config)}})
+
+
+def airflows_s3(home):
+    """Its connection to that MinIO."""
+    granted = s3_credentials(home, "airflow", Settings())
+    extra = {
+        name.lower(): granted[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    }
+    return json.dumps(
+        {"conn_type": "aws", "extra": extra | {"endpoint_url": home.url("minio"), "region_name": "us-east-1"}}
+    )
 
 
 @contextmanager
@@ -76,6 +89,9 @@ class Site:
         return httpx.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {self.token_as(user, role)}"}, timeout=60
         )
+
+    def client_as(self, user, role="USER"):
+        return Client(self.url, token=self.token_as(user, role))
 
     def env_as(self, user, role="USER"):
         """For the command."""

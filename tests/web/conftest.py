@@ -5,21 +5,21 @@ import pytest
 
 from slipway.core.dags import DEPLOY_DAG
 from slipway.ledger.database import Ledger
-from slipway.provider.hooks import PlatformHook
 from slipway.serving.service import QueueLimits
+from slipway.settings import Settings
 from slipway.submission.model import Policy
+from slipway_sandbox.provisioning import s3_credentials
 from tests.support.browser import chromium, visiting
 from tests.support.gateway import Door
 from tests.support.ledger import admit, deploy
-from tests.support.memory import MemoryStore
-from tests.support.plugin_site import cluster_of_one_secret, running_site
+from tests.support.plugin_site import airflows_s3, cluster_of_one_secret, running_site
 from tests.support.server_fixtures import new_database
 from tests.support.serving import serving_app
 
 
 @pytest.fixture(scope="module")
-def site(postgres, hub):
-    """With an empty ledger, and a gateway pod."""
+def site(postgres, hub, minio):
+    """With an empty ledger, and a gateway pod. Each has only its own policy's rights in S3."""
     (ledger := Ledger(url := new_database(postgres))).migrate(Policy())
     with (
         pytest.MonkeyPatch.context() as patch,
@@ -28,8 +28,9 @@ def site(postgres, hub):
         Door(ledger) as door,
     ):
         patch.setenv("SLIPWAY_GATEWAY_URL", door.gateway().url)
-        objects = set()
-        patch.setattr(PlatformHook, "store", lambda _, uri: MemoryStore(objects, uri))
+        patch.setenv("AIRFLOW_CONN_AWS_DEFAULT", airflows_s3(minio.home))
+        for name, value in s3_credentials(minio.home, "gateway", Settings()).items():
+            patch.setenv(name, value)
         running.ledger, running.door = ledger, door
         yield running
     ledger.engine.dispose()

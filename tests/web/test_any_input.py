@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from slipway.chat.images import MAX_REQUEST_BYTES
 from slipway.chat.protocol import Conversation
+from slipway.ledger.serving import requests
 from slipway.submission.model import Submission
+from slipway_gateway.records import Record
 from tests.support.hub import TOKEN
 from tests.support.plugin_site import every_route
 from tests.support.serving import eventually
@@ -79,30 +81,43 @@ SOUND_BODIES = {
     "vote": {"winner": "a"},
     "eval": {"suite": "chat"},
     "evals": {"input": "a", "expected": "b"},
+    "text": {"keep": "disliked"},
+    "case": {"suite": "chat"},
     "access": {"open": False},
+    "pushes": {"name": "chat", "files": {"config.json": {"size": 1, "parts": ["0" * 64]}}},
     "teams": {"members": ["admin"]},
     "transfer": {"from_owner": "nobody", "to_owner": "admin"},
     "applied": {"scope": {"owners": ["admin"], "names": [], "prunes": False}, "requested_at": "2026-01-01T00:00:00Z"},
     "compare": {"a": "resident_v1", "b": "resident_v1", "count": 1},
 }
 # The endpoint and the arena have only ever had one submission, and `nobody` owns nothing.
-REFUSED_EVEN_SO = {"rollback": 409, "battles": 409, "vote": 404, "transfer": 409}
+# No text is kept, since only the endpoint's owner may turn that on.
+REFUSED_EVEN_SO = {"rollback": 409, "battles": 409, "vote": 404, "transfer": 409, "case": 404, "text": 403}
 # No run is carried out here, so nothing is evaluated and no suite is required.
-NEEDS_A_RUN = {"GET /submissions/{submission_id}/evals/cases": 422, "DELETE /endpoints/{name}/evals/{suite}": 409}
+NEEDS_A_RUN = {
+    "GET /requests/{request_id}/text": 404,
+    "GET /submissions/{submission_id}/evals/cases": 422,
+    "DELETE /endpoints/{name}/evals/{suite}": 409,
+}
 
 
 @pytest.mark.parametrize(("method", "path"), every_route())
 @pytest.mark.extended
-def test_no_request_gets_a_5xx(admin, resident, method, path):
+def test_no_request_gets_a_5xx(site, admin, resident, method, path):
     if "arenas" in path:  # One of these routes deletes it.
         admin.post("/slipway/api/arenas/chat", json={}).raise_for_status()
     if "eval" in path:  # One of these routes removes it.
         admin.post("/slipway/api/evals?name=chat", json=SOUND_BODIES["evals"]).raise_for_status()
+    if "pushes" in path:
+        admin.post("/slipway/api/pushes", json=SOUND_BODIES["pushes"]).raise_for_status()
+    if "request" in path:
+        requests.record(site.ledger, [Record(None, id="req_0", status=200).as_row()])
     existing = {
         "suite": "chat",
         "submission_id": resident.id,
         "run_id": resident.run_id,
         "battle_id": "battle-0",
+        "request_id": "req_0",
         "name": "api.js" if "static" in path else "chat",
     }
 
@@ -118,7 +133,7 @@ def test_no_request_gets_a_5xx(admin, resident, method, path):
     def check(name, body, query):
         answer = send(name, body, query)
         assert answer.status_code < 500, answer.text
-        assert answer.status_code not in (401, 403)
+        assert answer.status_code not in (401, 403) or path.endswith("/text")
 
     verb = path.removesuffix("/{name}").rpartition("/")[2] if method == "POST" else None
     verb = "vote" if "battle_id" in path else verb

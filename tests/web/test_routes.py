@@ -26,7 +26,13 @@ def every_request():
             yield (
                 method,
                 path.format(
-                    submission_id="resident_v1", run_id="x", name="pages.css", battle_id="x", suite="x", action=action
+                    submission_id="resident_v1",
+                    run_id="x",
+                    name="pages.css",
+                    battle_id="x",
+                    request_id="x",
+                    suite="x",
+                    action=action,
                 ),
             )
 
@@ -54,7 +60,7 @@ def test_a_read_only_user_can_read_and_change_nothing(site, resident):
             if method != "GET" and not path.endswith(harmless) and not (method == "DELETE" and path in own)
         ]
         answers = [viewer.request(method, path, json={}) for method, path in changing]
-        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 25
+        assert [(answer.status_code, answer.json()["kind"]) for answer in answers] == [(403, "not_allowed")] * 30
     assert site.airflow("GET", "dags/~/dagRuns")["total_entries"] == runs
 
 

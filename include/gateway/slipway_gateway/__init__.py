@@ -1,1 +1,1 @@
-"""The gateway: keys, limits, weights, affinity and counting. It keeps and logs no text of a request or a reply."""
+"""The gateway: keys, limits, weights, affinity and counting. It logs no text, and keeps some only if an owner asks."""

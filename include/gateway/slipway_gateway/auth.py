@@ -70,7 +70,8 @@ def describe_models(table: RoutingTable, grant: Grant | None, address: Address) 
     def described(name: str, route: Route) -> dict[str, Any]:
         backend = table.backends.get(max(route.weights, key=lambda each: route.weights[each]))
         abilities = backend.abilities if backend else None
-        return described_model(name, int(route.since.timestamp()), abilities, is_ready=backend is not None)
+        model = described_model(name, int(route.since.timestamp()), abilities, is_ready=backend is not None)
+        return model | ({"keeps_text": route.text.model_dump()} if route.text else {})
 
     if address.own:
         route = admit(table, grant, address, "")

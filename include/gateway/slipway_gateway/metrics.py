@@ -14,6 +14,12 @@ class Metrics:
             self.requests.labels(status)
         self.open = prometheus.Gauge("slipway_gateway_requests_open", "Calls under way.", registry=registry)
         self.retries = prometheus.Counter("slipway_gateway_retries", "Tries that a replica failed.", registry=registry)
+        self.unrecorded = prometheus.Counter(
+            "slipway_gateway_unrecorded", "Requests that waited too long for the ledger.", registry=registry
+        )
+        self.unkept = prometheus.Counter(
+            "slipway_gateway_unkept", "Texts that waited too long for S3.", registry=registry
+        )
         self.last_read = prometheus.Gauge(
             "slipway_gateway_last_read_time", "When keys and routes were last read.", registry=registry
         )

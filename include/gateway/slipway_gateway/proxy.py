@@ -20,10 +20,13 @@ from slipway.serving.routing import Backend, Grant, Route
 from slipway_gateway.balancer import Balancer, by_weight
 from slipway_gateway.canaries import Canaries, Trial
 from slipway_gateway.metrics import Metrics
+from slipway_gateway.records import Record
 from slipway_gateway.routing_table import RoutingCache
 from slipway_gateway.sleep import WaitingRoom
+from slipway_gateway.texts import TextKeeper
 from slipway_gateway.usage import UsageCounter
 
+CALLER_LEFT = 499
 _MOST_TRIES = 3  # A request that crashes a replica must not get to crash them all.
 _LONGEST_IN_LINE_S = 900
 _NOT_DELIVERED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -43,6 +46,7 @@ class ProxyRequest(NamedTuple):
     """Whoever it is keeps one submission for all their conversations."""
     headers: dict[str, str]
     """For its answer."""
+    record: Record
     is_blind: bool = False
     """Nothing in its answer may tell who gave it."""
 
@@ -68,6 +72,12 @@ class _Try:
     """None unless this is the side of a canary that the conversation belongs to."""
     started: float = field(default_factory=time.monotonic)
     tally: Tally | None = None
+    kept: list[bytes] | None = None
+    """Its answer so far, if its endpoint wants the text."""
+
+    def keep(self, chunk: bytes) -> None:
+        if self.kept is not None:
+            self.kept.append(chunk)
 
 
 def _is_final(answer: web.StreamResponse | None) -> TypeGuard[web.StreamResponse]:
@@ -85,9 +95,11 @@ class Proxy:
         canaries: Canaries,
         metrics: Metrics,
         waiting_room: WaitingRoom,
+        texts: TextKeeper,
     ) -> None:
         self._http, self._balancer, self._routing, self._usage = http, balancer, routing, usage
         self._canaries, self._metrics, self._waiting_room = canaries, metrics, waiting_room
+        self._texts = texts
         self._asking: set[asyncio.Task[None]] = set()
 
     async def forward(self, call: ProxyRequest) -> web.StreamResponse:
@@ -182,10 +194,13 @@ class Proxy:
             ALIAS: call.route.name,
             CALLER: str(call.grant.id if call.grant else 0),
             REQUEST: answer_id,
-        }
+        } | ({"traceparent": call.record.traceparent} if call.record.traceparent else {})
 
     async def _try(self, this: _Try, failed_at: set[str], *, can_move: bool) -> web.StreamResponse | None:
-        url, way_out = this.replica + this.call.path, asyncio.timeout(None)
+        call, url, way_out = this.call, this.replica + this.call.path, asyncio.timeout(None)
+        if not call.is_blind:
+            call.record.submission_id, call.record.answer_id = this.submission_id, this.headers[REQUEST]
+            this.kept = [] if self._texts.wants(call.route, has_key=bool(call.grant)) else None
         self._balancer.begin(this.replica, way_out if can_move else None)
         try:
             async with (
@@ -206,6 +221,8 @@ class Proxy:
             raise
         finally:
             self._balancer.end(this.replica, way_out)
+            if this.kept and this.tally:
+                self._texts.add(call.record, call.route, call.path, call.body, b"".join(this.kept))
 
     async def _pass_back(
         self, this: _Try, upstream: aiohttp.ClientResponse, way_out: asyncio.Timeout
@@ -219,9 +236,11 @@ class Proxy:
                 raise aiohttp.ServerDisconnectedError
             self._balancer.stop_waiting(this.replica, way_out)
             return await self._relay(this, upstream, first, headers | this.call.headers)
-        answer = web.Response(body=await upstream.read(), status=upstream.status, headers=headers)
+        answer = web.Response(body=(body := await upstream.read()), status=upstream.status, headers=headers)
         if upstream.status == 200:
-            self._count(this, Tally.read(upstream.headers.get(TALLY, str(Tally()))), time.monotonic(), is_stream=False)
+            this.tally = Tally.read(upstream.headers.get(TALLY, str(Tally())))
+            self._count(this, this.tally, time.monotonic(), is_stream=False)
+            this.keep(body)
         return answer
 
     async def _relay(
@@ -233,12 +252,15 @@ class Proxy:
             time.monotonic(),
             b"\n",
         )
+        record = this.call.record
+        record.first_byte_s = began - record.began
         try:
             await response.prepare(this.call.request)
             while chunk:
                 if found := _TALLY_COMMENT.search(tail := tail[-100:] + chunk):
                     this.tally, chunk, tail = Tally.read(found[1]), chunk.replace(found[0], b""), b""
                     self._count(this, this.tally, began, is_stream=True)
+                this.keep(chunk)
                 await response.write(chunk)
                 chunk = await upstream.content.readany()
         except (ConnectionError, *_BROKEN):
@@ -246,19 +268,28 @@ class Proxy:
                 upstream.close()
                 self._charge_later(this)
                 self._canaries.end(this.trial, unanswered=True)
+                record.status = record.status or CALLER_LEFT
                 return response
             transport.abort()  # An orderly end would pass for a whole answer.
         if this.tally is None:
             self._canaries.end(this.trial, failed=True)
+            record.status = 502
         return response
 
     def _count(self, this: _Try, tally: Tally, first_byte_at: float, *, is_stream: bool) -> None:
-        self._usage.charge(this.call.grant, this.call.route, tally)
+        self._charge(this, tally)
+        if not this.call.is_blind:  # A battle has its answer only when both sides have theirs.
+            this.call.record.status, this.call.record.first_byte_s = 200, first_byte_at - this.call.record.began
         if this.trial:
             self._canaries.answered(this.trial, tally, first_byte_at - this.started, is_stream=is_stream)
 
+    def _charge(self, this: _Try, tally: Tally) -> None:
+        self._usage.charge(this.call.grant, this.call.route, tally)
+        this.call.record.count(tally)
+
     def _charge_later(self, this: _Try) -> None:
         if this.tally is None:
+            this.call.record.open_tallies += 1
             self._asking.add(task := asyncio.create_task(self._charge_hang_up(this)))
             task.add_done_callback(self._asking.discard)
 
@@ -268,4 +299,5 @@ class Proxy:
         with suppress(ValueError, *_BROKEN):
             async with asyncio.timeout(5), self._http.get(url, headers=this.headers, raise_for_status=True) as answer:
                 tally = Tally.read(await answer.read())
-        self._usage.charge(this.call.grant, this.call.route, tally)
+        self._charge(this, tally)
+        this.call.record.open_tallies -= 1

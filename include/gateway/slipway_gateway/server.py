@@ -21,9 +21,11 @@ from slipway_gateway.limits import Limits, Peers
 from slipway_gateway.metrics import Metrics
 from slipway_gateway.pods import Pods
 from slipway_gateway.proxy import Proxy
+from slipway_gateway.records import Recorder
 from slipway_gateway.routes import Routes
 from slipway_gateway.routing_table import RoutingCache
 from slipway_gateway.sleep import Demand, SleepController, WaitingRoom
+from slipway_gateway.texts import TextKeeper
 from slipway_gateway.usage import UsageCounter
 from slipway_gateway.votes import Votes
 
@@ -56,8 +58,9 @@ async def running(pods: Pods, ledger: Ledger, host: str, port: int) -> AsyncIter
         canaries = Canaries(routing := RoutingCache(ledger, metrics))
         usage = UsageCounter(ledger, limits, metrics, canaries, demand)
         peers = Peers(http, pods, routing, limits, demand)
-        proxy = Proxy(http, balancer, routing, usage, canaries, metrics, WaitingRoom(pods, routing, demand))
-        routes = Routes(routing, pods, peers, proxy, Votes(ledger, routing, proxy), metrics, usage, limits)
+        recorder, texts = Recorder(ledger, metrics), TextKeeper(ledger, routing, metrics)
+        proxy = Proxy(http, balancer, routing, usage, canaries, metrics, WaitingRoom(pods, routing, demand), texts)
+        routes = Routes(routing, pods, peers, proxy, Votes(ledger, routing, proxy), metrics, usage, limits, recorder)
         await (runner := web.ServerRunner(server := Server(routes.handle), shutdown_timeout=_DRAIN_S)).setup()
         try:
             async with asyncio.TaskGroup() as group:
@@ -66,6 +69,9 @@ async def running(pods: Pods, ledger: Ledger, host: str, port: int) -> AsyncIter
                     _follow_cluster(routing, pods),
                     SleepController(ledger, pods, routing, demand).keep_watch(),
                     usage.keep_writing(),
+                    recorder.keep_writing(),
+                    recorder.keep_logging(),
+                    texts.keep_storing(),
                     peers.keep_sharing(),
                     balancer.keep_watch(),
                     server.keep_closing_silent(),
@@ -80,7 +86,8 @@ async def running(pods: Pods, ledger: Ledger, host: str, port: int) -> AsyncIter
                     for chore in chores:
                         chore.cancel()
         finally:
-            await asyncio.wait([asyncio.create_task(usage.write(is_last=True))], timeout=_LAST_WRITE_S)
+            last = usage.write(is_last=True), recorder.write(), recorder.log(), texts.store()
+            await asyncio.wait(list(map(asyncio.create_task, last)), timeout=_LAST_WRITE_S)
             ledger.disconnect()  # A thread that waits for the ledger would keep the process alive.
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import re
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +16,12 @@ from slipway.arenas.arena import Winner
 from slipway.arenas.ratings import draw
 from slipway.core.errors import RefusalError, SlipwayError
 from slipway.core.frozen import Frozen
+from slipway.core.text import printable
 from slipway.ledger.arenas import battles
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import thumbs
 from slipway.serving.feedback import VOTING_TIME, Origin, checksum
+from slipway.serving.requests import bare_answer_id
 from slipway.serving.routing import ArenaRoute, Grant
 from slipway_gateway.auth import require_key
 from slipway_gateway.proxy import Proxy, ProxyRequest
@@ -28,13 +29,14 @@ from slipway_gateway.routing_table import RoutingCache
 
 _Result = TypeVar("_Result")
 _SHOWN = ("role", "content", "tool_calls")  # Not its reasoning, which only some members have.
-_PREFIX = re.compile(r"[a-z]+[-_]")  # Of OpenAI's ids: chatcmpl-, cmpl- and resp_.
+_MAX_COMMENT_CHARS = 2000
 
 
 class _Feedback(Frozen):
     id: str = Field(max_length=200)
     rating: Literal["up", "down"] | None = None
     winner: Winner | None = None
+    comment: str | None = Field(None, max_length=_MAX_COMMENT_CHARS, exclude=True)
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
@@ -56,20 +58,21 @@ class Votes:
             shapes = (
                 '{"id", "rating": "up" | "down"} for an answer, or {"id", "winner": "a" | "b" | "tie"} for a battle'
             )
-            raise RefusalError(400, f"Send {shapes}.") from None
+            raise RefusalError(400, f'Send {shapes}. A "comment" may have {_MAX_COMMENT_CHARS:,} characters.') from None
         if feedback.winner:
             await self._write(battles.vote, feedback.id, _voter(grant), feedback.winner)
         else:
-            await self._rate(grant, _PREFIX.sub("", feedback.id, count=1), is_up=feedback.rating == "up")
+            await self._rate(grant, bare_answer_id(feedback.id), feedback.comment, is_up=feedback.rating == "up")
         return web.json_response(feedback.model_dump(exclude_none=True))
 
-    async def _rate(self, grant: Grant, answer_id: str, *, is_up: bool) -> None:
+    async def _rate(self, grant: Grant, answer_id: str, comment: str | None, *, is_up: bool) -> None:
         table = self._routing.current
         origin = Origin.read(answer_id, table.secret, grant.id)
         if not origin or time.time() > origin.at + VOTING_TIME.total_seconds():
             raise RefusalError(404, "There is no such answer. Only the key that got it may rate it, within a day.")
         endpoint = next((name for name in table.endpoints if checksum(name) == origin.route), "")
-        await self._write(partial(thumbs.record, is_up=is_up), answer_id, origin, endpoint)
+        comment = printable(comment.replace("\r\n", "\n")) if comment else None  # Postgres cannot store NUL.
+        await self._write(partial(thumbs.record, is_up=is_up, comment=comment), answer_id, origin, endpoint)
 
     def pair_for(self, arena: ArenaRoute, body: Mapping[str, Any]) -> list[str]:
         if body.get("stream") or body.get("n") not in (None, 1):

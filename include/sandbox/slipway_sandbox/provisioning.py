@@ -75,6 +75,7 @@ def set_up_cluster(home: Home, settings: Settings) -> None:
     secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in _POD_ROLES}
     secrets[settings.hub_secret] = {"HF_TOKEN": os.environ.get("HF_TOKEN", "")}
     secrets["slipway-gateway"] = {"SLIPWAY_LEDGER_URL": home.database_url("slipway")}
+    secrets["slipway-gateway"] |= s3_credentials(home, "gateway", settings)
     # Airflow's Helm chart would make the first two.
     others = [
         _object("Namespace", "airflow"),

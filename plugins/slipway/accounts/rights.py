@@ -28,6 +28,7 @@ class Transfer(Frozen):
     arenas: tuple[str, ...]
     suites: tuple[str, ...]
     keys: tuple[str, ...]
+    pushes: tuple[str, ...] = ()
 
 
 class Rights(NamedTuple):

@@ -47,6 +47,6 @@ def require_allowed_prefix(name: str, user: str | None, settings: Settings) -> N
     ]
     is_ours = split_uri(name)[0] in (settings.model_bucket, settings.reward_bucket)
     if is_ours or not (f"{name}/".startswith(tuple(prefixes)) or is_for_everyone(name, settings)):
-        remedy = f"Use one under {list_first(prefixes)}" if prefixes else "Put it on the Hub"
+        remedy = f"Use one under {list_first(prefixes)}" if prefixes else "Use `slipway push`"
         message = f"{name} is {'in a bucket of Slipway itself' if is_ours else 'not under a prefix that you may read'}."
         raise RefusalError(403, message, f"{remedy}, or ask an admin to add one to SLIPWAY_SOURCES.")

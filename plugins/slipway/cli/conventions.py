@@ -70,6 +70,10 @@ def exit_for(failure: Failure | None) -> NoReturn:
     raise typer.Exit(failure.owner.exit_code if failure else 0)
 
 
+def is_address(given: str) -> bool:
+    return given.startswith(("http://", "https://"))
+
+
 def read_file(path: Path, most: int = MAX_BYTES) -> bytes:
     """Reads at most one byte past the size limit."""
     if str(path) == "-":

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemainingColumn, TransferSpeedColumn
 from rich.text import Text
 
 from slipway.core.findings import Finding
@@ -70,6 +71,10 @@ def show_scores(evaluation: Evaluation) -> None:
     line("suite", f"{heading}\n{said.rstrip()}{refused}", "bold red" if evaluation.failure else "dim")
 
 
+def describe_labels(labels: dict[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in labels.items())
+
+
 def show_report(report: Report) -> None:
     name = report.submission_id or str(report.run_id)
     out.print(Text.assemble((name, "bold"), " ", (report.status, TONES[report.status])))
@@ -104,6 +109,8 @@ def show_report(report: Report) -> None:
         line("it can do", ", ".join(report.abilities.claimed).replace("_", " "))
     if report.endpoints:
         line("endpoint", ", ".join(report.endpoints))
+    if report.submission and report.submission.labels:
+        line("labels", describe_labels(report.submission.labels))
     if report.arena:
         line("arena", report.arena.name + (f": retired. {report.arena.retired}" if report.arena.retired else ""))
     if report.thumbs:
@@ -160,3 +167,22 @@ def progress() -> Iterator[Callable[[Report], None]]:
                     err.print(Text.assemble("  ", mark, f" {stage.name:<16}{stage.seconds:6.1f} s"))
 
         yield update
+
+
+@contextmanager
+def push_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for reading a folder, and one for sending it."""
+    columns = "{task.description}", BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
+    bars, tasks = Progress(*columns, console=err, redirect_stdout=False), dict[tuple[str, int], TaskID]()
+
+    def update(doing: str, done: int, whole: int) -> None:
+        if (doing, whole) not in tasks:
+            bars.start()
+            tasks[doing, whole] = bars.add_task(doing, total=whole, completed=done)
+        bars.update(tasks[doing, whole], completed=done)
+
+    try:
+        yield update
+    finally:
+        if tasks:
+            bars.stop()

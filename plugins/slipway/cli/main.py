@@ -18,6 +18,8 @@ from slipway.cli.commands import (
     evals,
     installation,
     local,
+    pushes,
+    requests,
     serving,
     submissions,
     teardown,
@@ -34,6 +36,8 @@ _PANELS: dict[str, dict[str, Any]] = {
     },
     "Submit and look": {
         "submit": submissions.submit,
+        "push": pushes.push,
+        "pushes": pushes.pushes,
         "status": submissions.status,
         "list": submissions.list_command("list", "List submissions, newest first."),
         "runs": submissions.list_command(
@@ -67,12 +71,15 @@ _PANELS: dict[str, dict[str, Any]] = {
         "services": serving.services,
         "scale": serving.scale,
         "usage": accounts.usage,
+        "requests": requests.requests,
+        "keep-text": requests.keep_text,
     },
     "Test with your own cases": {
         "evals": (
             "Add suites of your own tests, and require them at endpoints.",
             {
                 "add": evals.add,
+                "add-case": requests.add_case,
                 "list": evals.list_suites,
                 "require": evals.require,
                 "drop": evals.drop,

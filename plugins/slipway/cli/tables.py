@@ -11,13 +11,16 @@ from slipway.accounts.keys import Key
 from slipway.accounts.rights import Team, Transfer
 from slipway.accounts.usage import TokenUsage, Usage
 from slipway.arenas.arena import Arena, ArenaSummary
-from slipway.cli.display import TONES, err, line, out, show_scores
-from slipway.core.text import format_duration, printable, shorten
+from slipway.cli.display import TONES, describe_labels, err, line, out, show_scores
+from slipway.core.text import format_duration, format_size, printable, shorten
 from slipway.evaluation.comparison import Comparison, Reply
 from slipway.evaluation.suites.results import Evaluation, Suite
 from slipway.reports.lists import Page, RunPage, Summary
 from slipway.serving.endpoints import Endpoint, EndpointDetail, shares
+from slipway.serving.kept_text import KeptText
+from slipway.serving.requests import RecordedRequest
 from slipway.serving.service import RunningService
+from slipway.storage.pushes import Push
 from slipway.submission.status import Status
 
 if TYPE_CHECKING:
@@ -58,11 +61,17 @@ def show_submissions(submissions: Iterable[Summary], console: Console = out) -> 
     rows = [
         (
             *(row.submission_id, row.status, "not ready" if row.health and not row.health.ready else row.failure_code),
-            *(row.model_repo, row.developer_uid, ", ".join(row.endpoints), row.created_at.strftime(_TIME)),
+            *(
+                row.model_repo,
+                row.developer_uid,
+                ", ".join(name + " (keeps text)" * (name in row.keeping_text) for name in row.endpoints),
+                row.created_at.strftime(_TIME),
+            ),
+            describe_labels(row.labels),
         )
         for row in submissions
     ]
-    headings = ("Submission", "Status", "Failure", "Repo", "Developer", "Endpoint", "Created")
+    headings = ("Submission", "Status", "Failure", "Repo", "Developer", "Endpoint", "Created", "Labels")
     _show(headings, rows, "No submissions.", console)
 
 
@@ -84,11 +93,11 @@ def show_endpoints(endpoints: Iterable[Endpoint]) -> None:
     rows = [
         (
             *(e.name, e.owner, describe_targets(e), "yes" if e.serving else "no"),
-            *("open" if e.open else "needed", e.previous, e.url),
+            *("open" if e.open else "needed", "kept" if e.keeps_text else "", e.previous, e.url),
         )
         for e in endpoints
     ]
-    _show(("Endpoint", "Owner", "Submission", "Serving", "Key", "Previous", "Address"), rows, "No endpoints.")
+    _show(("Endpoint", "Owner", "Submission", "Serving", "Key", "Text", "Previous", "Address"), rows, "No endpoints.")
 
 
 def describe_targets(endpoint: Endpoint) -> str:
@@ -103,6 +112,8 @@ def _describe_shares(split: dict[str, float]) -> str:
 def show_endpoint(endpoint: EndpointDetail) -> None:
     show_endpoints([endpoint])
     out.print()
+    if endpoint.keeps_text:
+        line("text", f"It keeps {endpoint.keeps_text}.", "yellow")
     if endpoint.evals:
         line("requires", ", ".join(map(str, endpoint.evals)))
     if canary := endpoint.canary:
@@ -180,8 +191,45 @@ def show_teams(teams: Iterable[Team]) -> None:
 
 def show_transfer(moved: Transfer) -> None:
     line("moved", f"from {moved.from_owner} to {moved.to_owner}", "bold green")
-    kinds = ("submissions", "endpoints", "arenas", "suites", "keys")
+    kinds = ("submissions", "endpoints", "arenas", "suites", "keys", "pushes")
     _show(("What", "Names"), [(kind, ", ".join(names)) for kind in kinds if (names := getattr(moved, kind))], "")
+
+
+def show_pushes(pushes: Iterable[Push]) -> None:
+    rows = [
+        (
+            *(e.name, e.owner, format_size(e.size), e.created_at.strftime(_TIME), ", ".join(e.needed_by)),
+            e.model_repo if e.is_complete else "unfinished",
+        )
+        for e in pushes
+    ]
+    _show(("Name", "Owner", "Size", "Pushed", "Needed by", "Address"), rows, "No pushes.")
+
+
+def show_requests(requests: Iterable[RecordedRequest]) -> None:
+    rows = [
+        (
+            *(f"{e.at:%m-%d %H:%M:%S %Z}", e.id, e.key, e.endpoint, e.submission_id, e.status),
+            *(e.first_byte_s and f"{e.first_byte_s:.2f} s", f"{e.seconds:.2f} s", e.input_tokens, e.output_tokens),
+            *(e.rating, "kept" if e.has_text else ""),
+        )
+        for e in requests
+    ]
+    headings = ("When", "Id", "Key", "Endpoint", "Submission", "Status", "First byte", "Took", "In", "Out")
+    _show((*headings, "Thumb", "Text"), rows, "No requests.")
+
+
+def show_request(request: RecordedRequest) -> None:
+    show_requests([request])
+    if request.comment:
+        line("comment", request.comment)
+    if request.has_text:
+        err.print(f"For its text: slipway requests {request.id} --text")
+
+
+def show_text(text: KeptText) -> None:
+    for role, said in text.turns:
+        line(role, said)
 
 
 def show_suites(suites: Iterable[Suite]) -> None:

@@ -5,16 +5,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from io import BytesIO
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import httpx
 
-from slipway.cli.conventions import read_file
 from slipway.cli.display import err
+from slipway.cli.local_model import TrialSuite
 from slipway.cluster.objects import arguments
 from slipway.cluster.state import exits
 from slipway.core.collection import without_garbage_collection
@@ -24,10 +23,7 @@ from slipway.core.findings import Finding
 from slipway.core.text import printable
 from slipway.evaluation.gate.check import check_service
 from slipway.evaluation.gate.quality import check_accuracy
-from slipway.evaluation.suites.cases import MAX_SUITE_BYTES, bad_suite, stored_cases
-from slipway.evaluation.suites.reader import read_suite
-from slipway.evaluation.suites.results import Evaluation
-from slipway.evaluation.suites.runner import GradedReply, Service, SuiteRun, run_suite
+from slipway.evaluation.suites.runner import Service
 from slipway.hub.repo import is_folder
 from slipway.planning.blame import blame_build
 from slipway.planning.builds.sources import open_source
@@ -38,8 +34,8 @@ from slipway.reports.report import Build, Report, Stage, accuracy_warnings, buil
 from slipway.settings import Settings
 from slipway.storage.formats import MANIFEST_NAME, SPEC_NAME, Manifest, Spec
 from slipway.submission import naming
-from slipway.submission.intake.validate import Validation, validate_file
-from slipway.submission.model import EvalRule, Submission
+from slipway.submission.intake.validate import Validation, validate, validate_file
+from slipway.submission.model import Submission
 from slipway.submission.status import Status
 
 _MODULES = {
@@ -145,33 +141,13 @@ def inspect_builds(plan: Plan, asked: Submission, settings: Settings) -> Plan:
     return plan
 
 
-class TrialSuite:
-    """A suite's file, with its marks in memory. It is read first, so that a bad one costs no build."""
-
-    def __init__(self, path: Path, min_score: float | None) -> None:
-        self._file = read_suite(read_file(path, MAX_SUITE_BYTES), path.name)
-        if self._file.judge:
-            raise bad_suite("`slipway try` has no judge for llm-rubric.", "Submit the model, and use `slipway eval`.")
-        for warning in self._file.warnings:
-            err.print(warning, style="yellow")
-        self._rule, self._marks = EvalRule.model_construct(suite=path.name, min_score=min_score), dict[int, str]()
-
-    def run(self, service: Service) -> Evaluation | None:
-        file = self._file
-        return run_suite(
-            SuiteRun(self._rule, file.digest, file.cases, lambda: stored_cases(BytesIO(file.stored)), self, service)
-        )
-
-    def marks(self, submission_id: str) -> dict[int, str]:
-        return self._marks
-
-    def save(self, submission_id: str, replies: Sequence[GradedReply]) -> None:
-        self._marks |= {each.case: self._marks.get(each.case, "") + each.mark for each in replies}
-
-
-def try_file(data: bytes, settings: Settings, suite: TrialSuite | None = None) -> Report:
+@contextmanager
+def trying(
+    record: Callable[[], object], settings: Settings, suite: TrialSuite | None = None, port: int | None = None
+) -> Iterator[tuple[Report, "Served | None"]]:
+    """Within the block the model is still served, if it has started and not crashed."""
     with ExitStack() as stack:
-        trial = _Trial(data, settings, suite, stack)
+        trial = _Trial(record, settings, suite, stack, port)
         for name in filter(trial.steps.get, STAGES):
             err.print(f"  {name}")
             started = time.monotonic()
@@ -182,12 +158,32 @@ def try_file(data: bytes, settings: Settings, suite: TrialSuite | None = None) -
                 break
             finally:
                 trial.report["stages"].append(Stage(name=name, seconds=round(time.monotonic() - started, 2)))
-    return Report(**trial.report)
+        is_up = trial.served and trial.served.predictor.process.poll() is None
+        yield Report(**trial.report), trial.served if is_up else None
+
+
+class Served(NamedTuple):
+    url: str
+    predictor: Process
+
+    def wait(self) -> None:
+        """Until Ctrl-C, or until it crashes."""
+        with suppress(KeyboardInterrupt):
+            self.predictor.process.wait()
+            self.predictor.raise_if_failed()
 
 
 class _Trial:
-    def __init__(self, data: bytes, settings: Settings, suite: TrialSuite | None, stack: ExitStack) -> None:
-        self._data, self._settings, self._stack = data, settings, stack
+    def __init__(
+        self,
+        record: Callable[[], object],
+        settings: Settings,
+        suite: TrialSuite | None,
+        stack: ExitStack,
+        port: int | None,
+    ) -> None:
+        self._record, self._settings, self._stack, self._port = record, settings, stack, port
+        self.served: Served | None = None
         self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slipway-try-")))
         self._manifests: dict[str, Manifest] = {}
         self.report: dict[str, Any] = {"submission_id": None, "run_id": None, "status": Status.DEPLOYED}
@@ -198,7 +194,7 @@ class _Trial:
             self.steps["evaluate"] = lambda: self.evaluate(suite)
 
     def preflight(self) -> None:
-        validation = validate_file(self._data, self._settings, is_folder=is_folder)
+        validation = validate(self._record(), self._settings, is_folder=is_folder)
         self.report["warnings"] = validation.warnings
         self._asked = validation.accepted()
         found = preflight(self._asked.model_copy(update={"placement": "dedicated"}), self._settings)
@@ -239,12 +235,13 @@ class _Trial:
         uris = {kind: str(self._scratch / kind) for kind in self._manifests}
         served = Spec.of(self._served, _SERVICE, uris, images=self._plan.takes_images)
         (spec := self._scratch / SPEC_NAME).write_text(served.model_dump_json())
-        port, size = free_port(), size_service(self._plan, self._settings)
+        port, size = self._port or free_port(), size_service(self._plan, self._settings)
         options = arguments.predictor_arguments(str(spec), size, _DEVICE, str(self._scratch / "served"), self._settings)
         options += ["--host=127.0.0.1", f"--port={port}"]
         self._url = f"http://127.0.0.1:{port}"
         self._predictor = self._stack.enter_context(Process("predictor", options, self._scratch))
         self._predictor.await_ready(self._url, max(size.running_s, _MIN_START_S))
+        self.served = Served(self._url, self._predictor)
 
     def stress_check(self) -> None:
         try:

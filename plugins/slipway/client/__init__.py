@@ -8,6 +8,7 @@ from slipway.core.dags import Started
 from slipway.core.errors import ProblemKind, SlipwayError
 from slipway.reports.lists import Filters, Outcome
 from slipway.reports.report import Report
+from slipway.serving.kept_text import TextRule
 from slipway.submission.status import Action, Status
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "SlipwayError",
     "Started",
     "Status",
+    "TextRule",
     "Turn",
 ]

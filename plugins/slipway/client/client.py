@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,8 +15,10 @@ from slipway.accounts.rights import Team, Transfer
 from slipway.accounts.sources import HubToken
 from slipway.accounts.usage import Period, TokenUsage, Usage
 from slipway.arenas.arena import Arena, ArenaSummary, Standing
-from slipway.chat.protocol import Conversation, Prediction, StreamEvent
+from slipway.chat.protocol import Conversation, Prediction
+from slipway.client.pushing import OnProgress, Pusher, with_pushes
 from slipway.client.session import ApiError, Session
+from slipway.client.streams import read_reply
 from slipway.client.task_logs import task_logs
 from slipway.core.dags import DEPLOY_DAG, Started
 from slipway.core.errors import Code, SlipwayError
@@ -27,7 +30,10 @@ from slipway.reports.lists import Page, RunPage
 from slipway.reports.previews import Previewed
 from slipway.reports.report import Log, Logs, Report
 from slipway.serving.endpoints import Endpoint, EndpointDetail
+from slipway.serving.kept_text import KeptText, TextRule
+from slipway.serving.requests import RecordedRequest
 from slipway.serving.service import RunningService
+from slipway.storage.pushes import Push, PushRequest, PushState
 from slipway.submission.intake.limits import INTEGERS, check_limits
 from slipway.submission.intake.validate import Validation, unwrap_conf
 from slipway.submission.model import Submission
@@ -61,6 +67,10 @@ def _endpoint_path(name: str) -> str:
 
 def _arena_path(name: str) -> str:
     return f"{_API}/arenas/{quote(name, safe='')}"
+
+
+def _request_path(request_id: str) -> str:
+    return f"{_API}/requests/{quote(request_id, safe='')}"
 
 
 def _query(**given: object) -> dict[str, str]:
@@ -105,10 +115,45 @@ class Client:
     def close(self) -> None:
         self.session.close()
 
-    def submit(self, submission: Submission | Mapping[str, Any], *, run_id: str | None = None) -> Started:
-        """The run's id is chosen before the first try, so no retry can submit twice."""
+    def push(
+        self, folder: str | os.PathLike[str], *, team: str | None = None, on_progress: OnProgress | None = None
+    ) -> str:
+        """Checks the folder, sends what the platform lacks of it, and returns its `model_repo`."""
+
+        def ask(request: PushRequest) -> PushState:
+            return PushState.model_validate(self.session.call("POST", f"{_API}/pushes", json=request.model_dump()))
+
+        return Pusher(os.fspath(folder), ask, on_progress).push(team)
+
+    def with_pushes(
+        self,
+        submission: Submission | Mapping[str, Any],
+        on_progress: OnProgress | None = None,
+        *,
+        team: str | None = None,
+    ) -> dict[str, Any]:
+        """Pushes each repo that is a `Path`, or begins with `.`, `/` or `~`, and puts its address in its place."""
+        record = submission.as_conf() if isinstance(submission, Submission) else dict(submission)
+        team = record.get("team") or team
+        return with_pushes(record, lambda folder: self.push(folder, team=team, on_progress=on_progress))
+
+    def pushes(self) -> list[Push]:
+        return list(map(Push.model_validate, self.session.call("GET", f"{_API}/pushes")))
+
+    def remove_pushes(self, name: str) -> list[Push]:
+        """Those of that name that no submission needs."""
+        path = f"{_API}/pushes/{quote(name, safe='')}"
+        return list(map(Push.model_validate, self.session.call("DELETE", path, repeatable=False)))
+
+    def submit(
+        self, submission: Submission | Mapping[str, Any], *, run_id: str | None = None, push: bool = True
+    ) -> Started:
+        """The run's id is chosen before the first try, so no retry can submit twice.
+
+        A portal that passes on what its users typed gives `push=False`, so that they cannot name its own folders.
+        """
         run = Started(dag_id=DEPLOY_DAG, run_id=run_id or _new_run_id() + self._tag)
-        conf = _as_json(submission)
+        conf = _as_json(self.with_pushes(submission) if push else submission)
         body = {"dag_run_id": run.run_id, "logical_date": None, "conf": conf}
         try:
             self.session.call("POST", f"/api/v2/dags/{DEPLOY_DAG}/dagRuns", json=body)
@@ -139,6 +184,15 @@ class Client:
         if on_progress:
             on_progress(report)
         return Ended(state == "success", report)
+
+    def state(self, run: Started) -> str | None:
+        """Airflow's: queued, running, success or failed. None if there is no such run."""
+        try:
+            return str(self.session.call("GET", _run_path(run))["state"])
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
 
     def report(self, submission_id: str) -> Report:
         return Report.model_validate(self.session.call("GET", _submission_path(submission_id)))
@@ -210,15 +264,8 @@ class Client:
         temperature: float | None = None,
     ) -> Prediction:
         """Samples one candidate, and gives each part of it to `on_text` as it is written."""
-        remedy = "Try again, or look at its pod."
         path = f"{_submission_path(submission_id)}/chat/stream?{urlencode(_query(temperature=temperature))}"
-        for data in self.session.events(path, conversation.model_dump()):
-            if (event := StreamEvent.model_validate_json(data)).prediction:
-                return event.prediction
-            if event.error:
-                raise SlipwayError(Code.BAD_REPLIES, event.error, remedy)
-            on_text(event.text or "")
-        raise SlipwayError(Code.CLUSTER_NOT_READY, "The stream ended before the reply did.", remedy)
+        return read_reply(self.session.events(path, conversation.model_dump()), on_text)
 
     def act(
         self, submission_id: str, action: Action, changes: Mapping[str, Any] | None = None, *, force: bool = False
@@ -276,6 +323,30 @@ class Client:
 
     def endpoint(self, name: str) -> EndpointDetail:
         return EndpointDetail.model_validate(self.session.call("GET", _endpoint_path(name)))
+
+    def request(self, request_id: str) -> RecordedRequest:
+        """By an answer's `id`, or its `x-request-id`."""
+        return RecordedRequest.model_validate(self.session.call("GET", _request_path(request_id)))
+
+    def requests(self, **filters: Any) -> list[RecordedRequest]:
+        """Newest first. It takes the fields of `RequestFilters`."""
+        found = self.session.call("GET", f"{_API}/requests", params=_query(**filters))
+        return list(map(RecordedRequest.model_validate, found))
+
+    def keep_text(self, endpoint: str, rule: TextRule | None) -> Endpoint:
+        """None turns it off, and deletes what was kept."""
+        method, body = ("POST", rule.model_dump()) if rule else ("DELETE", None)
+        return Endpoint.model_validate(self.session.call(method, f"{_endpoint_path(endpoint)}/text", json=body))
+
+    def kept_text(self, request_id: str) -> KeptText:
+        return KeptText.model_validate(self.session.call("GET", f"{_request_path(request_id)}/text"))
+
+    def add_case(
+        self, request_id: str, suite: str, *, expected: str | None = None, asserts: Sequence[Mapping[str, Any]] = ()
+    ) -> Suite:
+        """Adds a kept conversation to a suite. A new name makes one."""
+        body = {"suite": suite, "expected": expected, "assert": list(asserts)}
+        return Suite.model_validate(self.session.call("POST", f"{_request_path(request_id)}/case", json=body))
 
     def arenas(self) -> list[ArenaSummary]:
         return list(map(ArenaSummary.model_validate, self.session.call("GET", f"{_API}/arenas")))

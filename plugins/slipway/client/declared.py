@@ -15,7 +15,7 @@ from slipway.serving.service import Replicas
 from slipway.submission.model import Submission
 from slipway.submission.naming import series_of
 
-_NOT_A_NEW_VERSION = {"endpoint", "rollout", "min_replicas", "max_replicas", "series", "applied_from"}
+_NOT_A_NEW_VERSION = {"endpoint", "rollout", "min_replicas", "max_replicas", "series", "applied_from", "labels"}
 
 
 class Entry(NamedTuple):

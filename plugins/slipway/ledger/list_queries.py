@@ -10,7 +10,7 @@ from sqlalchemy import RowMapping, Select, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from slipway.ledger.database import Ledger
-from slipway.ledger.tables import SEARCHED, SEARCHED_IN_RUNS, RunRow, ServiceRow, SubmissionRow, TargetRow
+from slipway.ledger.tables import SEARCHED, SEARCHED_IN_RUNS, EndpointRow, RunRow, ServiceRow, SubmissionRow, TargetRow
 from slipway.reports.lists import Filters, Outcome, Page, RunPage, RunSummary, Summary
 from slipway.submission.status import Status
 
@@ -22,6 +22,7 @@ def list_submissions(ledger: Ledger, filters: Filters) -> Page:
     computed: dict[str, Any] = {
         "submission_id": table.id,
         "endpoints": func.array(names.scalar_subquery()),
+        "keeping_text": func.array(names.join(EndpointRow).where(EndpointRow.text.is_not(None)).scalar_subquery()),
         "health": health.where(table.status == Status.DEPLOYED).scalar_subquery(),
     }
     columns = [
@@ -50,6 +51,12 @@ def _filtered(
     ):
         if wanted:
             query = query.where(column == wanted)
+    if by.label:
+        name, has_value, value = by.label.partition("=")
+        has_it = SubmissionRow.labels.contains({name: value}) if has_value else SubmissionRow.labels.has_key(name)
+        query = query.where(
+            RunRow.submission_id.in_(select(SubmissionRow.id).where(has_it)) if table is RunRow else has_it
+        )
     if by.search:
         query = query.where(or_(*(getattr(table, name).icontains(by.search, autoescape=True) for name in searched)))
     if by.outcome is Outcome.FAILED:

@@ -26,7 +26,7 @@ _SUGGESTIONS = {
     "images": ["true", "false"],
     "truncate_by_message": ["true", "false"],
 }
-_MAY_BE_JSON = ("formatter", "reward_formatter", "chat_template_kwargs", "stopping_words", "evals")
+_MAY_BE_JSON = ("formatter", "reward_formatter", "chat_template_kwargs", "stopping_words", "evals", "labels")
 _ADVICE = {
     **dict.fromkeys(("formatter", "reward_formatter"), f"Names: {', '.join(FORMATTERS)}."),
     "stopping_words": 'Write several as a JSON list: ["User:", "Sam:"].',

@@ -55,6 +55,14 @@ class PlatformHook(BaseHook):
 
     @cached_property
     def s3(self) -> S3Hook:
+        return self._s3_hook(self.settings.s3_endpoint_url)
+
+    @cached_property
+    def s3_for_users(self) -> S3Hook:
+        """It signs addresses that work from their machines."""
+        return self._s3_hook(self.settings.s3_public_url) if self.settings.s3_public_url else self.s3
+
+    def _s3_hook(self, url: str | None) -> S3Hook:
         settings = self.settings
         hook = S3Hook(
             settings.aws_conn_id,
@@ -62,7 +70,7 @@ class PlatformHook(BaseHook):
             config=CLIENT_CONFIG,
             extra_args=encryption_arguments(settings),
         )
-        hook.conn_config.endpoint_url = settings.s3_endpoint_url or hook.conn_config.endpoint_url
+        hook.conn_config.endpoint_url = url or hook.conn_config.endpoint_url
         return hook
 
     @property

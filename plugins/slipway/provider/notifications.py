@@ -110,6 +110,9 @@ def _announce(run: Run, ticket: Ticket) -> None:
     Stats.incr("slipway.outcome.{status}.{owner}.{code}".format_map(tags), tags=tags)
     deliver_waiting(run.ledger, run.settings, about=report)
     extra: dict[str, Any] = {**tags, "submission_id": report.submission_id, "run_id": report.run_id}
+    extra |= {"model_name": None, "endpoint": None, "labels": {}}
+    if submission := report.submission:
+        extra |= {"model_name": submission.model_name, "endpoint": submission.endpoint, "labels": submission.labels}
     run.context["outlet_events"][OUTCOMES].add(SUBMISSIONS, extra=extra)
     if not InletEventsAccessors([OUTCOMES])[OUTCOMES].limit(1):
         _take_turn_for_first_event(run.ledger)

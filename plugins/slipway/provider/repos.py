@@ -8,6 +8,7 @@ from slipway.cluster.hub_tokens import read_token
 from slipway.core.errors import Code, SlipwayError
 from slipway.hub.hub_repo import HubRepo
 from slipway.hub.repo import REVISION, Repo
+from slipway.ledger.accounts import pushes
 from slipway.ledger.accounts.teams import rights_of
 from slipway.ledger.evals import suites
 from slipway.planning.plan import Plan
@@ -15,7 +16,7 @@ from slipway.planning.preflight import Preflight, run_preflight
 from slipway.provider.hooks import PlatformHook
 from slipway.storage.s3 import storage_errors
 from slipway.storage.s3_repo import S3Repo
-from slipway.submission.intake.repo_names import is_in_s3
+from slipway.submission.intake.repo_names import is_in_s3, pushed_name
 from slipway.submission.model import Submission
 
 NO_ACCESS = (Code.REPO_NOT_FOUND, Code.REPO_GATED)
@@ -38,18 +39,21 @@ class UsersRepos:
     def require_readable(self, names: Iterable[str]) -> None:
         for name in names:
             if is_in_s3(name):
-                require_allowed_prefix(name, self._user, self._settings)
+                self._require_allowed(name)
             else:
                 self.open(name, "main").close()
 
     def require_still_readable(self, plan: Plan) -> None:
         """For a retry or a redeploy. A public repo is not asked for again, so that a rollback does not need the Hub."""
-        self.require_readable({*filter(is_in_s3, plan.commits), *plan.restricted_repos})
+        names = {*filter(is_in_s3, plan.commits), *plan.restricted_repos}
+        for name in (pushed := set(filter(pushed_name, names))):
+            pushes.require_there(self._platform.ledger, name)  # Its owner submitted it, and on-call may retry that.
+        self.require_readable(names - pushed)
 
     def open(self, name: str, revision: str) -> Repo:
         is_shared = is_for_everyone(name, self._settings)
         if is_in_s3(name):
-            require_allowed_prefix(name, self._user, self._settings)
+            self._require_allowed(name)
             self._restricted |= set() if is_shared else {name}
             with storage_errors("S3"):
                 return S3Repo(name, revision, self._platform.s3.get_conn())
@@ -64,6 +68,12 @@ class UsersRepos:
                 raise
         self._restricted.add(name)
         return self._on_hub(name, revision, token)
+
+    def _require_allowed(self, name: str) -> None:
+        if pushed_name(name):
+            pushes.require_own(self._platform.ledger, name, self._user, self._settings)
+        else:
+            require_allowed_prefix(name, self._user, self._settings)
 
     def _on_hub(self, name: str, revision: str, own_token: str | None) -> HubRepo:
         """Anyone can list a gated repo, so it also reads a file."""

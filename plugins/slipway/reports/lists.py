@@ -35,6 +35,7 @@ class Filters(Frozen):
     developer: Annotated[str | None, BlankIsNone] = None
     code: Annotated[Code | None, BlankIsNone] = Field(None, description="A failure code.")
     search: Annotated[str | None, BlankIsNone] = Field(None, description="Part of an id, name, repo or developer.")
+    label: Annotated[str | None, BlankIsNone] = Field(None, description="name=value, or only a label's name.")
     before: Annotated[AwareDatetime | None, BlankIsNone] = Field(None, description="Only those created earlier.")
     cursor: int | None = Field(None, ge=0, lt=2**63, description="The `next_cursor` of the page before.")
     limit: int = Field(50, ge=1, le=200)
@@ -55,6 +56,9 @@ class Summary(Frozen):
     created_at: datetime
     health: Health | None = None
     endpoints: tuple[str, ...] = ()
+    keeping_text: tuple[str, ...] = ()
+    """Those of its endpoints that do."""
+    labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Page(Frozen):

@@ -13,6 +13,7 @@ from slipway.core.frozen import Frozen
 from slipway.core.text import listed_names
 from slipway.serving.canary import Canary
 from slipway.serving.feedback import Thumbs
+from slipway.serving.kept_text import TextRule
 from slipway.submission.generation import Integer
 from slipway.submission.model import MAX_SUITES, EndpointName, EvalRule, EvalRules, SubmissionId, SuiteName
 
@@ -87,6 +88,7 @@ class Endpoint(Frozen):
     owner: str | None = None
     evals: tuple[EvalRule, ...] = ()
     """What a submission must pass to get there."""
+    keeps_text: TextRule | None = None
     ended: tuple[str, ...] = ()
     """Those in `weights` that are no longer deployed. The others take their share."""
 

@@ -23,6 +23,12 @@ class GatewayConfig(Frozen):
     wake_deadline_s: float
     max_held: int
     gateway_max_open: int
+    # For kept text. What 0.2.0 stored has none of these.
+    model_bucket: str = ""
+    s3_region: str | None = None
+    s3_endpoint_url: str | None = None
+    s3_encryption: str | None = None
+    s3_kms_key_id: str | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> Self:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from slipway.serving.gateway_config import GatewayConfig
+from slipway.serving.kept_text import TextRule
 from slipway.serving.sleep import Tenancy
 from slipway.settings import Settings
 
@@ -26,6 +27,8 @@ class Route(NamedTuple):
     """By submission."""
     is_open: bool = False
     canary: RunningCanary | None = None
+    text: TextRule | None = None
+    is_endpoint: bool = False
 
     def at(self, moment: datetime) -> "Route":
         """A canary ends at its deadline, even if Airflow and the ledger are down."""

@@ -21,6 +21,15 @@ def suite_uri(bucket: str, installation: str, version_key: str) -> str:
     return f"s3://{bucket}/{installation}/suites/{version_key}/"
 
 
+def pushes_uri(bucket: str, installation: str) -> str:
+    return f"s3://{bucket}/{installation}/pushes/"
+
+
+def text_uri(bucket: str, installation: str, endpoint: str, request_id: str) -> str:
+    """Of one object."""
+    return f"s3://{bucket}/{installation}/texts/{endpoint}/{request_id}.json"
+
+
 def split_uri(uri: str) -> tuple[str, str]:
     """The bucket, and the key or prefix."""
     bucket, _, key = uri.removeprefix("s3://").partition("/")

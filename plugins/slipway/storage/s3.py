@@ -32,7 +32,11 @@ _IN_FLIGHT = 6
 log = logging.getLogger(__name__)
 _DEFAULT_REGIONS = (None, "us-east-1", "aws-global")
 CLIENT_CONFIG = Config(
-    connect_timeout=10, read_timeout=60, max_pool_connections=48, retries={"mode": "standard", "total_max_attempts": 4}
+    signature_version="s3v4",  # The default for signed addresses is an older one, which does not sign a length.
+    connect_timeout=10,
+    read_timeout=60,
+    max_pool_connections=48,
+    retries={"mode": "standard", "total_max_attempts": 4},
 )
 
 

@@ -36,7 +36,11 @@ def title_of(name: str) -> str:
 
 def default_of(name: str, field: FieldInfo) -> object:
     """None where it is not one value, but depends on the repo or the platform."""
-    return None if field.is_required() or name in (*GenerationParams.model_fields, "evals") else field.get_default()
+    return (
+        None
+        if field.is_required() or name in (*GenerationParams.model_fields, "evals", "labels")
+        else field.get_default()
+    )
 
 
 def help_for(name: str, field: FieldInfo) -> str:

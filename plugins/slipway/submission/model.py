@@ -77,6 +77,22 @@ Revision = Annotated[str, AfterValidator(_check_revision)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_check_name)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 MAX_SUITES = 16
+MAX_LABELS = 32
+
+
+def _check_label_name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}", value):
+        raise ValueError(f"{quote(value)} is not a label's name. Use up to 63 letters, digits, '-', '_', '.' and '/'.")
+    return value
+
+
+Labels = Annotated[
+    dict[
+        Annotated[str, AfterValidator(_check_label_name)],
+        Annotated[Name, BeforeValidator(lambda given: str(given) if type(given) is int else given)],
+    ],
+    Field(max_length=MAX_LABELS),
+]
 
 
 class EvalRule(Frozen):
@@ -138,7 +154,7 @@ class Policy(Frozen):
 
 class Submission(Frozen):
     model_repo: str = Field(
-        description="A model or a LoRA adapter: its Hugging Face repo, as owner/name or its URL; or s3://bucket/prefix."
+        description="A model or a LoRA adapter: its Hugging Face repo, as owner/name or its URL; or its s3:// address."
     )
     model_revision: Revision = Field("main", description="A branch, tag or commit.")
     base_repo: str | None = Field(None, description="For a LoRA adapter: its base, if not the one that it names.")
@@ -201,6 +217,11 @@ class Submission(Frozen):
         None, max_length=64, pattern="^[0-9a-f]+$", exclude_if=operator.not_, description="Set by `slipway apply`."
     )
     model_name: Name | None = Field(None, description="A name to show. Left out, it is the id.")
+    labels: Labels = Field(
+        {},
+        exclude_if=operator.not_,
+        description='Short texts by name, as JSON: {"commit": "1f0c9e2"}. Lists filter by them.',
+    )
     team: TeamName | None = Field(
         None, exclude_if=operator.not_, description="The team that owns it and pays for it. You must be in it."
     )

@@ -5,17 +5,20 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
+from slipway.submission.intake.repo_names import pushed_name
+
 MAX_ID_CHARS = 32
 
 
 def repo_slug(repo: str) -> str:
-    return re.sub(r"[^a-z0-9]", "-", repo.lower())
+    """Pushes of one folder are versions of one model."""
+    return re.sub(r"[^a-z0-9]", "-", (pushed_name(repo) or repo).lower())
 
 
 def submission_id(repo: str, version: int) -> str:
     slug, suffix = repo_slug(repo), f"_v{version}"
     if len(slug + suffix) > MAX_ID_CHARS:
-        suffix = f"_{int(_digest(repo), 16) % 100_000}{suffix}"
+        suffix = f"_{int(_digest(pushed_name(repo) or repo), 16) % 100_000}{suffix}"
     return slug[: MAX_ID_CHARS - len(suffix)] + suffix
 
 

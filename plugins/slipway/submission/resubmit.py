@@ -32,6 +32,8 @@ def resubmission_conf(
             conf.pop("calibration", None)
     if "model_repo" in changes:
         conf |= {"base_repo": None, "base_revision": None}
+    if changes.keys() & {"model_repo", "model_revision"}:
+        conf.pop("labels", None)  # They say where other weights came from.
     for kind in ("model", "base", "reward"):
         if f"{kind}_repo" in changes:
             del conf[f"{kind}_revision"]

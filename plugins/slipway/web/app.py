@@ -23,10 +23,12 @@ from slipway.web.api import (
     chat,
     comparison,
     eval_routes,
+    push_routes,
+    request_routes,
     serving_routes,
     submission_routes,
 )
-from slipway.web.pages import account_pages, eval_pages, fleet_pages, submission_pages
+from slipway.web.pages import account_pages, eval_pages, fleet_pages, request_pages, submission_pages
 from slipway.web.pages.rendering import STYLE_SHEET, page
 from slipway.web.problems import in_plain_words, problem_of, status_of
 from slipway.web.threads import in_own_thread
@@ -34,6 +36,11 @@ from slipway.web.threads import in_own_thread
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE_SHEET.encode()).digest()).decode()
 _MAX_CHAT_BYTES = 16 << 20
 """With its images. Airflow's API server holds it, so this is less than the gateway takes."""
+_CHAT_PATHS = ("/chat", "/chat/stream")
+_LARGER_BODIES = dict.fromkeys(_CHAT_PATHS, _MAX_CHAT_BYTES) | {
+    eval_routes.UPLOAD_PATH: MAX_SUITE_BYTES,
+    push_routes.PUSH_PATH: push_routes.MAX_PUSH_REQUEST_BYTES,
+}
 _HEADERS = {
     "Content-Security-Policy": (
         f"default-src 'self'; img-src 'self' data:; style-src 'self' 'sha256-{_STYLE_HASH}'; "
@@ -56,10 +63,15 @@ _API = (
     chat.router,
     comparison.router,
     eval_routes.router,
+    push_routes.router,
+    request_routes.router,
     submission_routes.router,
 )
 _PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
-ROUTERS = {"/api": _API, "": (submission_pages.router, fleet_pages.router, account_pages.router, eval_pages.router)}
+ROUTERS = {
+    "/api": _API,
+    "": (submission_pages.router, fleet_pages.router, account_pages.router, eval_pages.router, request_pages.router),
+}
 """By prefix."""
 
 
@@ -87,13 +99,10 @@ async def _bound_and_harden(request: Request, proceed: Callable[[Request], Await
     if "Transfer-Encoding" in request.headers:
         return _explain(request, RefusalError(411, "The body has no stated length.", "Send Content-Length."))
     length, path = int(request.headers.get("Content-Length", 0)), request.url.path if request.method == "POST" else ""
-    is_chat = path.endswith(("/chat", "/chat/stream"))
-    most = (
-        MAX_SUITE_BYTES if path.endswith(eval_routes.UPLOAD_PATH) else _MAX_CHAT_BYTES if is_chat else MAX_REQUEST_BYTES
-    )
+    most = next((most for ending, most in _LARGER_BODIES.items() if path.endswith(ending)), MAX_REQUEST_BYTES)
     if length > most:
         return _explain(request, RefusalError(413, f"A body may have {most:,} bytes.", "Send less."))
-    if is_chat and length > MAX_REQUEST_BYTES:
+    if path.endswith(_CHAT_PATHS) and length > MAX_REQUEST_BYTES:
         try:
             without_images(await request.body())
         except (RefusalError, ClientDisconnect) as error:

@@ -31,7 +31,7 @@ _TOKENIZER = (*TOKENIZER_FILES, TEKKEN)
 _TEMPLATES = ("chat_template.jinja", "chat_template.json")
 OpenRepo = Callable[[str, str], Repo]
 MERGE_IT = "Merge it with peft's `merge_and_unload`, and submit the result."
-_CONFIG = "adapter_config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 # Options that make an adapter more than a sum of products.
 _OTHER_KINDS = {
@@ -104,16 +104,16 @@ class Adapter:
 
 def is_adapter(repo: Repo) -> bool:
     """Even beside a whole model's weights, since transformers applies it there too."""
-    return _CONFIG in repo.files and (not has_weights(repo) or any(name in repo.files for name in _WEIGHTS))
+    return ADAPTER_CONFIG in repo.files and (not has_weights(repo) or any(name in repo.files for name in _WEIGHTS))
 
 
 def read_adapter(repo: Repo) -> Adapter:
     try:
         config = AdapterConfig.model_validate(_read_config(repo))
     except ValidationError as error:
-        raise repo.damaged(_CONFIG, "has a wrong {loc[0]}: {msg}".format(**error.errors()[0])) from None
+        raise repo.damaged(ADAPTER_CONFIG, "has a wrong {loc[0]}: {msg}".format(**error.errors()[0])) from None
     if not (name := next((name for name in _WEIGHTS if name in repo.files), None)):
-        message = f"{repo.name} has {_CONFIG}, but no {_WEIGHTS[0]}."
+        message = f"{repo.name} has {ADAPTER_CONFIG}, but no {_WEIGHTS[0]}."
         raise SlipwayError(Code.INCOMPLETE_REPO, message, "Upload all that peft's `save_pretrained` writes.")
     return Adapter(repo, config, read_weights(repo, [name])[0])
 
@@ -157,12 +157,12 @@ def _name_a_base(repo: Repo) -> str:
         return "Name its base in base_repo."
     return (
         "Name its base in base_repo. That is this repo itself if the weights beside the adapter are its base. "
-        f"If they have it merged in already, name the original, or delete {_CONFIG}."
+        f"If they have it merged in already, name the original, or delete {ADAPTER_CONFIG}."
     )
 
 
 def _read_config(repo: Repo) -> dict[str, Any]:
-    config = repo.read_json(_CONFIG)
+    config = repo.read_json(ADAPTER_CONFIG)
     kinds = [kind for option, kind in _OTHER_KINDS.items() if config.get(option)]
     if (start := config.get("init_lora_weights")) not in _PLAIN_STARTS:
         kinds.append(f"a LoRA that was started with {quote(start)}, which changes its base")
@@ -190,5 +190,5 @@ def _compiled(pattern: str) -> TypeAdapter[str]:
     try:
         return TypeAdapter(Annotated[str, StringConstraints(pattern=rf"^(.*\.)?({pattern})$")])
     except SchemaError:
-        message = f"alpha_pattern in {_CONFIG} has {quote(pattern)}, which is not a plain regular expression."
+        message = f"alpha_pattern in {ADAPTER_CONFIG} has {quote(pattern)}, which is not a plain regular expression."
         raise SlipwayError(Code.UNSUPPORTED_WEIGHTS, message, MERGE_IT) from None

@@ -11,7 +11,7 @@ from slipway.core.text import list_first, shorten
 from slipway.hub.repo import Repo
 
 _MAX_SHARDS = 1000
-_WHOLE_MODELS = ("model.safetensors", "pytorch_model.bin")  # In the order in which transformers looks.
+WHOLE_MODELS = ("model.safetensors", "pytorch_model.bin")  # In the order in which transformers looks.
 _CONVERT = "Submit the original weights, as `save_pretrained` writes them."
 _OTHER_FORMATS = {
     r".*\.(gguf|ggml)": "GGUF files for llama.cpp",
@@ -32,11 +32,11 @@ class WeightFile:
 
 
 def has_weights(repo: Repo) -> bool:
-    return any(name in repo.files or f"{name}.index.json" in repo.files for name in _WHOLE_MODELS)
+    return any(name in repo.files or f"{name}.index.json" in repo.files for name in WHOLE_MODELS)
 
 
 def find_weights(repo: Repo) -> list[str]:
-    for single in _WHOLE_MODELS:
+    for single in WHOLE_MODELS:
         if single in repo.files:
             return [single]
         if (index := f"{single}.index.json") in repo.files:

@@ -8,10 +8,11 @@ import typer
 
 from slipway.cli.connection import connect
 from slipway.cli.conventions import AsJson, confirm, emit
-from slipway.cli.display import err, line
+from slipway.cli.display import err, line, push_progress
 from slipway.cli.submission_files import Fleet, conclude_all, validate_all, with_conflicts
 from slipway.cli.tables import show_changes
 from slipway.core.text import printable
+from slipway.submission.intake.repo_names import REPO_FIELDS
 from slipway.submission.intake.validate import Validation
 from slipway.submission.model import Policy
 
@@ -83,7 +84,10 @@ def _entries(client: Client, found: dict[str, Validation], as_json: bool) -> lis
     from slipway.client.declared import Entry
 
     entries, refused = [], {place: each for place, each in found.items() if not each.ok}
-    for place, asked in ((place, each.submission) for place, each in found.items() if each.submission):
+    for place, given in ((place, each.submission) for place, each in found.items() if each.submission):
+        with push_progress() as on_progress:  # Even for a dry run, since only the platform can check a push.
+            pushed = client.with_pushes(given, on_progress)
+        asked = given.model_copy(update={name: pushed[name] for name in REPO_FIELDS if pushed[name]})
         checked = client.preflight(asked)
         if checked.replicas and len(checked.errors) == bool(checked.refusal):  # A lack of rights is part of the plan.
             entries.append(Entry.of(asked, checked.commits, checked.replicas)._replace(refusal=checked.refusal))

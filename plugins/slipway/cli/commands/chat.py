@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from slipway.chat.protocol import Conversation, Prediction, Turn
 from slipway.cli.connection import connect
-from slipway.cli.conventions import AsJson, emit
+from slipway.cli.conventions import AsJson, emit, is_address
 from slipway.cli.display import err, line, out
 from slipway.core.errors import SlipwayError
 from slipway.core.text import printable
 
 if TYPE_CHECKING:
+    from slipway.cli.local_model import LocalModel
     from slipway.client import Client
 
 
 def chat(
-    submission_id: Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an endpoint's name.")],
+    submission_id: Annotated[
+        str,
+        typer.Argument(metavar="ID", help="A submission's id, an endpoint's name, or the address from `try --serve`."),
+    ],
     text: Annotated[str | None, typer.Argument(help="What the user says. Without it, the chat is interactive.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name, in role-play.")] = "Bot",
     user_name: Annotated[str, typer.Option(help="Your name, in role-play.")] = "User",
@@ -35,12 +40,19 @@ def chat(
 
     Example: `slipway chat smollm2_v1 "What should I cook tonight?"`
     """
-    with connect() as client:
-        behind = {each.name: each.submission_id for each in client.endpoints()}
-        submission_id = behind.get(submission_id, submission_id)
-        submission = client.report(submission_id).submission
+    with ExitStack() as stack:
+        client: Client | LocalModel
+        if is_address(submission_id):
+            from slipway.cli.local_model import LocalModel
+
+            client, is_native = LocalModel(), True
+        else:
+            client = stack.enter_context(connect())
+            behind = {each.name: each.submission_id for each in client.endpoints()}
+            submission_id = behind.get(submission_id, submission_id)
+            submission = client.report(submission_id).submission
+            is_native = bool(submission and submission.formatter and submission.formatter.native)
         # Five templates have places for these. A model's own template brings its own system message, if any.
-        is_native = submission and submission.formatter and submission.formatter.native
         usual_memory, usual_prompt = (
             ("", "") if is_native else ("A friendly, curious companion.", "They are having a chat.")
         )
@@ -60,7 +72,7 @@ def chat(
 class ChatSession:
     def __init__(
         self,
-        client: Client,
+        client: Client | LocalModel,
         submission_id: str,
         persona: Conversation,
         temperature: float | None,

@@ -1,19 +1,19 @@
 """Commands for suites of your own tests."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from slipway.cli.connection import Id, Wait, connect, follow
-from slipway.cli.conventions import AsJson, MinScore, emit, exit_for, read_file
+from slipway.cli.conventions import AsJson, MinScore, emit, exit_for, is_address, read_file
 from slipway.cli.display import err, line, out
 from slipway.cli.tables import show_evaluation, show_evaluations, show_suites
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.text import printable
 from slipway.evaluation.suites.cases import MAX_SUITE_BYTES, too_large
 from slipway.evaluation.suites.junit import as_junit
-from slipway.evaluation.suites.results import Suite
+from slipway.evaluation.suites.results import Evaluation, Suite
 
 _Name = Annotated[str, typer.Argument(metavar="SUITE", help="A suite's name.")]
 _Endpoint = Annotated[str, typer.Argument(help="An endpoint's name.")]
@@ -105,7 +105,9 @@ def show(submission_id: Id, as_json: AsJson = False) -> None:
 
 
 def eval_(
-    submission_id: Id,
+    submission_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A submission's id, or the address from `try --serve`.")
+    ],
     suite: Annotated[str, typer.Argument(help="A suite's name, or a file.")],
     against: Annotated[str | None, typer.Option(metavar="ID|ENDPOINT", help="What to compare it with.")] = None,
     min_score: MinScore = None,
@@ -118,6 +120,10 @@ def eval_(
 
     Example: `slipway eval smollm2_v2 capitals --against chat --junit evals.xml`
     """
+    if is_address(submission_id):
+        if against or max_drop is not None or judge or junit:
+            raise typer.BadParameter("At an address, the only option is --min-score.", param_hint="ID")
+        _conclude(_run_locally(submission_id, suite, min_score), as_json)
     if junit and not junit.parent.is_dir():
         raise typer.BadParameter("Its folder does not exist.", param_hint="--junit")
     if suite == "-" or set(suite) & set("./"):  # No suite's name has those.
@@ -136,5 +142,19 @@ def eval_(
             )
         if junit:
             junit.write_bytes(as_junit(found[0], client.cases(found[0])))
-    emit(found[0], as_json, show_evaluation)
-    exit_for(worse.at("eval") if (worse := found[0].failure) else None)
+    _conclude(found[0], as_json)
+
+
+def _run_locally(url: str, suite: str, min_score: float | None) -> Evaluation:
+    from slipway.cli.local_model import TrialSuite, service_at
+
+    if suite != "-" and not Path(suite).is_file():
+        raise typer.BadParameter("At an address, it must be a file.", param_hint="SUITE")
+    found = TrialSuite(Path(suite), min_score).run(service_at(url))
+    assert found, "nothing stops it early"
+    return found
+
+
+def _conclude(evaluation: Evaluation, as_json: bool) -> NoReturn:
+    emit(evaluation, as_json, show_evaluation)
+    exit_for(worse.at("eval") if (worse := evaluation.failure) else None)

@@ -1,17 +1,27 @@
 """Commands that need no Airflow."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from slipway.cli.connection import adopt, adopt_sandbox, connect
-from slipway.cli.conventions import AsJson, File, MinScore, emit, exit_for, print_json, read_file
+from slipway.cli.conventions import AsJson, File, MinScore, emit, exit_for, is_address, print_json, read_file
 from slipway.cli.display import line, show_architectures, show_report, show_stress, show_validation
-from slipway.cli.submission_files import Fleet, conclude_all, read_submission, validate_all, with_conflicts
+from slipway.cli.submission_files import (
+    Fleet,
+    conclude_all,
+    read_argument,
+    read_submission,
+    validate_all,
+    with_conflicts,
+)
 from slipway.core.errors import Code, SlipwayError
 from slipway.core.findings import Finding
 from slipway.planning.workload import STANDARD_INPUT_TOKENS, STANDARD_OUTPUT_TOKENS, Workload
+from slipway.reports.report import Report
+from slipway.serving.service import Service
 from slipway.settings import ClientSettings, Settings
 from slipway.submission.intake.validate import Validation
 
@@ -70,24 +80,43 @@ def _conclude(validation: Validation, as_json: bool) -> None:
 
 
 def try_(
-    file: File,
+    file: Annotated[str, typer.Argument(help="JSON, YAML or a copied record; - for stdin; or just a folder or repo.")],
     suite: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A suite's file, to run too.")] = None,
     min_score: MinScore = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Keep serving it until Ctrl-C, and print where.")] = False,
+    port: Annotated[int | None, typer.Option(min=1, max=65_535, help="On 127.0.0.1. Default: a free one.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Preflight, quantize, serve and stress-check in a scratch folder, with no Airflow or cluster.
 
-    Example: `slipway try examples/smollm2.yaml`
+    Example: `slipway try examples/smollm2.yaml --serve`
     """
-    from slipway.cli.trial import TrialSuite, try_file
+    from slipway.cli.local_model import TrialSuite
+    from slipway.cli.trial import trying
     from slipway_sandbox.cpu_settings import CPU_SETTINGS
+    from slipway_sandbox.home import is_free
 
     if min_score is not None and not suite:
         raise typer.BadParameter("It needs --suite.", param_hint="--min-score")
+    if port and not is_free(port):
+        raise typer.BadParameter("Another program listens there.", param_hint="--port")
     adopt(CPU_SETTINGS)
-    report = try_file(read_file(file), Settings.load(), TrialSuite(suite, min_score) if suite else None)
-    emit(report, as_json, show_report)
+    cases = TrialSuite(suite, min_score) if suite else None
+    with trying(lambda: read_argument(file), Settings.load(), cases, port) as (report, served):
+        if not (serve and served):
+            emit(report, as_json, show_report)
+            exit_for(report.failure)
+        service = Service(name=str(report.submission_id), url=served.url)
+        emit(report.model_copy(update={"service": service}), as_json, lambda _: _show_served(report, served.url))
+        sys.stdout.flush()
+        served.wait()
     exit_for(report.failure)
+
+
+def _show_served(report: Report, url: str) -> None:
+    show_report(report)
+    line("serving", f"{url}/v1 has OpenAI's API, for the model `default` and any key. Ctrl-C ends it.", "bold green")
+    line("try", f"slipway chat {url}")
 
 
 def stress(
@@ -104,7 +133,7 @@ def stress(
     from slipway.evaluation.gate.check import run_gate
     from slipway.evaluation.gate.load import find_predict_url
 
-    if not url.startswith(("http://", "https://")):
+    if not is_address(url):
         raise typer.BadParameter("It must begin with http:// or https://.", param_hint="URL")
     adopt_sandbox()
     settings = Settings.load()

@@ -6,19 +6,19 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from slipway.cli.connection import Id, IdOrRun, Wait, by_id_or_run, connect, follow, follow_all
 from slipway.cli.conventions import AsJson, emit, print_json
-from slipway.cli.display import line, out, show_report
-from slipway.cli.submission_files import read_submission
+from slipway.cli.display import line, out, push_progress, show_report
+from slipway.cli.submission_files import read_argument, with_folders
 from slipway.cli.tables import show_page, show_runs
 from slipway.core.errors import Code
 from slipway.core.text import printable
 from slipway.reports.lists import Outcome
+from slipway.submission.intake.repo_names import REPO_FIELDS
 from slipway.submission.status import Action, Status
 
 ACTION_HELP = {
@@ -29,28 +29,33 @@ ACTION_HELP = {
 }
 
 
-def _file_or_repo(given: str) -> dict[str, Any]:
-    if given == "-" or Path(given).is_file():
-        return read_submission(Path(given))
-    if "/" not in given or Path(given).is_dir() or Path(given).suffix.lower() in (".yaml", ".yml", ".json", ".txt"):
-        raise typer.BadParameter(
-            f"There is no file {printable(given)}. For a repo, give owner/name.", param_hint="FILE"
-        )
-    return {"model_repo": given}
+_Changes = Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field to change.")]
+_Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Such as its commit or its training run.")
+]
 
 
 def submit(
-    file: Annotated[str, typer.Argument(help="JSON, YAML or a copied record; - for stdin; or just a repo's name.")],
+    file: Annotated[str, typer.Argument(help="JSON, YAML or a copied record; - for stdin; or just a folder or repo.")],
+    changes: _Changes = None,
+    labels: _Labels = None,
     wait: Wait = False,
     run_id: Annotated[str | None, typer.Option(help="Makes it safe to repeat: one id submits once.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Trigger a run through Airflow's REST API.
+    """Trigger a run through Airflow's REST API. A folder is pushed first.
 
     Example: `slipway submit examples/smollm2.yaml --wait`
     """
-    record = _file_or_repo(file)
+    record = read_argument(file)
+    record |= with_folders(_assignments(changes, "--set"))
+    if labels:
+        record["labels"] = (own if isinstance(own := record.get("labels"), dict) else {}) | _assignments(
+            labels, "--label"
+        )
     with connect() as client:
+        with push_progress() as on_progress:
+            record = client.with_pushes(record, on_progress)
         follow(client, client.submit(record, run_id=run_id), wait, as_json)
 
 
@@ -80,6 +85,7 @@ def list_command(name: str, help_text: str) -> Callable[..., None]:
         developer: Annotated[str | None, typer.Option(help="Only this developer's.")] = None,
         code: Annotated[Code | None, typer.Option(metavar="CODE", help="A failure code.")] = None,
         search: Annotated[str | None, typer.Option(help="Part of an id, a name, a repo or a developer.")] = None,
+        label: Annotated[str | None, typer.Option(metavar="NAME[=VALUE]", help="Only those with this label.")] = None,
         cursor: Annotated[int | None, typer.Option(help="Where the last page ended.")] = None,
         limit: Annotated[int, typer.Option(min=1, max=200, help="The most to show.")] = 50,
         as_json: AsJson = False,
@@ -87,7 +93,7 @@ def list_command(name: str, help_text: str) -> Callable[..., None]:
         filters = {"status": status, "outcome": outcome, "developer": developer, "code": code, "search": search}
         with connect() as client:
             fetch, show = (client.runs, show_runs) if name == "runs" else (client.submissions, show_page)
-            emit(fetch(cursor=cursor, limit=limit, **filters), as_json, show)
+            emit(fetch(cursor=cursor, limit=limit, label=label, **filters), as_json, show)
 
     command.__name__ = name
     command.__doc__ = f"{help_text}\n\nExample: `slipway {name} --developer ada --outcome failed`"
@@ -106,9 +112,8 @@ def cancel(name: IdOrRun, wait: Wait = False, as_json: AsJson = False) -> None:
 
 def resubmit(
     submission_id: Id,
-    changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field to change.")
-    ] = None,
+    changes: _Changes = None,
+    labels: _Labels = None,
     swept: Annotated[
         list[str] | None,
         typer.Option("--sweep", metavar="FIELD=A,B", help="Make a variant for each value, on one shared service."),
@@ -125,7 +130,8 @@ def resubmit(
     """
     from slipway.client.sweeps import sweep
 
-    fields = _assignments(changes, "--set") | ({"arena": arena} if arena else {})
+    fields = with_folders(_assignments(changes, "--set")) | ({"arena": arena} if arena else {})
+    fields |= {"labels": _assignments(labels, "--label")} if labels else {}
     values = {
         name: list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
         for name, text in _assignments(swept, "--sweep").items()
@@ -133,6 +139,10 @@ def resubmit(
     if not all(values.values()):
         raise typer.BadParameter("Give each field some values.", param_hint="--sweep")
     with connect() as client:
+        if fields.keys() & set(REPO_FIELDS):
+            original = client.report(submission_id).submission
+            with push_progress() as on_progress:
+                fields = client.with_pushes(fields, on_progress, team=original.team if original else None)
         if values:
             follow_all(client, sweep(client, submission_id, values, fields), wait, as_json)
         else:

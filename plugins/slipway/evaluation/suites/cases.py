@@ -62,6 +62,16 @@ def stored_cases(lines: Iterable[bytes]) -> Iterator[Case]:
     return map(Case.model_validate_json, rest)
 
 
+def with_case(suite: SuiteFile, one: SuiteFile, description: str) -> SuiteFile:
+    """It takes the place of an earlier case with that description."""
+    header, *lines = suite.stored.removesuffix(b"\n").split(b"\n")
+    lines = [line for line in lines if not line.endswith(b'"description":%s}' % to_json(description))]
+    stored = b"\n".join([header, *lines, one.stored.partition(b"\n")[2]])
+    if len(lines) >= MAX_CASES or len(stored) > 2 * MAX_SUITE_BYTES:
+        raise bad_suite("The suite is full.", "Add the case to another.")
+    return SuiteFile(stored, len(lines) + 1, suite.judge, one.warnings)
+
+
 def bad_suite(message: str, remedy: str = "Correct it and try again.") -> SlipwayError:
     return SlipwayError(Code.INVALID_SUBMISSION, message, remedy, field="evals")
 

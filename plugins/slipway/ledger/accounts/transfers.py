@@ -1,6 +1,6 @@
 """Moves all that one owner has to another."""
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from slipway.accounts.rights import Transfer, own_developer, team_of, team_owner
@@ -11,7 +11,7 @@ from slipway.ledger.accounts.keys import live_keys
 from slipway.ledger.accounts.teams import rights_of, team_exists
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving import members
-from slipway.ledger.tables import ArenaRow, EndpointRow, SubmissionRow, SuiteRow
+from slipway.ledger.tables import ArenaRow, EndpointRow, PushedFileRow, PushRow, SubmissionRow, SuiteRow
 from slipway.settings import Settings
 from slipway.submission.status import LIVE, Status
 
@@ -35,7 +35,9 @@ def transfer(ledger: Ledger, from_name: str, to_name: str, user: str, settings: 
         in_use = [row.id for row in rows if row.status is not Status.TORNDOWN] + [each.name for each in named]
         key_names = _move_keys(db, giver, receiver, in_use)
         suites = db.scalars(select(SuiteRow).filter_by(owner=giver).order_by(SuiteRow.name)).all()
-        if not (rows or named or key_names or suites):
+        pushes = db.scalars(update(PushRow).filter_by(owner=giver).values(owner=receiver).returning(PushRow.name)).all()
+        db.execute(update(PushedFileRow).filter_by(owner=giver).values(owner=receiver))
+        if not (rows or named or key_names or suites or pushes):
             raise RefusalError(409, f"{giver} owns nothing.", "Check the name. `slipway keys list` shows owners.")
         for each in named:
             each.owner = receiver
@@ -50,6 +52,7 @@ def transfer(ledger: Ledger, from_name: str, to_name: str, user: str, settings: 
         arenas=tuple(sorted(each.name for each in named if isinstance(each, ArenaRow))),
         suites=tuple(suite.name for suite in suites),
         keys=key_names,
+        pushes=tuple(sorted(set(pushes))),
     )
 
 

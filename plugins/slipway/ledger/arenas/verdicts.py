@@ -21,6 +21,7 @@ from slipway.ledger.serving.endpoint_queries import pointing_to, running_canary,
 from slipway.ledger.tables import ArenaRow, EndpointChangeRow, EntrantRow, KeyRow, RunRow, SubmissionRow, TokenRow, now
 from slipway.serving.endpoints import NOT_MOVES, EndpointAction, EndpointRequest
 from slipway.serving.feedback import VOTING_TIME
+from slipway.serving.requests import RECORD_TIME
 from slipway.settings import Settings
 
 _IN_USE_FOR = timedelta(days=7)
@@ -72,7 +73,7 @@ def act_for_owner(ledger: Ledger, run_number: int, request: EndpointRequest) -> 
 def forget_closed_votes(ledger: Ledger) -> None:
     with ledger.writing_own_rows() as db:
         battles.forget(db, now() - VOTING_TIME)
-        thumbs.forget(db, now() - VOTING_TIME)
+        thumbs.forget(db, now() - RECORD_TIME)
 
 
 def _is_left_over(db: Session, entrant: EntrantRow) -> bool:

@@ -50,6 +50,10 @@ def require_own(db: Session, name: str, rights: Rights, field: str = "evals") ->
     return version
 
 
+def own_if_there(db: Session, name: str, rights: Rights) -> SuiteVersionRow | None:
+    return require_own(db, name, rights) if db.scalar(_in_use().filter_by(name=name).limit(1)) else None
+
+
 def require_may_require(db: Session, rules: Iterable[EvalRule], rights: Rights) -> None:
     """For a submission's or an endpoint's suites."""
     for rule in rules:

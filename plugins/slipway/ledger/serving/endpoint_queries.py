@@ -97,5 +97,6 @@ def _describe(endpoint: EndpointRow, row: SubmissionRow, weights: dict[str, int]
         open=endpoint.is_open,
         owner=endpoint.owner,
         evals=endpoint.evals,
+        keeps_text=endpoint.text,
         ended=tuple(name for name in weights if name in ended),
     )

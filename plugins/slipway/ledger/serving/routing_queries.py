@@ -115,11 +115,13 @@ def _endpoints(db: Session) -> tuple[dict[str, Route], dict[str, str]]:
     canaries = {
         name: RunningCanary._make(rest) for name, *rest in db.execute(running.filter_by(state=CanaryState.RUNNING))
     }
-    query = select(row.name, row.url, row.owner, row.created_at, row.is_open).where(row.submission_id.is_not(None))
+    query = select(row.name, row.url, row.owner, row.created_at, row.is_open, row.text).where(
+        row.submission_id.is_not(None)
+    )
     weights, found = all_weights(db), db.execute(query).all()
     routes = {
-        name: Route(name, owner, since, weights[name], is_open, canaries.get(name))
-        for name, _, owner, since, is_open in found
+        name: Route(name, owner, since, weights[name], is_open, canaries.get(name), text, is_endpoint=True)
+        for name, _, owner, since, is_open, text in found
     }
     return routes, {urlsplit(each.url).netloc.lower(): each.name for each in found if each.url}
 

@@ -13,6 +13,7 @@ from slipway.core.errors import RefusalError
 from slipway.ledger.accounts.teams import rights_of
 from slipway.ledger.evals import evaluations, suites
 from slipway.ledger.runs.tickets import find, require_found
+from slipway.ledger.serving import texts
 from slipway.ledger.serving.endpoint_queries import running_canary, weights_of
 from slipway.ledger.tables import EndpointChangeRow, EndpointRow, RunRow, SubmissionRow, TargetRow, now
 from slipway.serving.canary import CanaryState
@@ -65,6 +66,7 @@ def point(
     if not (main and before):
         endpoint.previous, endpoint.generation, endpoint.evals = None, endpoint.generation + 1, ()
         endpoint.is_open, endpoint.created_at, endpoint.owner = False, now(), rows[0].owner if rows else None
+        texts.apply_rule(db, endpoint, None)
     elif len(weights) == 1:
         endpoint.previous = next((each for each in before if each != main), endpoint.previous)
     elif len(before) == 1:

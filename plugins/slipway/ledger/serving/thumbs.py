@@ -12,20 +12,29 @@ from slipway.serving.canary_evidence import Observation
 from slipway.serving.feedback import Origin, Thumbs
 
 
-def record(ledger: Ledger, answer_id: str, origin: Origin, endpoint: str, *, is_up: bool) -> None:
+def record(
+    ledger: Ledger, answer_id: str, origin: Origin, endpoint: str, *, is_up: bool, comment: str | None = None
+) -> None:
     """It replaces an earlier one for that answer."""
     with ledger.writing_own_rows() as db:
         submission_id = db.scalars(select(SubmissionRow.id).filter_by(number=origin.submission)).one()
         whose = {"submission_id": submission_id, "endpoint": endpoint}
         in_canary = {name: getattr(origin, name) for name in ("canary", "conversation", "weight") if origin.canary}
-        new = insert(ThumbRow).values(id=answer_id, is_up=is_up, at=now(), **whose, **in_canary)
+        said = {"comment": comment, "disliked_at": None if is_up else now()}
+        new = insert(ThumbRow).values(id=answer_id, is_up=is_up, at=now(), **whose, **in_canary, **said)
         if db.scalar(new.on_conflict_do_nothing().returning(ThumbRow.id)):
             add_to(db, ThumbTotalRow, whose, up=int(is_up), down=int(not is_up))
             return
+        db.execute(update(ThumbRow).filter_by(id=answer_id).values(said))
         turned = update(ThumbRow).filter_by(id=answer_id, is_up=not is_up).values(is_up=is_up)
         if (counted_at := db.scalar(turned.returning(ThumbRow.endpoint))) is not None:
             change = 1 if is_up else -1
             add_to(db, ThumbTotalRow, whose | {"endpoint": counted_at}, up=change, down=-change)
+
+
+def disliked_since(ledger: Ledger, since: datetime) -> list[str]:
+    with ledger.reading() as db:
+        return list(db.scalars(select(ThumbRow.id).where(ThumbRow.disliked_at > since)))
 
 
 def of_submission(db: Session, submission_id: str) -> Thumbs | None:

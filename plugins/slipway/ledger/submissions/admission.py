@@ -159,6 +159,7 @@ def _create(
         model_repo=content.model_repo,
         model_name=content.model_name,
         developer_uid=content.developer_uid,
+        labels=content.labels,
         submitted_by=run.user_name,
         owner=owner,
         asked=submission,

@@ -4,6 +4,8 @@ from slipway.ledger.tables.accounts import CallRow, ChargeRow, KeyRow, PodRow, S
 from slipway.ledger.tables.arenas import ArenaRow, BattleRow, EntrantRow, RecordRow
 from slipway.ledger.tables.base import SEARCHED, Base, BuildState, Closing, now
 from slipway.ledger.tables.evals import EvaluationRow, ReplyRow, SuiteRow, SuiteVersionRow
+from slipway.ledger.tables.pushes import PushedFileRow, PushRow
+from slipway.ledger.tables.requests import RequestMinuteRow, RequestRow, TextRow
 from slipway.ledger.tables.runs import SEARCHED_IN_RUNS, ApplyRow, RunRow, StageRow, TryRow, WebhookRow
 from slipway.ledger.tables.serving import (
     CanaryRow,
@@ -41,8 +43,12 @@ __all__ = [
     "HistoryRow",
     "KeyRow",
     "PodRow",
+    "PushRow",
+    "PushedFileRow",
     "RecordRow",
     "ReplyRow",
+    "RequestMinuteRow",
+    "RequestRow",
     "RunRow",
     "SecretRow",
     "ServiceRow",
@@ -53,6 +59,7 @@ __all__ = [
     "SuiteVersionRow",
     "TargetRow",
     "TeamMemberRow",
+    "TextRow",
     "ThumbRow",
     "ThumbTotalRow",
     "TokenRow",

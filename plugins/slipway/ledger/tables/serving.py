@@ -15,6 +15,7 @@ from slipway.ledger.tables.submissions import SubmissionRow
 from slipway.serving.canary import CanaryState, Traffic
 from slipway.serving.endpoints import EndpointAction
 from slipway.serving.gateway_config import GatewayConfig
+from slipway.serving.kept_text import TextRule
 from slipway.submission.model import EvalRule
 
 
@@ -30,6 +31,7 @@ class EndpointRow(Base):
     """That of the submission that it was made for. Only a transfer changes it."""
     is_open: Mapped[bool] = mapped_column(default=False)
     evals: Mapped[tuple[EvalRule, ...]] = mapped_column(default=())
+    text: Mapped[TextRule | None] = mapped_column(Document(TextRule))
     access_run: Mapped[int | None] = mapped_column(ForeignKey(RunRow.id))
     """The run that last opened or closed it."""
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -129,7 +131,7 @@ class GatewayConfigRow(Base):
 
 
 class ThumbRow(Base):
-    """One answer's rating, kept for as long as it can be replaced."""
+    """One answer's rating, kept for as long as its request."""
 
     __tablename__ = "slipway_thumbs"
 
@@ -143,6 +145,9 @@ class ThumbRow(Base):
     """In that canary, as in its table of conversations."""
     is_up: Mapped[bool]
     at: Mapped[datetime] = mapped_column(index=True)
+    comment: Mapped[str | None]
+    disliked_at: Mapped[datetime | None] = mapped_column(index=True)
+    """The pod that holds the answer's text learns of it from this."""
 
 
 class ThumbTotalRow(Base):

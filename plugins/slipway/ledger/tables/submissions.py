@@ -11,6 +11,7 @@ from sqlalchemy import (
     text,
     type_coerce,
 )
+from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
@@ -61,6 +62,7 @@ class SubmissionRow(Base):
         Index("slipway_submissions_failed", "number", postgresql_where=text("failure_code IS NOT NULL")),
         Index("slipway_submissions_not_failed", "number", postgresql_where=text("failure_code IS NULL")),
         search_index("slipway_submissions_by_text", SEARCHED),
+        Index("slipway_submissions_by_label", "labels", postgresql_using="gin"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -72,6 +74,7 @@ class SubmissionRow(Base):
     model_repo: Mapped[str]
     model_name: Mapped[str]
     developer_uid: Mapped[str | None]
+    labels: Mapped[dict[str, str]] = mapped_column(JSONB, server_default="{}")
     asked: Mapped[Submission] = mapped_column(Document(Submission, only_given=True))
     """As it was submitted, without the platform's defaults. A resubmit starts from this."""
     content: Mapped[Submission]

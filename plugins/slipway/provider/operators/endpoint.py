@@ -14,6 +14,7 @@ from slipway.provider.links import ReportLink
 from slipway.provider.notifications import deliver_waiting
 from slipway.provider.operators.evaluate import pass_suites
 from slipway.provider.run import Run, stage, trigger
+from slipway.provider.texts import delete_expired_texts
 from slipway.provider.triggers import CanaryTrigger, RedeployTrigger
 from slipway.provider.waits import happens_soon
 from slipway.serving.canary import CanaryState
@@ -66,6 +67,8 @@ class UpdateEndpointOperator(BaseOperator):
     def _move(self, run: Run, request: EndpointRequest) -> None:
         endpoints.carry_out(run.ledger, run.ticket, request, run.settings)
         route_callers(run)
+        if request.action is EndpointAction.DELETE:
+            delete_expired_texts(run)
         self._watch_canary(run)
 
     def _watch_canary(self, run: Run) -> None:

@@ -17,7 +17,7 @@ from slipway.core.text import list_first
 from slipway.ledger import sweep_queries
 from slipway.ledger.accounts import billing
 from slipway.ledger.runs import run_queries
-from slipway.ledger.serving import canaries, canary_queries, endpoint_queries, sightings
+from slipway.ledger.serving import canaries, canary_queries, endpoint_queries, requests, sightings
 from slipway.ledger.serving.routing_queries import publish_config
 from slipway.ledger.serving.serving_queries import read_wanted
 from slipway.ledger.submissions import submission_queries
@@ -26,10 +26,12 @@ from slipway.ledger.tables import Closing, RunRow, SubmissionRow
 from slipway.provider.chores import despite_failures
 from slipway.provider.evals import delete_expired_suites
 from slipway.provider.notifications import alert, deliver_waiting
+from slipway.provider.pushes import delete_unneeded_pushes
 from slipway.provider.run import Run
 from slipway.provider.steps.stored_builds import delete_build
 from slipway.provider.steps.teardown import end_unasked
 from slipway.provider.sweeper.rules import Inventory, SweepPlan, decide, newer_than_the_ledger
+from slipway.provider.texts import delete_expired_texts
 from slipway.provider.waits import happens_soon
 from slipway.serving.canary import CanaryState, CanaryStep
 from slipway.storage.keys import builds_uri
@@ -155,6 +157,9 @@ def _carry_out(run: Run, plan: SweepPlan, reconciler: Reconciler) -> None:
         partial(billing.store_charges, run.ledger, run.settings),
         partial(canaries.store_totals, run.ledger),
         partial(delete_expired_suites, run),
+        partial(delete_unneeded_pushes, run),
+        partial(delete_expired_texts, run),
+        partial(requests.trim, run.ledger, run.settings.max_requests),
     ]
     despite_failures(steps)
 

@@ -59,8 +59,9 @@ class Normalizer:
             self.fields |= {"formatter": formatter} if formatter.keys() >= PLACEHOLDERS.keys() else formatter
         if kwargs := self.fields.get(field := "chat_template_kwargs"):
             self.fields[field] = self._unwrapped(field, kwargs) or {}
-        if evals := self.fields.get("evals"):
-            self.fields["evals"] = self._unwrapped("evals", evals)
+        for field in ("evals", "labels"):
+            if given := self.fields.get(field):
+                self.fields[field] = self._unwrapped(field, given)
         if self.fields.pop("reward_formatter", None):
             self.fields["reward_formatter"] = preset().model_dump() | self._formatter("reward_formatter")
         if isinstance(profile := self.fields.get("profile"), str):

@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from slipway.core.text import quote
 
+REPO_FIELDS = ("model_repo", "base_repo", "reward_repo")
 _PART = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _REPO = re.compile(rf"(?:{_PART}/)?{_PART}")
 _URL = re.compile(
@@ -13,6 +14,12 @@ _URL = re.compile(
     re.IGNORECASE,
 )
 _S3 = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w=+@!()-][\w.=+@!()-]*)+")
+_PUSH = re.compile(r"s3://[^/]+/[^/]+/pushes/(?P<name>[a-z0-9-]+)/push-[0-9a-f]{24}")
+
+
+def pushed_name(repo: str) -> str | None:
+    """If that is a push's address, the name of its folder."""
+    return found["name"] if (found := _PUSH.fullmatch(repo)) else None
 
 
 def is_in_s3(name: str) -> bool:
@@ -33,6 +40,6 @@ def read_repo_name(typed: str) -> tuple[str, str | None]:
     if not _REPO.fullmatch(name) or ".." in name or "--" in name:
         raise ValueError(
             f"{quote(typed)} is not a Hugging Face repo. Give owner/name, the repo's URL, or s3://bucket/prefix. "
-            "An existing folder works only with `slipway preflight` and `slipway try`."
+            "For a folder, check that it exists, and give it to `slipway submit` or `slipway push`."
         )
     return name, revision

@@ -1,4 +1,4 @@
-"""The pages for keys, teams and usage."""
+"""The pages for keys, teams, pushes and usage."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from slipway.accounts.usage import Period
 from slipway.cluster.hub_tokens import read_token
 from slipway.core.errors import SlipwayError
-from slipway.ledger.accounts import keys, teams, usage_queries
+from slipway.ledger.accounts import keys, pushes, teams, usage_queries
 from slipway.ledger.accounts.teams import read_rights
 from slipway.ledger.tables import now
 from slipway.web.access import Platform
@@ -29,6 +29,13 @@ def key_list(request: Request, platform: Platform, airflow: Airflow) -> Response
     viewer, model = Viewer(platform, airflow), request.query_params.get("model", "")
     shown = {"gateway": platform.settings.gateway_address, "token_status": _token_status(platform, airflow.user_name)}
     return page("keys", 200, keys=listed, model=model, now=now(), viewer=viewer, **shown)
+
+
+@router.get("/pushes")
+@in_own_thread
+def push_list(platform: Platform, airflow: Airflow) -> Response:
+    listed = pushes.visible_to(platform.ledger, airflow.user_name, platform.settings)
+    return page("pushes", pushes=listed, viewer=Viewer(platform, airflow), settings=platform.settings)
 
 
 def _token_status(platform: Platform, user: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from slipway.arenas.arena import Standing
 from slipway.evaluation.stress import Stress
 from slipway.reports.report import Stage
 from slipway.serving.canary import Canary
+from slipway.serving.requests import TrafficPoint
 
 _THINNEST = 0.6
 
@@ -98,6 +100,20 @@ def canary_plot(canary: Canary, measure: str) -> SidesPlot:
         ]
         for side in ("incumbent", "candidate")
     }
+    return _over_time(values, whole_s)
+
+
+def traffic_plot(traffic: Sequence[TrafficPoint], measure: str, span: timedelta) -> SidesPlot:
+    """A line for each version, up to now."""
+    first = datetime.now(UTC) - span
+    values: dict[str, list[tuple[float, float]]] = {point.submission_id: [] for point in traffic}
+    for point in traffic:
+        if (value := getattr(point, measure)) is not None:
+            values[point.submission_id].append((max(0, (point.at - first).total_seconds()), value))
+    return _over_time(values, span.total_seconds())
+
+
+def _over_time(values: Mapping[str, Sequence[tuple[float, float]]], whole_s: float) -> SidesPlot:
     top = max((value for line in values.values() for _, value in line), default=0)
     lines = {
         side: [(2 + 96 * seconds / whole_s, 96 - 80 * value / (top or 1)) for seconds, value in line]

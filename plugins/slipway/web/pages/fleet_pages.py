@@ -1,13 +1,15 @@
 """The pages for what is deployed: endpoints, services, arenas and comparing models."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Request, Response
 
 from slipway.arenas.arena import Arena, ArenaSummary, may_vote
+from slipway.core.text import parse_duration
 from slipway.evaluation.comparison import DEFAULT_CONVERSATIONS, MAX_CONVERSATIONS
 from slipway.ledger import list_queries
 from slipway.ledger.evals import evaluation_queries, suites
+from slipway.ledger.serving import requests
 from slipway.ledger.submissions import submission_queries
 from slipway.provider.hooks import PlatformHook
 from slipway.reports.lists import Filters, Summary
@@ -44,16 +46,19 @@ def endpoints(
 
 @router.get("/endpoints/{name}")
 @in_own_thread
-def endpoint(name: str, platform: Platform, airflow: Airflow) -> Response:
+def endpoint(name: str, platform: Platform, airflow: Airflow, since: Literal["1h", "1d", "7d"] = "1h") -> Response:
     refresh_health()
     found = lookups.endpoint(platform, name)
     back_to = found.canary.incumbent if found.canary and found.canary.state is CanaryState.RUNNING else found.previous
     current, previous = (
         submission_queries.submission_row(platform.ledger, each or "") for each in (found.submission_id, back_to)
     )
-    viewer = Viewer(platform, airflow)
+    viewer, span = Viewer(platform, airflow), parse_duration(since)
     return page(
         "endpoint",
+        since=since,
+        span=span,
+        traffic=requests.traffic(platform.ledger, name, span) if viewer.rights.owns(found.owner) else None,
         endpoint=found,
         current=current,
         previous=previous,
