@@ -83,10 +83,7 @@ def test_a_trainers_folder_gives_the_same_build_without_its_optimizer_and_checkp
             (copy / name).write_bytes(data := pushed.read(name, 0, file.size))
             assert data == (repo / name).read_bytes() != b"not for a build"
     built = contents(quantized(copy, tmp_path / "from-push"))
-    assert [name for name in clean.keys() | built.keys() if clean.get(name) != built.get(name)] in (
-        [],
-        ["slipway-manifest.json"],
-    )
+    assert built | {"manifest.json": None} == clean | {"manifest.json": None}  # That names the source.
 
 
 def test_nothing_is_sent_twice_by_one_owner_and_another_owner_sends_it_all(site, client, repo, sent):
@@ -103,7 +100,7 @@ def test_nothing_is_sent_twice_by_one_owner_and_another_owner_sends_it_all(site,
 
 
 def test_a_push_that_was_cut_off_sends_only_the_parts_that_had_not_arrived(client, repo, sent, monkeypatch):
-    edit_weights(repo, lambda tensors: tensors | {"unused": torch.rand(PART_BYTES * 5 // 8)})
+    edit_weights(repo, lambda tensors: tensors.update(unused=torch.rand(PART_BYTES * 5 // 8)))
     send = Pusher._send
 
     def all_but_one(self, http, part):

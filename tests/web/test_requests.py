@@ -22,6 +22,7 @@ DISLIKED, ALL = TextRule(keep="disliked"), TextRule(keep="sample", share=1)
 @pytest.fixture
 def shop(site, resident):
     """An endpoint of its own, its owner, and an app that calls it."""
+    PlatformHook().store("s3://slipway-models").create_bucket()  # As the resident's run would have.
     change_endpoint(site.ledger, "promote", name := f"shop-{uuid.uuid4().hex[:8]}", resident.id)
     key = site.door.key(name)
     with site.client_as(PORTAL) as owner, openai.OpenAI(base_url=f"{site.door.first.url}/v1", api_key=key) as app:
@@ -50,12 +51,8 @@ def once_there(read, *arguments):
 
 
 def objects(minio, prefix=""):
-    buckets = [each["Name"] for each in minio.s3.list_buckets()["Buckets"] if each["Name"] == "slipway-models"]
-    return [
-        minio.s3.get_object(Bucket=bucket, Key=each["Key"])["Body"].read()
-        for bucket in buckets
-        for each in minio.s3.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", ())
-    ]
+    found = minio.s3.list_objects_v2(Bucket="slipway-models", Prefix=prefix).get("Contents", ())
+    return [minio.s3.get_object(Bucket="slipway-models", Key=each["Key"])["Body"].read() for each in found]
 
 
 def cases_of(site, suite):
