@@ -22,7 +22,7 @@ def train_and_ship():
     @task.bash(env={"BASE": "{{ params.base }}", "FOLDER": "{{ params.folder }}"}, append_env=True)
     def train() -> str:
         """The folder must be on a volume that the next task's worker has too."""
-        trainer = shlex.join([sys.executable, str(HERE / "train_lora.py"), str(HERE / "short-answers.csv")])
+        trainer = shlex.join([sys.executable, str(HERE / "train_lora.py"), str(HERE / "pirate.csv")])
         return f'{trainer} "$FOLDER" "$BASE"'
 
     ship = SubmitModelOperator(

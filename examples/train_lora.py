@@ -1,6 +1,6 @@
 """Trains a small LoRA on a CPU, from a spreadsheet of questions and answers. It stands in for your own trainer.
 
-python examples/train_lora.py examples/short-answers.csv ./capitals-lora
+python examples/train_lora.py examples/pirate.csv ./capitals-lora
 """
 
 import csv

@@ -236,7 +236,7 @@ class Client:
         return Team.model_validate(self.session.call("POST", path, json={"members": list(members)}))
 
     def transfer(self, from_owner: str, to_owner: str) -> Transfer:
-        """Moves all of one user's or team's submissions, endpoints, arenas, suites and keys to another."""
+        """Moves all of one user's or team's submissions, endpoints, arenas, suites, pushes and keys."""
         body = {"from_owner": from_owner, "to_owner": to_owner}
         return Transfer.model_validate(self.session.call("POST", f"{_API}/transfer", json=body, repeatable=False))
 

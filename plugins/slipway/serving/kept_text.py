@@ -81,7 +81,8 @@ _CHAT_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "response_format
 def _said(message: dict[str, Any]) -> str:
     content = message.get("content") or ""
     parts = [content] if isinstance(content, str) else [part.get("text", f"[{part.get('type')}]") for part in content]
-    calls = ("{name}({arguments})".format_map(call.get("function", call)) for call in message.get("tool_calls") or ())
+    functions = (call.get("function", call) for call in message.get("tool_calls") or ())
+    calls = (f"{each['name']}({each.get('arguments') or ''})" for each in functions)
     return "\n".join(filter(None, [*parts, *calls]))
 
 
@@ -121,7 +122,7 @@ def _function(item: dict[str, Any]) -> dict[str, str]:
 
 
 def _as_chat(request: dict[str, Any]) -> dict[str, Any]:
-    given, instructions = request["input"], request.get("instructions")
+    given, instructions = request.get("input") or (), request.get("instructions")
     messages: list[dict[str, Any]] = [{"role": "system", "content": instructions}] if instructions else []
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
         if "role" in item:

@@ -145,7 +145,7 @@ def transfer(
     to_owner: Annotated[str, typer.Option("--to", metavar="OWNER", help="A user or a team, who pays from now on.")],
     as_json: AsJson = False,
 ) -> None:
-    """Move all of an owner's submissions, endpoints, arenas, suites and keys to another.
+    """Move all of an owner's submissions, endpoints, arenas, suites, pushes and keys to another.
 
     If a team and a user have the same name, it means the team. Write `user:NAME` for the user.
 
