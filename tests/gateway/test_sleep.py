@@ -107,9 +107,13 @@ def test_a_crowd_that_was_held_is_answered_though_the_replica_queues_only_a_few(
         return answer_well(exchange)
 
     places = threading.Semaphore(4)
-    with sleepers(world, "a", start_s=2, answer=answer) as door, ThreadPoolExecutor(100) as pool:
+    with sleepers(world, "a", start_s=1, answer=answer) as door, ThreadPoolExecutor(100) as pool:
         eventually(lambda: asleep(world), 10, 0.05)
-        assert Counter(each.status_code for each in pool.map(door.call, ["a"] * 100, range(100))) == {200: 100}
+        door.room = 0  # Until all have come, since one that came after the wake would not have been held.
+        answers = pool.map(door.call, ["a"] * 100, range(100))
+        eventually(lambda: sum(pod.routes._places.requests.total for pod in door.pods) == 100, 50, 0.05)
+        door.room = 1
+        assert Counter(each.status_code for each in answers) == {200: 100}
 
 
 @pytest.mark.extended

@@ -115,7 +115,7 @@ class Door(ExitStack):
                 self._change({name: None for name in placed.keys() | pending if name not in awake})
                 placed = {name: at for name, at in placed.items() if name in awake}
                 for name, service in awake.items():
-                    if name not in placed and len(placed) < room:
+                    if name not in placed and len(placed) < self.room:
                         placed[name] = time.monotonic()
                         self.starts.append(name)
                     pending.add(name)
@@ -123,7 +123,7 @@ class Door(ExitStack):
                 for watcher in self._watchers:
                     watcher.update_services(services)
 
-        stop, pending, self.starts = threading.Event(), set(), []
+        stop, pending, self.starts, self.room = threading.Event(), set(), [], room
         (thread := threading.Thread(target=follow)).start()
         self.callback(thread.join)
         self.callback(stop.set)

@@ -8,7 +8,8 @@ from slipway.submission.status import Status
 from tests.support.ledger import MANIFEST, SETTINGS, admit, claim, clean_up, deploy, fail, judged, withdraw
 from tests.support.plugin_site import every_route
 
-PAGES = [path for method, path in every_route() if method == "GET" and not ("/api/" in path or "/static/" in path)]
+OTHERS = ("/api/", "/static/", "{request_id}")
+PAGES = [path for method, path in every_route() if method == "GET" and not any(each in path for each in OTHERS)]
 
 
 def moments(ledger, name, placement):
