@@ -66,11 +66,11 @@ def measure(scratch):
         (scratch / "nginx.conf").write_text(NGINX.format(*replicas, nginx_port))
         nginx = (install(["nginx"], "nginx") / "nginx", "-p", scratch, "-c", "nginx.conf", "-e", "stderr")
         env = {"SLIPWAY_LEDGER_URL": url, "KUBECONFIG": stack.enter_context(cluster_with(replicas, scratch))}
+        gateway = *_AS_CONTAINERD, sys.executable, "-m", "slipway_gateway", "--port", port
+        access_log = stack.enter_context((scratch / "gateway.log").open("w"))
         proxies = {
             nginx_port: stack.enter_context(process(own, *nginx)),
-            port: stack.enter_context(
-                process(own, *_AS_CONTAINERD, sys.executable, "-m", "slipway_gateway", "--port", port, env=env)
-            ),
+            port: stack.enter_context(process(own, *gateway, env=env, log=access_log)),
         }
         eventually(lambda: is_up(port))
         uvloop.run(compare(replicas[0], proxies, key))
@@ -78,8 +78,9 @@ def measure(scratch):
 
 
 @contextmanager
-def process(core, *command, env=None):
-    with subprocess.Popen(["taskset", "-c", str(core), *map(str, command)], env=os.environ | (env or {})) as started:
+def process(core, *command, env=None, log=None):
+    pinned = ["taskset", "-c", str(core), *map(str, command)]
+    with subprocess.Popen(pinned, env=os.environ | (env or {}), stderr=log) as started:
         try:
             yield psutil.Process(started.pid)
         finally:

@@ -43,10 +43,10 @@ def afresh(out, *command):
     return whole_process(*command)
 
 
-def medians(*runs):
-    """Of three rounds in which they take turns, so that a slow spell of the machine hits them all."""
-    rounds = [[run() for run in runs] for _ in range(3)]
-    return [sorted(each)[1] for each in zip(*rounds, strict=True)]
+def medians(*runs, count=3):
+    """Of `count` rounds in which they take turns, so that a slow spell of the machine hits them all."""
+    rounds = [[run() for run in runs] for _ in range(count)]
+    return [sorted(each)[count // 2] for each in zip(*rounds, strict=True)]
 
 
 def timed(action):

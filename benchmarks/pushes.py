@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from os import environ
 
 from benchmarks.llama import generate_llama
@@ -52,13 +53,14 @@ def measure(scratch):
             stack.client.push(folder, on_progress=lambda doing, done, _: doing == "sending" and sent.append(done))
             return len(sent)
 
-        pushed, uploaded = medians(ours, boto3s)
+        pushed, uploaded = medians(ours, boto3s, count=11)  # MinIO takes from 7 to 13 s of CPU for the same upload.
         detail = f"{pushed.seconds:.1f} s against {uploaded.seconds:.1f}, for {size / 1e9:.1f} GB"
         show("A push, over boto3's upload", pushed.seconds / uploaded.seconds, detail, at_most=1.15)
         show("A push: peak memory, MB", pushed.peak_mb, f"boto3's: {uploaded.peak_mb:.0f}", at_most=300)
         with subprocess.Popen(push, env=environ | user, stderr=subprocess.DEVNULL) as killed:
             eventually(lambda: sum(arrived()) > size / 2)
             killed.kill()
+        time.sleep(3)  # S3 is still storing the parts that it had received whole.
         before = arrived()
         again = sent_by_a_push() - sum(len(part_starts(path.stat().st_size)) for path in folder.iterdir()) + len(before)
         show("After SIGKILL: parts sent that had arrived", again, f"{len(before)} had", at_most=0)

@@ -48,6 +48,9 @@ def measure(scratch):
             few, many = map(statistics.median, zip(*rounds, strict=True))
             detail = f"{1000 * many:.1f} ms against {1000 * few:.1f}"
             show(f"10 million rows over 100,000: {name}", many / few, detail, at_most=2)
+        with ledgers[COUNTS[-1]].reading() as db:
+            size = db.scalar(text("SELECT pg_total_relation_size('slipway_requests')"))
+        show("10 million rows with their indexes, GB", size / 1e9)
 
 
 def some_digest(count):
