@@ -28,7 +28,7 @@ from slipway_sandbox import servers
 from slipway_sandbox.home import free_port
 from slipway_sandbox.installer import install, install_servers
 from tests.support.canaries import Model, Traffic, simulate
-from tests.support.gateway import Door, chat, ready_pod, request_head
+from tests.support.gateway import Door, as_gateway, chat, ready_pod, request_head
 from tests.support.ledger import admit, deploy
 from tests.support.server_fixtures import new_database, running_alone
 from tests.support.serving import eventually, serving
@@ -65,7 +65,10 @@ def measure(scratch):
         (scratch / "var/tmp/nginx").mkdir(parents=True)  # Where this build keeps bodies.
         (scratch / "nginx.conf").write_text(NGINX.format(*replicas, nginx_port))
         nginx = (install(["nginx"], "nginx") / "nginx", "-p", scratch, "-c", "nginx.conf", "-e", "stderr")
-        env = {"SLIPWAY_LEDGER_URL": url, "KUBECONFIG": stack.enter_context(cluster_with(replicas, scratch))}
+        env = {
+            "SLIPWAY_LEDGER_URL": as_gateway(ledger).engine.url.render_as_string(hide_password=False),
+            "KUBECONFIG": stack.enter_context(cluster_with(replicas, scratch)),
+        }
         gateway = *_AS_CONTAINERD, sys.executable, "-m", "slipway_gateway", "--port", port
         access_log = stack.enter_context((scratch / "gateway.log").open("w"))
         proxies = {

@@ -2,14 +2,17 @@
 
 import json
 import re
+import shlex
 import tomllib
+from pathlib import Path
 
 import pytest
-import yaml
 
-from slipway import __version__, settings
+from slipway import settings
 from slipway.chat.formatter import PRESETS, Formatter
 from slipway.core.errors import Code, SlipwayError
+from slipway.installation.folder import remaining_steps
+from slipway.installation.site import read_site
 from slipway.storage.formats import Manifest, Spec
 from slipway.submission.generation import GenerationParams
 from slipway.submission.model import Submission
@@ -62,20 +65,13 @@ def test_requirements_txt_is_the_airflow_roles_dependencies():
     assert listed == {each for each in wanted if not each.startswith("apache-airflow>")}
 
 
-def test_the_helm_values_are_valid_settings_for_this_version(monkeypatch):
-    values = yaml.safe_load((ROOT / "deploy/helm/values.yaml").read_text())
-    for variable in values["env"]:
-        monkeypatch.setenv(variable["name"], variable["value"])
-    assert settings.Settings.load().predictor_image.endswith(f":{__version__}")
-    assert settings.Settings.load().cluster_local
-
-
-def test_the_helm_values_leave_no_default_login_database_or_generated_key():
-    values = yaml.safe_load((ROOT / "deploy/helm/values.yaml").read_text())
-    assert (values["createUserJob"]["enabled"], values["postgresql"]["enabled"]) == (False, False)
-    secrets = [values[name] for name in ("jwtSecretName", "apiSecretKeySecretName", "fernetKeySecretName")]
-    for name in (*secrets, values["data"]["metadataSecretName"]):
-        assert f"create secret generic {name}" in (ROOT / "docs/installing.md").read_text()
+def test_the_first_install_is_one_file_and_the_eight_commands_that_init_prints():
+    first = (ROOT / "docs/installing.md").read_text().partition("\n## ")[0]
+    [file], [commands] = (re.findall(rf"```{kind}\n(.*?)```", first, re.DOTALL) for kind in ("yaml", "sh"))
+    steps = remaining_steps(read_site(file.encode()), Path("site.yaml"), Path("site"))
+    written = [shlex.split(line, comments=True) for line in commands.replace("\\\n", "").splitlines()]
+    assert written == [["slipway", "init", "site.yaml", "site"], *(shlex.split(step.command) for step in steps)]
+    assert len(written) <= 8
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sysconfig
 import venv
@@ -11,6 +12,7 @@ import pytest
 
 from tests.support.cases import CASES, ROOT
 from tests.support.commands import checked, copy_project
+from tests.support.sites import LEAST
 
 PROBE = """
 import json
@@ -30,7 +32,7 @@ print(json.dumps({
     "plugin_errors": plugins_manager.get_import_errors(),
     "dags": sorted(DagBag(DAGS).dags),
     "provider": "airflow-provider-slipway" in ProvidersManager().providers,
-    "deploy": (DEPLOY / "kubernetes/rbac.yaml").exists(),
+    "deploy": (DEPLOY / "chart/Chart.yaml").exists(),
 }))
 """
 
@@ -73,6 +75,22 @@ def test_airflow_finds_the_plugin_and_the_dags(way, python, project, tmp_path):
         "provider": way != "drop-in",
         "deploy": True,
     }
+
+
+@pytest.mark.extended
+def test_init_works_from_a_wheel_with_none_of_the_extras(python, project, tmp_path):
+    checked(python, "-m", "pip", "wheel", "--no-deps", project, cwd=tmp_path)
+    checked(python, "-m", "pip", "install", "--no-deps", *tmp_path.glob("*.whl"))
+    shutil.rmtree(project)
+    for extra in ("airflow", "boto3", "botocore", "kubernetes", "psycopg", "sqlalchemy", "torch"):
+        next((tmp_path / "env").glob(f"lib/python*/site-packages/{extra}")).unlink()
+    (tmp_path / "site.yaml").write_text(json.dumps(LEAST))
+    assert "helm upgrade" in checked(python.with_name("slipway"), "init", "site.yaml", "site", cwd=tmp_path)
+    ours, written = (
+        {path.relative_to(chart): path.read_bytes() for path in chart.rglob("*.*")}
+        for chart in (ROOT / "deploy/chart", tmp_path / "site/chart")
+    )
+    assert written == ours
 
 
 def test_the_command_works_with_only_the_plugins_folder(python, project, hub, tiny_llama, tmp_path):

@@ -1,17 +1,19 @@
 """Every setting, from `SLIPWAY_*` variables. `docs/settings.md` is generated from the descriptions."""
 
 import os
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from slipway import __version__
 from slipway.chat.formatter import FORMATTERS, Formatter, preset
 from slipway.core.errors import Code, SlipwayError
 from slipway.submission.model import Policy
 
+_Read = TypeVar("_Read")
 _LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
 _PresetOrTemplates = Annotated[
     Formatter | None, BeforeValidator(lambda value: preset(value) if str(value) in FORMATTERS else value)
@@ -32,8 +34,21 @@ class FromEnvironment(BaseSettings):
     @classmethod
     @lru_cache(maxsize=8)
     def _load(cls, _variables: frozenset[tuple[str, str]]) -> "FromEnvironment":
+        return cls._checked(cls)
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> Self:
+        """As a process with only these would read them."""
+        source = EnvSettingsSource(cls)
+        source.env_vars = {name.lower(): value for name, value in variables.items() if value}
+        settings = cls.__new__(cls)
+        cls._checked(lambda: BaseModel.__init__(settings, **source()))  # BaseSettings' own would read this process's.
+        return settings
+
+    @staticmethod
+    def _checked(read: Callable[[], _Read]) -> _Read:
         try:
-            return cls()
+            return read()
         except ValidationError as error:
             found = "; ".join(f"SLIPWAY_{'_'.join(map(str, e['loc'])).upper()}: {e['msg']}" for e in error.errors())
         except SettingsError as error:
@@ -199,7 +214,9 @@ class SharingSettings(FromEnvironment):
     idle_s: float = Field(900, gt=0, description="A service with no least replica sleeps after this long unused.")
     wake_deadline_s: float = Field(240, gt=0, description="How long the gateway holds a request for a wake.")
     max_held: int = Field(256, ge=1, description="Requests that one of its pods holds for one service.")
-    cache_claim: str | None = Field(None, description="The volume claim on which each node keeps builds and kernels.")
+    cache_claim: str | None = Field(
+        None, description="Names the volume claim on which each node keeps builds and kernels."
+    )
     cache_gb: float = Field(500, gt=0, description="The most that one node's cache holds.")
 
     @model_validator(mode="after")
@@ -213,7 +230,12 @@ class GatewaySettings(FromEnvironment):
     """The gateway and canaries"""
 
     gateway_url: str | None = Field(None, description="Where apps reach it. Default: its Service in the cluster.")
-    ledger_url: SecretStr | None = Field(None, description="For the gateway only: the ledger's Postgres URL.")
+    ledger_url: SecretStr | None = Field(
+        None, description="The ledger's Postgres URL, for the gateway and for `migrate`. The chart sets it."
+    )
+    gateway_password: SecretStr | None = Field(
+        None, description="With this, `migrate` makes the gateway's role in Postgres. The chart sets it."
+    )
     gateway_max_open: int = Field(
         4096, ge=2, description="Open requests on one of its pods; half that for any one key."
     )

@@ -7,12 +7,12 @@ from standardwebhooks import Webhook
 
 from slipway.client import Action, SlipwayError, Started
 from slipway.cluster.api import Resource
-from slipway.cluster.objects.manifests import image_probe
 from slipway.core.dags import DEPLOY_DAG, STAGES, TEARDOWN_DAG
 from slipway.core.errors import Code
 from slipway.settings import Settings
 from slipway.storage.keys import split_uri
 from tests.support.crowd import admin_http
+from tests.support.plans import small_pod
 from tests.support.serving import eventually
 
 pytestmark = pytest.mark.usefixtures("tidy")
@@ -248,7 +248,7 @@ def test_retry_clears_a_failed_run_and_a_sweep_releases_builds_after_their_grace
 
 def test_a_sweep_removes_our_orphans_and_nothing_else(stack, resident, outside):
     for name, installation in (("orphan", "slipway"), ("foreign", "another")):
-        stack.cluster.create(Resource.POD, image_probe(name, "quantizer", Settings(installation=installation)))
+        stack.cluster.create(Resource.POD, small_pod(name, Settings(installation=installation)))
     uploads = [
         stack.s3.create_multipart_upload(Bucket="slipway-models", Key=f"{owner}/builds/dead/shard")
         for owner in ("slipway", "another")

@@ -8,10 +8,9 @@ import psutil
 import pytest
 
 from slipway.cluster.api import Resource
-from slipway.cluster.objects.manifests import image_probe
 from slipway.core.dags import SWEEP_DAG
-from slipway.settings import Settings
 from slipway_sandbox import processes
+from tests.support.plans import small_pod
 from tests.support.serving import eventually
 
 pytestmark = [pytest.mark.second_sandbox, pytest.mark.timeout(900), pytest.mark.usefixtures("plain", "tidy")]
@@ -101,7 +100,7 @@ def test_a_frozen_predictor_is_restarted(stack, tiny):
 
 
 def test_a_sweep_that_cannot_read_the_ledger_deletes_nothing(stack):
-    stack.cluster.create(Resource.POD, image_probe("orphan", "quantizer", Settings()))
+    stack.cluster.create(Resource.POD, small_pod("orphan"))
     stack.sql("ALTER TABLE slipway_builds RENAME TO away")
     try:
         assert stack.state_at_end(stack.trigger(SWEEP_DAG)) == "failed"

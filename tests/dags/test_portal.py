@@ -112,26 +112,6 @@ def test_commands_find_the_sandbox_and_print_one_json_value(stack, resident):
     assert slipway_json("list", env=wrong)[0] == 1
 
 
-def test_doctor_passes_a_sound_installation_and_gives_each_fault_its_remedy(stack, resident, tidy):
-    env = {"SLIPWAY_HOME": str(stack.home.path)}
-    code, found = slipway_json("doctor", env=env)
-    assert (code, len(found["checks"])) == (0, 10), found
-    assert found["warnings"] == []
-    faults = {
-        "SLIPWAY_PREDICTOR_IMAGE": "missing:1",
-        "SLIPWAY_MODEL_BUCKET": "not-ours",
-        "SLIPWAY_LEDGER_CONN_ID": "none",
-        "SLIPWAY_ADMINS": "[]",
-    }
-    code, found = slipway_json("doctor", env=env | faults)
-    assert (code, {check["name"] for check in found["checks"] if check["remedy"]}) == (
-        3,
-        {"admins", "ledger", "gateway", "buckets", "predictor image"},
-    )
-    _, found = slipway_json("doctor", env=env | {"SLIPWAY_NAMESPACE": "missing"})
-    assert "namespace missing" in next(check["message"] for check in found["checks"] if check["name"] == "permissions")
-
-
 def nested(depth):
     return {"a": nested(depth - 1)} if depth else 1
 

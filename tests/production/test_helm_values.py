@@ -1,4 +1,4 @@
-"""Airflow as `deploy/helm/values.yaml` sets it up: Celery, FAB and a path prefix."""
+"""Airflow as the values from `slipway init` set it up: Celery, FAB and a path prefix."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""`deploy/monitoring`, judged by a real Prometheus."""
+"""The chart's monitoring, judged by a real Prometheus."""
 
 import json
 import re
@@ -10,7 +10,6 @@ import httpx
 import pytest
 import yaml
 
-from slipway.bundled import DEPLOY
 from slipway.cluster.objects.manifests import scaling_fields
 from slipway.serving.service import Replicas
 from slipway.settings import Settings
@@ -19,10 +18,7 @@ from slipway_sandbox.installer import install
 from tests.support.cases import ROOT
 from tests.support.commands import checked
 from tests.support.serving import eventually, serving
-
-MONITORING = DEPLOY / "monitoring"
-RULES = yaml.safe_load((MONITORING / "rules.yaml").read_text())["spec"]
-ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"]}
+from tests.support.sites import EVERYTHING, rendered
 
 
 def requests(status):
@@ -60,13 +56,24 @@ def programs(servers):
     return install(["prometheus"], "Prometheus")
 
 
+@pytest.fixture(scope="module")
+def chart(servers, tmp_path_factory):
+    return rendered(EVERYTHING, tmp_path_factory.mktemp("site"))
+
+
 @pytest.fixture
-def rules(tmp_path):
-    (path := tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
+def rules(chart, tmp_path):
+    (path := tmp_path / "rules.yaml").write_text(yaml.safe_dump(chart["PrometheusRule", "slipway"]["spec"]))
     return path
 
 
-def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runbook(rules, tmp_path):
+@pytest.fixture
+def alerts(chart):
+    groups = chart["PrometheusRule", "slipway"]["spec"]["groups"]
+    return {rule["alert"]: rule for group in groups for rule in group["rules"]}
+
+
+def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runbook(rules, alerts, tmp_path):
     def expected(rule):
         about = {"submission": "s"} if "by (submission" in rule["expr"] else {}
         annotations = {key: text.replace("{{ $labels.submission }}", "s") for key, text in rule["annotations"].items()}
@@ -78,14 +85,14 @@ def test_promtool_sees_each_alert_fire_and_stay_quiet_and_each_links_to_the_runb
             "input_series": [{"series": name, "values": values} for name, values in series.items()],
             "alert_rule_test": [{"eval_time": "60m", "alertname": alert, "exp_alerts": [expected(rule)] * fires}],
         }
-        for alert, rule in ALERTS.items()
+        for alert, rule in alerts.items()
         for series, fires in zip(CASES[alert], (True, False), strict=True)
     ]
     (path := tmp_path / "tests.yaml").write_text(json.dumps({"rule_files": [str(rules)], "tests": tests}))
     assert shutil.which("promtool"), "This test needs promtool on the PATH. Install it with your package manager."
     assert "SUCCESS" in checked("promtool", "test", "rules", path)
     headings = re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
-    links = [rule["annotations"]["runbook_url"].rpartition("/docs/")[2] for rule in ALERTS.values()]
+    links = [rule["annotations"]["runbook_url"].rpartition("/docs/")[2] for rule in alerts.values()]
     assert links == [f"runbook.md#{heading.lower()}" for heading in headings]
 
 
@@ -149,15 +156,14 @@ def prometheus(programs, config, folder):
 
 
 def test_prometheus_scrapes_the_sandbox_and_every_query_of_the_dashboard_and_the_autoscaler_has_data(
-    programs, stack, resident, outside, rules, tmp_path
+    programs, stack, resident, outside, chart, rules, alerts, tmp_path
 ):
-    assert "kind: PodMonitor" in stack.kubectl("kustomize", str(MONITORING))
-    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    panels = json.loads(chart["ConfigMap", "slipway-dashboard"]["data"]["dashboard.json"])["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     queries = [each.replace("$submission", ".+").replace("$__rate_interval", "1m") for each in queries]
     scaling = scaling_fields(resident.id, Replicas(), None, Settings(prometheus_url="http://unused"))
     queries.append(scaling["autoScaling"]["metrics"][0]["external"]["metric"]["query"])
-    monitors = yaml.safe_load_all((MONITORING / "pod-monitor.yaml").read_text())
+    monitors = [each for (kind, _), each in chart.items() if kind == "PodMonitor"]
     stack.sweep()
     with exporter(outside.metrics) as url:
         statsd = {"job_name": "statsd", "static_configs": [{"targets": [url.removeprefix("http://")]}]}
@@ -170,6 +176,6 @@ def test_prometheus_scrapes_the_sandbox_and_every_query_of_the_dashboard_and_the
             for expression in queries:
                 eventually(lambda each=expression: query(each) or not stack.answers(resident.id), 60, 0.5)
             assert [each["metric"]["submission"] for each in query("slipway_requests_open")] == [resident.id]
-            for name in set(re.findall(r"\w*slipway_\w+", " ".join(rule["expr"] for rule in ALERTS.values()))):
+            for name in set(re.findall(r"\w*slipway_\w+", " ".join(rule["expr"] for rule in alerts.values()))):
                 eventually(lambda each=name: query(each), 30)
     assert len(queries) == 16

@@ -1,4 +1,4 @@
-"""The sandbox itself, and the files in deploy/ that it runs under."""
+"""The sandbox itself, and the chart that it runs under."""
 
 import json
 import os
@@ -13,14 +13,14 @@ import pytest
 from slipway.client import Started
 from slipway.cluster import checks
 from slipway.cluster.api import ClusterError, Resource
-from slipway.cluster.objects.manifests import image_probe, inference_service
+from slipway.cluster.objects.manifests import inference_service
 from slipway.cluster.state.status import judge_service
 from slipway.core.errors import Code, SlipwayError
 from slipway.settings import Settings
 from slipway_sandbox import processes
 from slipway_sandbox.certificates import tls_file
 from slipway_sandbox.home import SandboxError
-from tests.support.plans import TICKET, small_plan
+from tests.support.plans import TICKET, small_plan, small_pod
 from tests.support.serving import eventually
 from tests.support.stack import SETTINGS, running_stack
 
@@ -63,7 +63,7 @@ def rights_of(stack, account):
     return {name: " ".join(sorted(each)) for name, each in verbs.items() if not name.startswith("self")}
 
 
-def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack):
+def test_airflow_runs_under_the_charts_role_in_a_restricted_namespace(stack):
     config = json.loads((stack.home.path / "airflow/kubeconfig").read_text())
     token = f"--token={config['users'][0]['user']['token']}"
     assert "system:serviceaccount:airflow:airflow-worker" in stack.kubectl("auth", "whoami", token)
@@ -83,7 +83,7 @@ def test_airflow_runs_under_the_role_from_deploy_in_a_restricted_namespace(stack
         "pods/log": "get",
         "secrets slipway-hub-users": "get patch",
     }
-    lax = image_probe("lax", "quantizer", Settings())
+    lax = small_pod("lax")
     del lax["spec"]["securityContext"]
     with pytest.raises(ClusterError, match="restricted"):
         checks.dry_run(stack.cluster, Resource.POD, lax)
@@ -103,7 +103,7 @@ def test_kserves_own_crd_accepts_a_gpu_service_strictly(stack, mode):
 
 
 def test_what_does_not_fit_stays_pending_and_the_node_refuses_what_it_cannot_honour(stack):
-    gpu, aliased, hungry = (image_probe(name, "quantizer", Settings()) for name in ("gpu", "aliased", "hungry"))
+    gpu, aliased, hungry = (small_pod(name) for name in ("gpu", "aliased", "hungry"))
     gpu["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "1"
     aliased["spec"]["hostname"] = "other"
     hungry["spec"]["containers"][0] |= {
@@ -132,7 +132,7 @@ time.sleep(600)
 
 
 def test_a_killed_pod_leaves_no_process_even_one_that_detached_and_renamed_itself_as_vllm_does(stack):
-    pod = image_probe("detaching", "quantizer", Settings())
+    pod = small_pod("detaching")
     python = f"/{sys.executable}"  # The node would take a path that starts with /tmp for the pod's own.
     pod["spec"]["containers"][0] |= {"command": [python, "-c", DETACHING, DETACHING], "args": []}
     made = stack.cluster.create(Resource.POD, pod)

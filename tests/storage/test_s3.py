@@ -4,7 +4,6 @@ import subprocess
 import threading
 import uuid
 
-import boto3
 import pytest
 from botocore.exceptions import ClientError
 
@@ -14,10 +13,10 @@ from slipway.storage.cache import NodeCache, S3Address
 from slipway.storage.s3 import PART_BYTES, S3Store
 from slipway_predictor.cache_tidier import tidy
 from slipway_sandbox.home import free_port
-from slipway_sandbox.provisioning import s3_credentials
 from tests.support.commands import program, run
 from tests.support.models import save_model
 from tests.support.serving import eventually
+from tests.support.sites import s3_as
 
 
 @pytest.fixture
@@ -79,12 +78,6 @@ def test_a_writer_that_fails_leaves_neither_an_object_nor_an_upload(minio, bucke
     assert (store.sizes(), store.unfinished()) == ({}, [])
 
 
-def as_role(minio, role, settings):
-    granted = s3_credentials(minio.home, role, settings)
-    keys = (granted[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
-    return boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=granted["AWS_ENDPOINT_URL"])
-
-
 @pytest.mark.parametrize(
     ("role", "action", "key"),
     [
@@ -97,17 +90,17 @@ def as_role(minio, role, settings):
 )
 def test_each_role_has_no_more_than_its_policy(minio, bucket, role, action, key):
     with pytest.raises(ClientError, match="AccessDenied"):
-        getattr(as_role(minio, role, Settings(model_bucket=bucket)), action)(Bucket=bucket, Key=key)
+        getattr(s3_as(minio.home, role, Settings(model_bucket=bucket)), action)(Bucket=bucket, Key=key)
 
 
 def test_a_bucket_that_refuses_us_is_not_taken_for_a_missing_one(minio, bucket):
     with pytest.raises(SlipwayError) as raised:
-        S3Store(as_role(minio, "airflow", Settings()), f"s3://{bucket}", Settings()).bucket_exists()
+        S3Store(s3_as(minio.home, "airflow", Settings()), f"s3://{bucket}", Settings()).bucket_exists()
     assert raised.value.code is Code.STORAGE_UNAVAILABLE
 
 
 def test_a_predictor_is_told_that_a_key_is_missing(minio, bucket):
-    predictor = as_role(minio, "predictor", Settings(model_bucket=bucket))
+    predictor = s3_as(minio.home, "predictor", Settings(model_bucket=bucket))
     store = S3Store(predictor, f"s3://{bucket}/slipway/builds/x", Settings())
     assert (store.read("manifest.json"), store.sizes()) == (None, {})
 

@@ -11,6 +11,7 @@ from slipway.storage.s3_repo import S3Repo
 from slipway.submission.intake.validate import validate
 from tests.support.ledger import code_of
 from tests.support.refusals import refused_with
+from tests.support.sites import s3_as
 
 SETTINGS = Settings(sources=["s3://team-models/{user}", "s3://slipway-models/"])
 PARTS = st.sampled_from(["ada", "adam", "eve", "..", ".", "", "/", "%2e%2e", "team-models", "slipway-models", "x"])
@@ -47,3 +48,18 @@ def test_a_changed_file_is_caught_while_it_is_read_and_makes_a_new_commit(minio)
     assert code_of(lambda: repo.read("weights", 0, 3)) is Code.INCONSISTENT_REPO
     assert code_of(lambda: S3Repo(name, repo.commit, minio.s3)) is Code.INCONSISTENT_REPO
     assert S3Repo(name, "main", minio.s3).commit != repo.commit
+
+
+def test_a_page_that_s3_ends_early_is_followed_and_only_a_real_thousand_is_too_many(minio, monkeypatch):
+    minio.s3.create_bucket(Bucket=(bucket := uuid.uuid4().hex))
+    for key in ("a", "b", "c/d"):
+        minio.s3.put_object(Bucket=bucket, Key=f"model/{key}", Body=b"x")
+    whole, client = (
+        S3Repo(f"s3://{bucket}/model", "main", minio.s3),
+        s3_as(minio.home, "inspector", Settings(sources=[f"s3://{bucket}"])),
+    )
+    client.meta.events.register("provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=1))
+    paged = S3Repo(whole.name, "main", client)
+    assert (list(paged.files), paged.folders, paged.commit) == (["a", "b"], ["c"], whole.commit)
+    monkeypatch.setattr("slipway.storage.s3_repo._MAX_OBJECTS", 2)
+    assert code_of(lambda: S3Repo(whole.name, "main", client)) is Code.TOO_LARGE

@@ -1,6 +1,7 @@
 """Gateway pods in this process, over a real ledger. A test says which predictors' pods there are."""
 
 import asyncio
+import secrets
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ from sqlalchemy import text
 from slipway.accounts.keys import KeyRequest
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ATTEMPT, INSTALLATION, KSERVE_SERVICE, ROLE, is_stopped, label
+from slipway.ledger import gateway_role
 from slipway.ledger.accounts import keys
 from slipway.ledger.database import Ledger
 from slipway.ledger.serving.routing_queries import publish_config
@@ -24,6 +26,8 @@ from slipway_gateway.server import running
 from slipway_sandbox.home import free_port
 from tests.support.ledger import PORTAL, SETTINGS
 from tests.support.serving import eventually, serving
+
+_PASSWORD = secrets.token_hex(8)
 
 
 def ready_pod(name, url, labels):
@@ -40,6 +44,11 @@ def _pod_of(service, url, placed_at, start_s):
     is_so = {"PodScheduled": bool(placed_at), "Ready": bool(placed_at) and time.monotonic() > placed_at + start_s}
     pod["status"]["conditions"] = [{"type": kind, "status": str(value)} for kind, value in is_so.items()]
     return pod
+
+
+def as_gateway(ledger):
+    gateway_role.provide(ledger, _PASSWORD)
+    return Ledger(ledger.engine.url.set(username=gateway_role.role_name(ledger), password=_PASSWORD))
 
 
 def answer_well(exchange):
@@ -159,7 +168,7 @@ class Door(ExitStack):
     def _gateway(self, url):
         pod, pods, stop = SimpleNamespace(url=url), GivenPods(self, url), threading.Event()
 
-        ledger = Ledger(self.ledger.engine.url)  # A pod ends its connections when it stops.
+        ledger = as_gateway(self.ledger)  # A pod ends its connections when it stops.
 
         async def serve():
             async with running(pods, ledger, "127.0.0.1", httpx.URL(url).port) as pod.routes:

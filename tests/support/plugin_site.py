@@ -10,10 +10,10 @@ import psycopg
 from slipway.client import Client
 from slipway.cluster.hub_tokens import SECRET_NAME
 from slipway.settings import Settings
-from slipway_sandbox.provisioning import s3_credentials
 from tests.support.hub import TOKEN
 from tests.support.memory import merged
 from tests.support.serving import serving, serving_app
+from tests.support.sites import keys_of
 from tests.support.stack import Stack
 from tests.support.trigger_rules import dags
 
@@ -37,7 +37,7 @@ def cluster_of_one_secret():
 
 def airflows_s3(home):
     """Its connection to that MinIO."""
-    granted = s3_credentials(home, "airflow", Settings())
+    granted = keys_of(home, "airflow", Settings())
     extra = {
         name.lower(): granted[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
     }

@@ -8,13 +8,13 @@ from slipway.ledger.database import Ledger
 from slipway.serving.service import QueueLimits
 from slipway.settings import Settings
 from slipway.submission.model import Policy
-from slipway_sandbox.provisioning import s3_credentials
 from tests.support.browser import chromium, visiting
 from tests.support.gateway import Door
 from tests.support.ledger import admit, deploy
 from tests.support.plugin_site import airflows_s3, cluster_of_one_secret, running_site
 from tests.support.server_fixtures import new_database
 from tests.support.serving import serving_app
+from tests.support.sites import keys_of
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def site(postgres, hub, minio):
     ):
         patch.setenv("SLIPWAY_GATEWAY_URL", door.gateway().url)
         patch.setenv("AIRFLOW_CONN_AWS_DEFAULT", airflows_s3(minio.home))
-        for name, value in s3_credentials(minio.home, "gateway", Settings()).items():
+        for name, value in keys_of(minio.home, "gateway", Settings()).items():
             patch.setenv(name, value)
         running.ledger, running.door = ledger, door
         yield running

@@ -25,7 +25,7 @@ def main() -> None:
     with program("gateway"):
         if not (url := Settings.load().ledger_url):
             raise SlipwayError(
-                Code.INTERNAL_ERROR, "SLIPWAY_LEDGER_URL is not set.", "Make the Secret slipway-gateway."
+                Code.INTERNAL_ERROR, "SLIPWAY_LEDGER_URL is not set.", "Install the gateway with Slipway's chart."
             )
         load_config()
         raise_file_limit()

@@ -150,9 +150,7 @@ class TextKeeper:
 
     def _warn(self, error: BaseException) -> None:
         if not self._is_failing:  # Only its type, since another error's message could quote the text.
-            log.warning(
-                "Text is waiting to be kept (%s). Check the rights in deploy/s3/gateway.json", type(error).__name__
-            )
+            log.warning("Text is waiting to be kept (%s). Run `slipway doctor`", type(error).__name__)
         self._is_failing = True
 
 

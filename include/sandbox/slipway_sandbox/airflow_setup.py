@@ -1,41 +1,27 @@
-"""Configures Airflow for the sandbox. `slipway up --production` takes its settings from `deploy/helm/values.yaml`."""
+"""Configures Airflow for the sandbox, from the Helm values that `slipway init` wrote for it."""
 
 import json
 import os
-import re
 import sys
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Self, cast
-from urllib.parse import urlsplit
+from typing import cast
 
 import httpx
 import yaml
-from pydantic_settings import EnvSettingsSource
 from redis import Redis
 
-from slipway.bundled import DAGS, DEPLOY
+from slipway.bundled import DAGS
+from slipway.installation.folder import AIRFLOW_VALUES
 from slipway.settings import Settings
-from slipway_sandbox.cpu_settings import CPU_SETTINGS
 from slipway_sandbox.home import Home
+from slipway_sandbox.node.launch import expand
 from slipway_sandbox.processes import Component, restarting
 from slipway_sandbox.servers import run
+from slipway_sandbox.site import folder_of
 
-# These name one site's registry, buckets, namespace and connections. The sandbox has its own.
-_OF_THE_SITE = re.compile(r"AIRFLOW_CONN_\w+|SLIPWAY_(\w+_(IMAGE|BUCKET|CONN_ID)|NAMESPACE|INSTALLATION)")
 _AIRFLOW = [sys.executable, "-m", "airflow"]
-_SANDBOX_SETTINGS = CPU_SETTINGS | {
-    "SLIPWAY_INSPECTOR_S3_SECRET": "slipway-inspector-s3",
-    "SLIPWAY_QUANTIZER_S3_SECRET": "slipway-quantizer-s3",
-    "SLIPWAY_PREDICTOR_S3_SECRET": "slipway-predictor-s3",
-    "SLIPWAY_CACHE_CLAIM": "slipway-cache",
-    "SLIPWAY_CACHE_GB": "10",
-    "SLIPWAY_ENDPOINT_TYPE": "LoadBalancer",  # The node gives each a port on loopback.
-    "SLIPWAY_ADMINS": '["admin"]',
-    "SLIPWAY_POLL_S": "1",
-    "SLIPWAY_DEFER_AFTER_S": "10",
-    "SLIPWAY_RETRY_DELAY_S": "3",
-}
+# A site file does not have these.
+_PASSED_ON = ("HF_ENDPOINT", "SLIPWAY_WEBHOOK_SECRET")
 COMMANDS = {
     "api-server": ["api-server"],
     "scheduler": ["scheduler", "--skip-serve-logs"],
@@ -55,49 +41,16 @@ for command in json.load(sys.stdin):
 """
 
 
-@dataclass(frozen=True)
-class HelmValues:
-    options: dict[str, object]
-    """Airflow's configuration, by `section.key`."""
-    environment: dict[str, str]
-
-    @classmethod
-    def read(cls) -> Self:
-        values = yaml.safe_load((DEPLOY / "helm/values.yaml").read_bytes())
-        options = {
-            f"{section}.{key}": value for section, keys in values["config"].items() for key, value in keys.items()
-        }
-        environment = {
-            each["name"]: each["value"] for each in values["env"] if not _OF_THE_SITE.fullmatch(each["name"])
-        }
-        return cls({"core.executor": values["executor"]} | options, environment)
-
-    @property
-    def path_prefix(self) -> str:
-        return urlsplit(str(self.options["api.base_url"])).path.rstrip("/")
-
-
-def slipway_environment() -> dict[str, str]:
-    """The sandbox's settings, under any that the user has set."""
-    names = {f"SLIPWAY_{name.upper()}" for name in Settings.model_fields} | {"HF_ENDPOINT"}
-    return _SANDBOX_SETTINGS | {name: value for name, value in os.environ.items() if name in names and value}
-
-
-def sandbox_settings() -> Settings:
-    """As its Airflow will read them."""
-    source = EnvSettingsSource(Settings)
-    source.env_vars = {name.lower(): value for name, value in slipway_environment().items()}
-    return Settings(**source())
-
-
 def airflow_environment(home: Home, settings: Settings, s3: dict[str, str]) -> dict[str, str]:
-    url, variables = home.url("airflow"), {}
+    values = yaml.safe_load((folder_of(home) / AIRFLOW_VALUES).read_bytes())
     if home.state.production:
-        values = HelmValues.read()
-        url, variables = url + values.path_prefix, values.environment
-        options = values.options | {"celery.broker_url": home.redis_url}
+        url = values["config"]["api"]["base_url"]
+        options = {
+            f"{name}.{key}": value for name, section in values["config"].items() for key, value in section.items()
+        }
+        options |= {"core.executor": values["executor"], "celery.broker_url": home.redis_url}
     else:
-        options = _plain_options(home)
+        url, options = home.url("airflow"), _plain_options(home)
     # Addresses and secrets, which the chart would fill in.
     options |= {
         "core.dags_folder": DAGS,
@@ -131,13 +84,12 @@ def airflow_environment(home: Home, settings: Settings, s3: dict[str, str]) -> d
     if token := os.environ.get("HF_TOKEN"):
         connections[settings.hub_conn_id] = {"conn_type": "generic", "password": token}
     return {
+        **{each["name"]: expand(each["value"], {}) for each in values["env"]},
         "AIRFLOW_HOME": str(home.path / "airflow"),
         f"AIRFLOW_CONN_{settings.ledger_conn_id.upper()}": home.database_url("slipway"),
         **{f"AIRFLOW_CONN_{name.upper()}": json.dumps(connection) for name, connection in connections.items()},
         **{f"AIRFLOW__{name.replace('.', '__').upper()}": str(value) for name, value in options.items()},
-        **variables,
-        **slipway_environment(),
-        "SLIPWAY_GATEWAY_URL": home.url("gateway"),
+        **{name: value for name in _PASSED_ON if (value := os.environ.get(name))},
     }
 
 

@@ -20,6 +20,7 @@ _SPECS = [
     "etcd",
     "kubernetes-server 1.34.*",
     "kubernetes-client 1.34.*",
+    "kubernetes-helm 4.*",
     "redis-server",
 ]
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "slipway"
@@ -45,7 +46,7 @@ def program(name: str) -> str:
 
 
 def install_servers() -> None:
-    install(_SPECS, "Postgres, MinIO, etcd, Kubernetes and Redis")
+    install(_SPECS, "Postgres, MinIO, etcd, Kubernetes, Helm and Redis")
 
 
 def install(specs: list[str], names: str) -> Path:

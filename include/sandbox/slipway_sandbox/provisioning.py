@@ -1,9 +1,9 @@
-"""Sets the servers up as a platform team would, from the files in `deploy/`, so that every run proves them."""
+"""Sets the servers up as a platform team would, with `slipway secrets` and helm, so that every run proves them."""
 
 import base64
 import json
 import os
-import re
+from functools import partial
 from pathlib import Path
 
 import boto3
@@ -11,19 +11,22 @@ import psycopg
 import yaml
 from psycopg import sql
 
-from slipway.bundled import DEPLOY
 from slipway.cluster.hub_tokens import write_token
-from slipway.ledger.database import Ledger
-from slipway.ledger.serving.routing_queries import publish_config
-from slipway.settings import ClientSettings, Settings
+from slipway.installation.folder import helm_arguments, policy_for
+from slipway.installation.rights import Json
+from slipway.installation.secrets import Secrets, s3_secret_of
+from slipway.installation.site import ROLES, Site
+from slipway.settings import ClientSettings
 from slipway_sandbox.certificates import kubeconfig
 from slipway_sandbox.home import Home
 from slipway_sandbox.installer import program
 from slipway_sandbox.servers import run
+from slipway_sandbox.site import folder_of
 from slipway_sandbox.stand_ins import LOCAL_PORT, admin_cluster
 
-_POD_ROLES = ("inspector", "quantizer", "predictor")
 _YEAR_S = 365 * 24 * 3600
+# It stands for all of Airflow's accounts, since its components share a connection here.
+_ACCOUNT = "airflow-worker"
 
 
 def kubectl(home: Home, *arguments: str, stdin: str | None = None) -> str:
@@ -31,27 +34,26 @@ def kubectl(home: Home, *arguments: str, stdin: str | None = None) -> str:
     return run([program("kubectl"), *arguments, *options], stdin=stdin)
 
 
-def create_databases(home: Home, settings: Settings) -> None:
+def helm(home: Home, *arguments: str) -> str:
+    folders = ("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR")
+    variables = dict.fromkeys(folders, str(home.path / "helm")) | {"KUBECONFIG": str(home.kubeconfig)}
+    return run([program("helm"), *arguments], variables)
+
+
+def create_databases(home: Home) -> None:
     with psycopg.connect(home.database_url("postgres"), autocommit=True) as server:
         for name in ("airflow", "slipway"):
             if not server.execute("SELECT 1 FROM pg_database WHERE datname = %s", [name]).fetchone():
                 server.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
-    ledger = Ledger(home.database_url("slipway"))
-    ledger.migrate(settings)
-    publish_config(ledger, settings)
-    ledger.engine.dispose()
 
 
-def s3_credentials(home: Home, role: str, settings: Settings) -> dict[str, str]:
-    """Credentials that have the role's policy and no more."""
-    names = {"slipway-models": settings.model_bucket, "slipway-rewards": settings.reward_bucket}
-    names["/slipway/"] = f"/{settings.installation}/"
-    policy = re.sub("|".join(names), lambda found: names[found[0]], (DEPLOY / "s3" / f"{role}.json").read_text())
+def s3_credentials(home: Home, policy: Json) -> dict[str, str]:
+    """Credentials that have that policy and no more."""
     session = boto3.Session(home.secret("minio_user"), home.secret("minio"), region_name="us-east-1")
     granted = session.client("sts", endpoint_url=home.url("minio")).assume_role(
-        RoleArn=f"arn:aws:iam::000000000000:role/{role}",
-        RoleSessionName=role,
-        Policy=json.dumps(json.loads(policy)),
+        RoleArn="arn:aws:iam::000000000000:role/sandbox",
+        RoleSessionName="sandbox",
+        Policy=json.dumps(policy, separators=(",", ":")),
         DurationSeconds=_YEAR_S,
     )["Credentials"]
     return {
@@ -63,50 +65,41 @@ def s3_credentials(home: Home, role: str, settings: Settings) -> dict[str, str]:
     }
 
 
-def set_up_cluster(home: Home, settings: Settings) -> None:
-    namespace = settings.namespace
+def prepare_cluster(home: Home, site: Site) -> dict[str, str]:
+    """All that comes before Slipway's chart. Returns Airflow's S3 credentials."""
+    namespace, airflow = site.settings.namespace, site.airflow_namespace
     home.write("kubeconfig", kubeconfig(home, home.secret("kubernetes"), namespace))
-    folders = (kubectl(home, "kustomize", str(DEPLOY / folder)) for folder in ("kubernetes", "cache"))
-    ours = [manifest for folder in folders for manifest in yaml.safe_load_all(folder)]
-    for manifest in (each for each in ours if each["kind"] != "PersistentVolume"):
-        manifest["metadata"]["name" if manifest["kind"] == "Namespace" else "namespace"] = namespace
-        if (manifest["kind"], manifest["metadata"]["name"]) == ("Service", "slipway-gateway"):
-            manifest["metadata"]["annotations"] = {LOCAL_PORT: str(home.port("gateway"))}
-    secrets = {f"slipway-{role}-s3": s3_credentials(home, role, settings) for role in _POD_ROLES}
-    secrets[settings.hub_secret] = {"HF_TOKEN": os.environ.get("HF_TOKEN", "")}
-    secrets["slipway-gateway"] = {"SLIPWAY_LEDGER_URL": home.database_url("slipway")}
-    secrets["slipway-gateway"] |= s3_credentials(home, "gateway", settings)
-    # Airflow's Helm chart would make the first two.
-    others = [
-        _object("Namespace", "airflow"),
-        _object("ServiceAccount", "airflow-worker", "airflow"),
-        *(
-            _object("Secret", name, namespace)
-            | {"data": {k: base64.b64encode(v.encode()).decode() for k, v in data.items()}}
-            for name, data in secrets.items()
-        ),
-    ]
-    apply = ("apply", "--server-side", "--force-conflicts", "--filename")
-    kubectl(home, *apply, "-", stdin=yaml.safe_dump_all(ours + others))
-    kubectl(home, *apply, ClientSettings.load().kserve_crd or str(Path(__file__).with_name("crd.yaml")))
+    # MinIO's temporary keys have more parts than `slipway secrets` asks for, so it finds them made.
+    keys = {role: s3_credentials(home, policy_for(site, role)) for role in ROLES}
+    objects = [_object("Namespace", None, namespace), _object("Namespace", None, airflow)]
+    objects.append(_object("ServiceAccount", airflow, _ACCOUNT))
+    for role, variables in keys.items():
+        data = {name: base64.b64encode(value.encode()).decode() for name, value in variables.items()}
+        objects.append(_object("Secret", *s3_secret_of(site, role)) | {"data": data})
+    crd = ClientSettings.load().kserve_crd or Path(__file__).with_name("crd.yaml")
+    kubectl(home, "apply", "--server-side", "--force-conflicts", "-f-", f"-f{crd}", stdin=yaml.safe_dump_all(objects))
+    answers = {
+        "LEDGER_URL": home.database_url("slipway"),
+        "AIRFLOW_DATABASE_URL": home.database_url("airflow"),
+        "HUB_TOKEN": os.environ.get("HF_TOKEN", ""),
+        "WEBHOOK_SECRET": os.environ.get("SLIPWAY_WEBHOOK_SECRET", ""),
+    }
+    Secrets(site, partial(kubectl, home), answers, ask=lambda _: "").store()
+    token = kubectl(home, "create", "token", _ACCOUNT, f"--namespace={airflow}", f"--duration={_YEAR_S}s")
+    home.write("airflow/kubeconfig", kubeconfig(home, token.strip(), namespace))
+    return keys["airflow"]
+
+
+def install_chart(home: Home, site: Site, *options: str) -> None:
+    values: Json = {
+        "airflow": {"apiServerAccounts": ["airflow-api-server", _ACCOUNT]},
+        "gateway": {"service": {"annotations": {LOCAL_PORT: str(home.port("gateway"))}}},
+    }
+    ours = "-f", str(home.write("chart-values.json", values)), "--timeout=5m"
+    helm(home, *helm_arguments(site, folder_of(home)), *ours, *options)
     if hub_token := os.environ.get("HF_TOKEN"):
         write_token(admin_cluster(home), "admin", hub_token)
-    # One account stands for both of the chart's, since Airflow's components share a connection here.
-    binding = (
-        "create",
-        "rolebinding",
-        "sandbox-pages",
-        "--role=slipway-pages",
-        "--serviceaccount=airflow:airflow-worker",
-    )
-    kubectl(home, *apply, "-", stdin=kubectl(home, *binding, "--dry-run=client", "--output=yaml"))
-    token = kubectl(home, "create", "token", "airflow-worker", "--namespace=airflow", f"--duration={_YEAR_S}s")
-    home.write("airflow/kubeconfig", kubeconfig(home, token.strip(), namespace))
 
 
-def _object(kind: str, name: str, namespace: str | None = None) -> dict[str, object]:
-    return {
-        "apiVersion": "v1",
-        "kind": kind,
-        "metadata": {"name": name} | ({"namespace": namespace} if namespace else {}),
-    }
+def _object(kind: str, namespace: str | None, name: str) -> Json:
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}}

@@ -4,17 +4,18 @@ import logging
 import signal
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import httpx
 from filelock import FileLock
 
 from slipway.cluster.api import Resource
-from slipway.settings import Settings
 from slipway_sandbox import airflow_setup, processes, provisioning, servers
 from slipway_sandbox.certificates import issue_certificates
 from slipway_sandbox.home import Home, SandboxError, is_free
 from slipway_sandbox.installer import install_servers
+from slipway_sandbox.site import init
 from slipway_sandbox.stand_ins import admin_cluster
 
 log = logging.getLogger(__name__)
@@ -88,22 +89,24 @@ class Sandbox:
 
     def _up(self) -> None:
         home = self.home
-        settings = Settings.load()
         for name, port in list(home.state.ports.items()):
             if not processes.find(home, _LISTENER.get(name, name)) and not is_free(port):
                 del home.state.ports[name]
+        site = init(home)
         issue_certificates(home)
         log.info("Starting Postgres, MinIO, etcd and kube-apiserver")
         self.start("etcd", "minio", "kubernetes", "postgres")
-        provisioning.create_databases(home, airflow_setup.sandbox_settings())
-        provisioning.set_up_cluster(home, settings)
+        provisioning.create_databases(home)
+        s3 = provisioning.prepare_cluster(home, site)
         if not processes.find(home, "scheduler"):
-            s3 = provisioning.s3_credentials(home, "airflow", settings)
-            home.state.airflow_environment = airflow_setup.airflow_environment(home, settings, s3)
+            home.state.airflow_environment = airflow_setup.airflow_environment(home, site.settings, s3)
         self._migrate()
         self.start(*_ON_THE_CLUSTER)
-        log.info("Starting Airflow")
-        airflow_setup.migrate_airflow(home)
+        log.info("Installing Slipway's chart, and starting Airflow")
+        with ThreadPoolExecutor(1) as beside:
+            installed = beside.submit(provisioning.install_chart, home, site)
+            airflow_setup.migrate_airflow(home)
+            installed.result()
         if home.state.production:
             self.start("redis")
         self.start(*(_AIRFLOW if home.state.production else airflow_setup.COMMANDS))

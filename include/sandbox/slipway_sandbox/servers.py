@@ -151,7 +151,7 @@ def kubernetes(home: Home) -> Component:
 
 def kube_controllers(home: Home) -> Component:
     # Not the EndpointSlice controller: the API server refuses the loopback addresses that pods have here.
-    workloads = "deployment,replicaset,daemonset"
+    workloads = "deployment,replicaset,daemonset,job"
     controllers = f"{workloads},garbagecollector,resourcequota,disruption,serviceaccount,persistentvolume-binder"
     options = _flags(kubeconfig=home.kubeconfig, secure_port=0, leader_elect="false", controllers=controllers)
     return Component("kube_controllers", [program("kube-controller-manager"), *options], lambda: True)

@@ -20,6 +20,7 @@ from slipway.cli.commands import (
     local,
     pushes,
     requests,
+    sandbox,
     serving,
     submissions,
     teardown,
@@ -98,8 +99,14 @@ _PANELS: dict[str, dict[str, Any]] = {
         "transfer": accounts.transfer,
     },
     "Let users decide": {"arenas": arenas.arenas, "arena": arenas.arena, "leaderboard": arenas.leaderboard},
-    "The sandbox": {"up": installation.up, "down": installation.down, "env": installation.env},
-    "Run a platform": {"doctor": installation.doctor, "migrate": installation.migrate, "stress": local.stress},
+    "The sandbox": {"up": sandbox.up, "down": sandbox.down, "env": sandbox.env},
+    "Run a platform": {
+        "init": installation.init,
+        "secrets": installation.secrets,
+        "doctor": installation.doctor,
+        "migrate": installation.migrate,
+        "stress": local.stress,
+    },
 }
 
 

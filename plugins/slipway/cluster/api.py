@@ -18,6 +18,7 @@ Object = dict[str, Any]
 class Resource(Enum):
     POD = ("/api/v1", "pods")
     INFERENCE_SERVICE = ("/apis/serving.kserve.io/v1beta1", "inferenceservices")
+    KNATIVE_SERVICE = ("/apis/serving.knative.dev/v1", "services")
     SERVICE = ("/api/v1", "services")
     SECRET = ("/api/v1", "secrets")
     EVENT = ("/api/v1", "events")
@@ -86,11 +87,11 @@ class Cluster:
             if error.status not in (404, 409):
                 raise
 
-    def may(self, verb: str, resource: Resource, subresource: str = "") -> bool:
+    def may(self, verb: str, resource: Resource, subresource: str = "", name: str = "") -> bool:
         path, plural = resource.value
         group = path.split("/")[2] if path.startswith("/apis/") else ""
         asked = {"namespace": self.namespace, "verb": verb, "group": group, "resource": plural}
-        review = {"spec": {"resourceAttributes": asked | {"subresource": subresource}}}
+        review = {"spec": {"resourceAttributes": asked | {"subresource": subresource, "name": name}}}
         return bool(
             self.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"]["allowed"]
         )

@@ -16,5 +16,9 @@ _NAMES = "signature|credential|policy|secret|secret_access_key|password|[_-]toke
 _NAMED = re.compile(rf"""((?:{_NAMES})['"]?(?:=|['"]: )['"]?)[^\s&'",]+""", re.IGNORECASE)
 
 
+def has_credential(text: str) -> bool:
+    return bool(_IN_LOGS.search(text))
+
+
 def redact(text: str) -> str:
     return _NAMED.sub(r"\1***", _IN_LOGS.sub("***", text))

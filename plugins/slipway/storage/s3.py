@@ -121,7 +121,7 @@ def storage_errors(what: str) -> Iterator[None]:
     try:
         yield
     except (Boto3Error, BotoCoreError, ClientError) as error:
-        remedy = "Check that S3 is reachable and that the credentials have the rights in deploy/s3, then retry."
+        remedy = "Run `slipway doctor`, which tries S3 and each role's rights in it, then retry."
         raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"Could not use {what}: {error}.", remedy) from error
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import tenacity
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _CHUNK_BYTES = 1 << 20
+_MAX_OBJECTS = 1000
 
 
 class S3Repo(Repo):
@@ -48,21 +50,24 @@ class S3Repo(Repo):
         self.commit = listing.digest[:40]
 
     def _list_prefix(self) -> None:
-        name, client = self.name, self._client
-        with storage_errors(name):
-            try:
-                page = client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")
-            except client.exceptions.NoSuchBucket:
-                raise self._not_found() from None
-        if page.get("IsTruncated"):
-            message = f"{name} has more than 1,000 objects at its top level."
-            raise SlipwayError(Code.TOO_LARGE, message, "Put the model under a prefix of its own.")
-        listed = {item["Key"].removeprefix(self._prefix): item for item in page.get("Contents", ())}
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=self._prefix, Delimiter="/"
+        )
+        listed: dict[str, Any] = {}
+        self.folders = []
+        with storage_errors(self.name), suppress(self._client.exceptions.NoSuchBucket):
+            for page in pages:  # S3 may end one early, as when it passes many deleted versions.
+                listed |= {item["Key"].removeprefix(self._prefix): item for item in page.get("Contents", ())}
+                self.folders += [
+                    each["Prefix"].removeprefix(self._prefix)[:-1] for each in page.get("CommonPrefixes", ())
+                ]
+                if len(listed) + len(self.folders) > _MAX_OBJECTS:
+                    message = f"{self.name} has more than {_MAX_OBJECTS:,} objects at its top level."
+                    raise SlipwayError(Code.TOO_LARGE, message, "Put the model under a prefix of its own.")
         etags = {file: item["ETag"] for file, item in sorted(listed.items()) if file}
         self._objects = {file: {"Key": self._prefix + file, "IfMatch": etag} for file, etag in etags.items()}
         self.files = {file: RepoFile(listed[file]["Size"]) for file in etags}
         self.commit = hashlib.sha256(repr(etags).encode()).hexdigest()[:40]
-        self.folders = [each["Prefix"].removeprefix(self._prefix)[:-1] for each in page.get("CommonPrefixes", ())]
         if not (self.files or self.folders):
             raise self._not_found()
 

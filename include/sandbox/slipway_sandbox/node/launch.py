@@ -27,8 +27,11 @@ _CONTAINER_FIELDS = {
 # The images that the node "has", with their entry points. Any tag will do, so that services outlive an upgrade.
 IMAGES = {
     f"slipway-{role}": [sys.executable, "-m", f"slipway_{role}"] for role in ("quantizer", "predictor", "gateway")
-}
+} | {"slipway-airflow": [sys.executable, "-m", "airflow"]}
 _PROGRAMS = {
+    "slipway": [sys.executable, "-m", "slipway.cli"],
+    "slipway-probe": [sys.executable, "-m", "slipway.installation.probe"],
+    "slipway-probe-quantizer": [sys.executable, "-m", "slipway_quantizer.probe"],
     "slipway-inspect": [sys.executable, "-m", "slipway_predictor.inspection"],
     "slipway-tidy-cache": [sys.executable, "-m", "slipway_predictor.cache_tidier"],
 }

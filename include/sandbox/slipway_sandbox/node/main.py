@@ -1,5 +1,6 @@
 """The node's loop: run the pods that the scheduler has put on it, and finish deletions."""
 
+import copy
 import logging
 import os
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from slipway.cluster.api import ClusterError, Object, Resource
+from slipway.cluster.api import Cluster, ClusterError, Object, Resource
 from slipway.cluster.labels import PORT_ANNOTATION, is_going
 from slipway.cluster.mirror import Mirror
 from slipway.cluster.state.pods import is_finished
@@ -40,7 +41,7 @@ class Node:
         shutil.rmtree(self._folder, ignore_errors=True)
         (home.path / "cache").mkdir(exist_ok=True)
         self._register(home)
-        self._pods = Mirror(self._cluster, self._cluster.path(Resource.POD), lambda _: self._changed.set())
+        self._pods = Mirror(self._cluster, "/api/v1/pods", lambda _: self._changed.set())
         self._router = Router(self._cluster, self._pods, self._runners)
         serve_logs(home.port("node"), mutual_tls(home, ssl.Purpose.CLIENT_AUTH), self._runner_named)
 
@@ -84,7 +85,7 @@ class Node:
     def _sync(self, uid: str, pod: Object) -> None:
         if uid not in self._runners and not is_finished(pod):
             port = self._router.unused_port() if pod["spec"]["containers"][0].get("ports") else None
-            self._runners[uid] = PodRunner(self._home, self._cluster, pod, self._folder / uid, port)
+            self._runners[uid] = PodRunner(self._home, self._cluster_of(pod), pod, self._folder / uid, port)
         runner, deleted = self._runners.get(uid), is_going(pod)
         if runner and deleted:
             is_news = runner.is_running and not runner.is_stopping
@@ -94,18 +95,25 @@ class Node:
         if runner:
             self._report(uid, pod, runner)
         if deleted and not (runner and runner.is_running):
-            self._cluster.delete(Resource.POD, pod, gracePeriodSeconds=0)
+            self._cluster_of(pod).delete(Resource.POD, pod, gracePeriodSeconds=0)
+
+    def _cluster_of(self, pod: Object) -> Cluster:
+        """The chart's migration runs in Airflow's namespace."""
+        cluster = copy.copy(self._cluster)
+        cluster.namespace = pod["metadata"]["namespace"]
+        return cluster
 
     def _announce_stop(self, pod: Object) -> None:
         about = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
         event = {"involvedObject": about, "type": "Normal", "reason": "Killing", "lastTimestamp": timestamp()}
-        self._cluster.create(Resource.EVENT, {"metadata": {"generateName": f"{about['name']}."}, **event})
+        self._cluster_of(pod).create(Resource.EVENT, {"metadata": {"generateName": f"{about['name']}."}, **event})
 
     def _report(self, uid: str, pod: Object, runner: PodRunner) -> None:
         if self._reported.get(uid) != (status := runner.tick()):
             annotations = {PORT_ANNOTATION: str(runner.port)} if runner.port else {}
             update = {"metadata": {"uid": uid, "annotations": annotations}, "status": status}
-            self._cluster.call("PATCH", self._cluster.path(Resource.POD, pod["metadata"]["name"], "status"), update)
+            path = self._cluster_of(pod).path(Resource.POD, pod["metadata"]["name"], "status")
+            self._cluster.call("PATCH", path, update)
             self._reported[uid] = status
 
     def _forget(self, uid: str) -> None:

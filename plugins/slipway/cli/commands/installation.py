@@ -1,20 +1,81 @@
-"""Commands that run the sandbox, and that check or migrate an installation."""
+"""Commands that install a platform, and that check or migrate one."""
 
 import os
-import shlex
+import subprocess
 import sys
 from contextlib import redirect_stdout
+from getpass import getpass
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from slipway.cli.connection import adopt_sandbox, running_sandbox
-from slipway.cli.conventions import AsJson, emit, print_json
-from slipway.cli.display import line, out
-from slipway.core.errors import Owner
+from slipway.cli.connection import adopt_sandbox
+from slipway.cli.conventions import AsJson, emit, print_json, read_file
+from slipway.cli.display import err, line, out
+from slipway.core.errors import Code, Owner, SlipwayError
+from slipway.core.text import printable, shorten
 from slipway.settings import Settings
 
-_PRODUCTION = "Set Airflow up as deploy/helm/values.yaml does: Celery, the FAB auth manager and a path prefix."
+SiteFile = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, help="YAML, with `registry`, `bucket` and `admins`.")
+]
+
+
+def init(
+    site_file: SiteFile,
+    folder: Annotated[Path, typer.Argument(file_okay=False, help="Where to write. Earlier output is replaced.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a site's chart, its Helm values and Airflow's, and its IAM policies. Print the commands that are left.
+
+    It reaches no cluster, and writes no secret. Example: `slipway init site.yaml site`
+    """
+    from slipway.installation.folder import remaining_steps, write_folder
+    from slipway.installation.site import read_site
+
+    site = read_site(read_file(site_file))
+    files, steps = write_folder(site, folder), remaining_steps(site, site_file, folder)
+    if as_json:
+        print_json({"files": files, "steps": steps})
+        return
+    out.print(printable(f"# Wrote {', '.join(str(file.relative_to(folder)) for file in files)} in {folder}."))
+    for step in steps:
+        out.print(printable(f"\n# {step.purpose}."), style="dim")
+        if step.command:
+            out.print(printable(step.command))
+
+
+def secrets(site_file: SiteFile, as_json: AsJson = False) -> None:
+    """Make the namespaces and the Secrets, in kubectl's current cluster. It asks only for what is missing.
+
+    A variable answers a question, or replaces a stored value: `LEDGER_URL`, `AIRFLOW_DATABASE_URL`, `HUB_TOKEN`,
+    `WEBHOOK_SECRET`, and for each role's key, the like of `QUANTIZER_ACCESS_KEY_ID` and `QUANTIZER_SECRET_ACCESS_KEY`.
+
+    Example: `slipway secrets site.yaml`
+    """
+    from slipway.installation.secrets import Secrets
+    from slipway.installation.site import read_site
+
+    site = read_site(read_file(site_file))
+    err.print(printable(f"In the cluster {_kubectl('config', 'current-context').strip()}"))
+    stored = Secrets(site, _kubectl, os.environ, _ask).store()
+    emit({"secrets": stored}, as_json, lambda _: line("stored", "\n".join(stored), "green"))
+
+
+def _ask(question: str) -> str:
+    return getpass(f"{question}: ") if sys.stdin.isatty() else ""
+
+
+def _kubectl(*arguments: str, stdin: str | None = None) -> str:
+    remedy = "Check that kubectl is installed, and that its current context is the cluster's, as an admin."
+    try:
+        done = subprocess.run(["kubectl", *arguments], input=stdin, capture_output=True, text=True)
+    except OSError as error:
+        raise SlipwayError(Code.CLUSTER_NOT_READY, f"Could not run kubectl: {error.strerror}.", remedy) from None
+    if done.returncode:
+        raise SlipwayError(Code.CLUSTER_NOT_READY, f"kubectl failed: {shorten(done.stderr.strip(), 500)}", remedy)
+    return done.stdout
 
 
 def _use_airflows_connections() -> None:
@@ -25,10 +86,14 @@ def _use_airflows_connections() -> None:
 
 
 def doctor(
-    image_timeout: Annotated[float, typer.Option(help="Seconds to wait for each image to be pulled.")] = 600,
+    image_timeout: Annotated[
+        float, typer.Option(help="Seconds to wait for each pod to get a node and its image.")
+    ] = 600,
     as_json: AsJson = False,
 ) -> None:
     """Check an installation. Run it where Airflow's workers run, with their settings.
+
+    It starts a small pod for each role, and the quantizer's takes a GPU for some seconds.
 
     Example: `kubectl exec -n airflow airflow-worker-0 -- slipway doctor`
     """
@@ -52,62 +117,24 @@ def doctor(
 def migrate(as_json: AsJson = False) -> None:
     """Create or upgrade the ledger's tables, and store the settings that the gateway follows. Safe to repeat.
 
+    The chart runs it at each install and upgrade.
+
     Example: `kubectl exec -n airflow airflow-worker-0 -- slipway migrate`
     """
-    _use_airflows_connections()
+    from slipway.ledger import gateway_role
+    from slipway.ledger.database import Ledger
+    from slipway.ledger.serving.routing_queries import publish_config
+
     with redirect_stdout(sys.stderr):
-        from slipway.ledger.serving.routing_queries import publish_config
-        from slipway.provider.hooks import PlatformHook
+        if url := Settings.load().ledger_url:
+            ledger = Ledger(url.get_secret_value())
+        else:
+            _use_airflows_connections()
+            from slipway.provider.hooks import PlatformHook
 
-        (hook := PlatformHook()).ledger.migrate(hook.settings)
-        publish_config(hook.ledger, hook.settings)
+            ledger = PlatformHook().ledger
+        ledger.migrate(settings := Settings.load())
+        publish_config(ledger, settings)
+        if settings.gateway_password:
+            gateway_role.provide(ledger, settings.gateway_password.get_secret_value())
     emit({"ok": True}, as_json, lambda _: out.print("The ledger is up to date."))
-
-
-def up(
-    as_json: AsJson = False, production: Annotated[bool, typer.Option("--production", help=_PRODUCTION)] = False
-) -> None:
-    """Install and start the sandbox: Airflow, Postgres, MinIO and a Kubernetes API, all on 127.0.0.1.
-
-    `SLIPWAY_*` settings apply when it starts. Example: `SLIPWAY_MAX_LATENCY_S=20 slipway up`
-    """
-    from slipway_sandbox.home import Home
-    from slipway_sandbox.sandbox import Sandbox
-
-    Sandbox(home := Home()).up(production=production)
-    if as_json:
-        print_json(home.exports())
-        return
-    line("Airflow", f"{home.airflow_url}  (user admin, password {home.secret('airflow_admin')})", "bold green")
-    line("gateway", f"{home.url('gateway')}/v1  (for a key: slipway keys create NAME)", "bold green")
-    line("next", 'slipway submit FILE --wait; for kubectl and S3, eval "$(slipway env)"')
-
-
-def down(as_json: AsJson = False) -> None:
-    """Stop the sandbox. Its data stays in `SLIPWAY_HOME`, and its services come back with `slipway up`.
-
-    Example: `slipway down`
-    """
-    from slipway_sandbox.home import Home
-    from slipway_sandbox.sandbox import Sandbox
-
-    Sandbox(Home()).down()
-    emit({"ok": True}, as_json, lambda _: out.print("The sandbox is down."))
-
-
-def env(as_json: AsJson = False) -> None:
-    """Print the sandbox's addresses and credentials for a shell, with kubectl on the PATH.
-
-    Example: `eval "$(slipway env)" && kubectl get inferenceservices`
-    """
-    from slipway_sandbox.home import SandboxError
-    from slipway_sandbox.installer import PREFIX
-
-    if not (home := running_sandbox()):
-        raise SandboxError("No sandbox is running.", "Run `slipway up`.")
-    if as_json:
-        print_json(home.exports())
-        return
-    for name, value in home.exports().items():
-        print(f"export {name}={shlex.quote(value)}")
-    print(f'export PATH="$PATH":{shlex.quote(str(PREFIX / "bin"))}')

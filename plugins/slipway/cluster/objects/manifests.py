@@ -164,14 +164,23 @@ def inference_service(
     return kind | {"metadata": metadata, "spec": {"predictor": predictor}}
 
 
-def image_probe(name: str, role: str, settings: Settings) -> Object:
-    """A small pod that only pulls a role's image and has it print its version."""
-    size = Size(gpus=0, memory_bytes=1 << 29, scratch_bytes=1 << 27, running_s=60, cpus=0.1)
-    container = _container(role, QUANTIZER_CONTAINER, ["--version"], size, settings, {})
+def probe_pod(name: str, role: str, trial: str, settings: Settings, gpus: int = 0) -> Object:
+    """A small pod with a role's image, identity and nodes, for `slipway doctor`."""
+    size = Size(gpus=gpus, memory_bytes=1 << (31 if gpus else 29), scratch_bytes=1 << 27, running_s=300, cpus=0.1)
+    container = _container(role, QUANTIZER_CONTAINER, [trial], size, settings, {})
+    container["command"] = ["slipway-probe-quantizer" if role == "quantizer" else "slipway-probe"]
     metadata = _metadata(name, role, Ticket(run=0, run_id="doctor"), settings)
     metadata["labels"][ROLE] = "probe"
     spec = _pod_spec(role, container, size, settings) | {"restartPolicy": "Never"}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def gateway_probe_pod(name: str, gateway: Object, trial: str, settings: Settings) -> Object:
+    """The chart, and no setting, says what the gateway runs as. So this copies that from one of its pods."""
+    pod, theirs = probe_pod(name, "inspector", trial, settings), gateway["spec"]
+    pod["spec"] |= {key: theirs.get(key) for key in ("serviceAccountName", "nodeSelector", "tolerations")}
+    pod["spec"]["containers"][0] |= {key: theirs["containers"][0].get(key) for key in ("image", "envFrom")}
+    return pod
 
 
 def _metadata(name: str, role: str, ticket: Ticket, settings: Settings) -> Object:

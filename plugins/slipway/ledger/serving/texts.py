@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -31,7 +31,7 @@ def apply_rule(db: Session, endpoint: EndpointRow, rule: TextRule | None) -> Non
     """What was kept before stays no longer than the new rule allows."""
     if endpoint.text or rule:
         endpoint.text = rule
-        db.flush()  # It waits for a `begin_keeping` that is under way.
+        db.execute(select(func.pg_advisory_xact_lock(*_lock_of(endpoint.name))))  # For a `begin_keeping` under way.
         latest = TextRow.kept_at + timedelta(days=rule.days) if rule else now()
         rows = update(TextRow).filter_by(endpoint=endpoint.name)
         db.execute(rows.values(expires_at=func.least(TextRow.expires_at, latest)))
@@ -40,11 +40,16 @@ def apply_rule(db: Session, endpoint: EndpointRow, rule: TextRule | None) -> Non
 def begin_keeping(ledger: Ledger, request_id: str, name: str, since: datetime, uri: str) -> bool:
     """Call it before writing to S3. False if the endpoint that was made at `since` no longer keeps text."""
     with ledger.writing_own_rows() as db:
-        rules = select(EndpointRow.text).filter_by(name=name, created_at=since).with_for_update(read=True)
-        if rule := db.scalar(rules):
+        # A lock on the row would need the right to change endpoints, which the gateway lacks.
+        db.execute(select(func.pg_advisory_xact_lock_shared(*_lock_of(name))))
+        if rule := db.scalar(select(EndpointRow.text).filter_by(name=name, created_at=since)):
             row = {"request_id": request_id, "endpoint": name, "uri": uri, "expires_at": now() + timedelta(rule.days)}
             db.execute(insert(TextRow).values(row).on_conflict_do_nothing())
     return bool(rule)
+
+
+def _lock_of(endpoint: str) -> tuple[ColumnElement[int], ColumnElement[int]]:
+    return func.hashtext(TextRow.__tablename__), func.hashtext(endpoint)
 
 
 def require_own(ledger: Ledger, request_id: str, rights: Rights) -> tuple[TextRow, str]:

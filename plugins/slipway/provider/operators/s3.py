@@ -59,7 +59,7 @@ class DeleteObjectsOperator(S3DeleteObjectsOperator):
                 with storage_errors(self.uri):
                     super().execute(context)
             except AirflowException as error:  # S3 answers 200 to a batch, and lists the keys that it refused.
-                remedy = "Check that the credentials have the rights in deploy/s3, then retry."
+                remedy = "Run `slipway doctor`, which tries Airflow's rights in S3, then retry."
                 raise SlipwayError(Code.STORAGE_UNAVAILABLE, f"{error}.", remedy) from error
 
 

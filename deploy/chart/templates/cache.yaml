@@ -1,15 +1,20 @@
+{{- $claim := .Values.settings.SLIPWAY_CACHE_CLAIM }}
+{{- if $claim }}
 # One volume stands for the same folder on every node with the label slipway/cache, so each has a cache of its own.
 # Predictors then run only on those nodes. Pod Security `restricted` forbids a hostPath, and allows this.
 apiVersion: v1
 kind: PersistentVolume
 metadata:
-  name: slipway-cache
+  name: {{ quote $claim }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{- include "slipway.outlivesUninstall" $ | nindent 4 }}
 spec:
-  storageClassName: slipway-cache
+  storageClassName: {{ quote $claim }}
+  # Nothing enforces this size. SLIPWAY_CACHE_GB is the limit.
   capacity: {storage: 500Gi}
   accessModes: [ReadWriteOnce]
   persistentVolumeReclaimPolicy: Retain
-  local: {path: /mnt/slipway-cache}
+  local: {path: {{ quote .Values.cache.path }}}
   nodeAffinity:
     required:
       nodeSelectorTerms:
@@ -19,11 +24,13 @@ spec:
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: slipway-cache
-  namespace: slipway
+  name: {{ quote $claim }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{- include "slipway.outlivesUninstall" $ | nindent 4 }}
 spec:
-  storageClassName: slipway-cache
-  volumeName: slipway-cache
+  storageClassName: {{ quote $claim }}
+  volumeName: {{ quote $claim }}
   accessModes: [ReadWriteOnce]
   resources:
     requests: {storage: 500Gi}
@@ -33,7 +40,8 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: slipway-cache
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -43,9 +51,10 @@ spec:
       labels:
         slipway/role: cache
     spec:
-      serviceAccountName: slipway-predictor
+      serviceAccountName: {{ quote .Values.settings.SLIPWAY_PREDICTOR_SERVICE_ACCOUNT }}
       automountServiceAccountToken: false
       enableServiceLinks: false
+      imagePullSecrets: {{ include "slipway.pullSecrets" . }}
       nodeSelector:
         slipway/cache: "true"
       tolerations:
@@ -58,20 +67,19 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       volumes:
         - name: cache
-          persistentVolumeClaim: {claimName: slipway-cache}
+          persistentVolumeClaim: {claimName: {{ quote $claim }}}
       containers:
         - name: tidier
-          image: slipway-predictor:0.3.0
+          image: {{ quote .Values.settings.SLIPWAY_PREDICTOR_IMAGE }}
           command: [slipway-tidy-cache, /cache]
-          # The predictors' own AWS_* variables, where their service account does not carry their identity.
+          {{- with .Values.settings.SLIPWAY_PREDICTOR_S3_SECRET }}
           envFrom:
-            - secretRef: {name: slipway-predictor-s3, optional: true}
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           volumeMounts:
             - {name: cache, mountPath: /cache}
           resources:
             requests: {cpu: 10m, memory: 128Mi}
             limits: {memory: 1Gi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "slipway.containerSecurity" . | nindent 12 }}
+{{- end }}

@@ -3,7 +3,9 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: slipway-predictors
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{- include "slipway.outlivesUninstall" $ | nindent 4 }}
 spec:
   podSelector:
     matchLabels:
@@ -16,21 +18,22 @@ spec:
               slipway/role: gateway
         - namespaceSelector:
             matchExpressions:
-              # The others are for Knative, or an Airflow outside the cluster. Add the namespace of your Prometheus.
               - key: kubernetes.io/metadata.name
                 operator: In
-                values: [airflow, istio-system, envoy-gateway-system, knative-serving, kourier-system]
+                values: {{ prepend .Values.network.predictorCallers .Values.airflow.namespace | uniq | toJson }}
 ---
 # Nothing may call a quantizer or an inspector.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: slipway-quantizers
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{- include "slipway.outlivesUninstall" $ | nindent 4 }}
 spec:
   podSelector:
     matchExpressions:
-      - {key: slipway/role, operator: In, values: [cache, inspector, quantizer]}
+      - {key: slipway/role, operator: In, values: [cache, inspector, probe, quantizer]}
   policyTypes: [Ingress]
 ---
 # They may call only DNS, S3, STS and the Hub.
@@ -38,11 +41,13 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: slipway-egress
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{- include "slipway.outlivesUninstall" $ | nindent 4 }}
 spec:
   podSelector:
     matchExpressions:
-      - {key: slipway/role, operator: In, values: [cache, inspector, predictor, quantizer]}
+      - {key: slipway/role, operator: In, values: [cache, inspector, predictor, probe, quantizer]}
   policyTypes: [Egress]
   egress:
     - to:
@@ -50,14 +55,12 @@ spec:
             matchLabels:
               kubernetes.io/metadata.name: kube-system
         # NodeLocal DNS listens on the node, outside every namespace.
-        # If yours also answers at kube-dns's ClusterIP, add that address.
         - ipBlock:
             cidr: 169.254.0.0/16
       ports:
         - {protocol: UDP, port: 53}
         - {protocol: TCP, port: 53}
     # A NetworkPolicy cannot name a host, so this allows HTTPS to all public addresses.
-    # Add the address of a private S3, a VPC endpoint or a Hub mirror.
     - to:
         - ipBlock:
             cidr: 0.0.0.0/0
@@ -70,3 +73,19 @@ spec:
             cidr: 169.254.170.23/32
       ports:
         - {protocol: TCP, port: 80}
+    {{- range .Values.network.egress }}
+    - to:
+        {{- if .cidr }}
+        - ipBlock:
+            cidr: {{ .cidr | quote }}
+        {{- else }}
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ .namespace | quote }}
+        {{- end }}
+      ports:
+        - {protocol: TCP, port: {{ int .port }}}
+        {{- if eq (int .port) 53 }}
+        - {protocol: UDP, port: 53}
+        {{- end }}
+    {{- end }}

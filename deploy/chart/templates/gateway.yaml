@@ -1,11 +1,12 @@
-# Apps call models only through this. Put your own ingress, with TLS, in front of its Service.
+# Apps call models only through this.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: slipway-gateway
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 spec:
-  replicas: 2
+  replicas: {{ .Values.gateway.replicas }}
   # A new pod is ready only once it has read the ledger, so an old one must not go before that.
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -19,6 +20,9 @@ spec:
     spec:
       serviceAccountName: slipway-gateway
       enableServiceLinks: false
+      imagePullSecrets: {{ include "slipway.pullSecrets" . }}
+      nodeSelector: {{ toJson .Values.gateway.nodeSelector }}
+      tolerations: {{ toJson .Values.gateway.tolerations }}
       terminationGracePeriodSeconds: 120
       topologySpreadConstraints:
         - maxSkew: 1
@@ -33,12 +37,16 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: gateway
-          image: slipway-gateway:0.3.0
+          image: {{ .Values.images.gateway | quote }}
           ports:
             - containerPort: 8080
-          # SLIPWAY_LEDGER_URL, and any AWS_* keys. Its other settings are Airflow's, which it reads from the ledger.
+          # Its other settings are Airflow's, which it reads from the ledger.
+          env:
+            - name: SLIPWAY_LEDGER_URL
+              valueFrom:
+                secretKeyRef: {name: slipway-gateway-ledger, key: connection}
           envFrom:
-            - secretRef: {name: slipway-gateway}
+            - secretRef: {name: slipway-gateway-s3, optional: true}
           readinessProbe:
             httpGet: {path: /health, port: 8080}
             periodSeconds: 2
@@ -49,51 +57,81 @@ spec:
             initialDelaySeconds: 30
             periodSeconds: 10
             timeoutSeconds: 5
-          resources:
-            requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 2Gi}
+          resources: {{ toJson .Values.gateway.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "slipway.containerSecurity" . | nindent 12 }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: slipway-gateway
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
+    {{- include "slipway.labels" . | nindent 4 }}
     slipway/role: gateway
+  annotations: {{ toJson .Values.gateway.service.annotations }}
 spec:
+  type: {{ .Values.gateway.service.type }}
   selector:
     slipway/role: gateway
   ports:
     - {name: http, port: 80, targetPort: 8080}
+{{- with .Values.gateway.ingress }}
+{{- if .host }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: slipway-gateway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{ toJson .annotations }}
+spec:
+  {{- with .className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  tls:
+    - hosts: [{{ quote .host }}]
+      {{- with .tlsSecret }}
+      secretName: {{ quote . }}
+      {{- end }}
+  rules:
+    - host: {{ quote .host }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service: {name: slipway-gateway, port: {name: http}}
+{{- end }}
+{{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: slipway-gateway
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 spec:
   maxUnavailable: 1
   selector:
     matchLabels:
       slipway/role: gateway
 ---
-# For endpoints to keep text, give it a role with deploy/s3/gateway.json.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: slipway-gateway
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{ toJson .Values.accountAnnotations.gateway }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: slipway-gateway
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 rules:
   # To find the replicas, and its own other pods.
   - apiGroups: [""]
@@ -108,7 +146,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: slipway-gateway
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -116,3 +155,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: slipway-gateway
+    namespace: {{ .Release.Namespace | quote }}

@@ -3,7 +3,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: slipway-airflow
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -31,32 +32,37 @@ rules:
     resources: [secrets]
     resourceNames: [slipway-hub-users]
     verbs: [get]
+  {{- if has .Values.settings.SLIPWAY_DEPLOYMENT_MODE (list "Knative" "Serverless") }}
+  # Only for `slipway doctor`'s dry run.
+  - apiGroups: [serving.knative.dev]
+    resources: [services]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: slipway-airflow
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: slipway-airflow
-# As Airflow's Helm chart names them for a release `airflow` in the namespace `airflow`.
-# With LocalExecutor tasks run in the scheduler: add airflow-scheduler.
 subjects:
+  {{- range .Values.airflow.taskAccounts }}
   - kind: ServiceAccount
-    name: airflow-worker
-    namespace: airflow
-  - kind: ServiceAccount
-    name: airflow-triggerer
-    namespace: airflow
+    name: {{ . | quote }}
+    namespace: {{ $.Values.airflow.namespace | quote }}
+  {{- end }}
 ---
 # The API server shows pods' progress, health and logs, and sets users' tokens.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: slipway-pages
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -73,20 +79,25 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: slipway-pages
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: slipway-pages
 subjects:
+  {{- range .Values.airflow.apiServerAccounts }}
   - kind: ServiceAccount
-    name: airflow-api-server
-    namespace: airflow
+    name: {{ . | quote }}
+    namespace: {{ $.Values.airflow.namespace | quote }}
+  {{- end }}
 ---
 # Users' own Hub tokens. It is made here so that Airflow needs no right to create Secrets.
-# Applying this again leaves the tokens as they are.
+# An upgrade or a rollback leaves the tokens as they are.
 apiVersion: v1
 kind: Secret
 metadata:
   name: slipway-hub-users
-  namespace: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "slipway.labels" $ | nindent 4 }}
+  annotations: {{- include "slipway.outlivesUninstall" $ | nindent 4 }}

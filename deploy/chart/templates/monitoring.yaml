@@ -1,7 +1,11 @@
+{{- if .Values.monitoring.enabled }}
+{{- $labels := merge (include "slipway.labels" . | fromYaml) .Values.monitoring.labels | toJson }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: slipway-predictors
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{ $labels }}
 spec:
   selector:
     matchLabels:
@@ -23,6 +27,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: slipway-gateway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{ $labels }}
 spec:
   selector:
     matchLabels:
@@ -31,3 +37,23 @@ spec:
     - portNumber: 8080
       path: /metrics
       interval: 15s
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: slipway
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{ $labels }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "docs/runbook.md" .Values.monitoring.runbookUrl | nindent 2 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: slipway-dashboard
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "slipway.labels" . | nindent 4 }}
+    grafana_dashboard: "1"
+data:
+  dashboard.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

@@ -1,0 +1,1 @@
+"""From one file of a site's values to all that installs Slipway there."""
