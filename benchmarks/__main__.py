@@ -15,6 +15,7 @@ GROUPS = (
         "replies",
         "evals",
         "platform",
+        "sandbox",
         "lists",
         "requests",
         "history",

@@ -151,7 +151,9 @@ def remaining_steps(site: Site, site_file: Path, folder: Path) -> list[Step]:
             ["slipway", "secrets", str(site_file)]
         ),
         "Install Slipway, which migrates the ledger": shlex.join(["helm", *helm_arguments(site, folder), "--wait"]),
-        "Install Airflow": shlex.join(["helm", *release.split(), "-n", airflow, "-f", str(folder / AIRFLOW_VALUES)]),
+        "Install Airflow": shlex.join(
+            ["helm", *release.split(), "-n", airflow, "-f", str(folder / AIRFLOW_VALUES), "--timeout", "20m"]
+        ),
         "Make the first user, once": f"kubectl -n {airflow} exec -it deploy/airflow-api-server -- "
         + shlex.join(["airflow", "users", "create", "--role=Admin", *names]),
         "Check it all": f"kubectl -n {airflow} exec airflow-worker-0 -- slipway doctor",

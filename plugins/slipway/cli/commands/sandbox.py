@@ -44,7 +44,7 @@ def down(as_json: AsJson = False) -> None:
 
 
 def env(as_json: AsJson = False) -> None:
-    """Print the sandbox's addresses and credentials for a shell, with kubectl on the PATH.
+    """Print the sandbox's addresses and credentials for a shell, with kubectl and helm on the PATH.
 
     Example: `eval "$(slipway env)" && kubectl get inferenceservices`
     """
