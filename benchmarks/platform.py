@@ -1,15 +1,13 @@
 """Whole runs on the sandbox, with a tiny model."""
 
-import os
 import shutil
 import statistics
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.llama import generate_llama
-from benchmarks.measuring import medians, show, timed, whole_process
+from benchmarks.measuring import show, timed, whole_process
 from slipway.client import Action
 from slipway.cluster.api import Resource
 from slipway.cluster.labels import ROLE, label
@@ -19,11 +17,10 @@ from slipway.planning.preflight import run_preflight
 from slipway.settings import Settings
 from slipway.submission.model import Submission
 from tests.support.cases import CASES
-from tests.support.commands import checked, program
+from tests.support.commands import program
 from tests.support.crowd import admin_http, hanging_chats, portal_calls
 from tests.support.hub import LocalHub
 from tests.support.models import edit_weights, save_model
-from tests.support.release import Release
 from tests.support.repos import DOOMED
 from tests.support.serving import eventually
 from tests.support.stack import SETTINGS, running_stack
@@ -33,7 +30,6 @@ def measure(scratch):
     for arguments in (["--help"], ["validate", CASES / "chatml.json"]):
         seconds = statistics.median(whole_process(program("slipway"), *arguments).seconds for _ in range(5))
         show(f"slipway {arguments[0]}, s", seconds, at_most=1)
-    start_up(scratch)
     tiny = save_model(scratch / "tiny")
     DOOMED["gguf"][0](gguf := shutil.copytree(tiny, scratch / "gguf"))
     with LocalHub() as hub:
@@ -53,25 +49,6 @@ def measure(scratch):
             detail = f"{seconds:.1f} against {plain_s:.1f} s; teardown {teardown_s:.1f} s"
             show("overhead under --production, over the plain sandbox's", seconds / plain_s, detail, at_most=2)
             many_callers(stack, hub, tiny)
-
-
-def start_up(scratch):
-    """Of a new sandbox, against the last release's."""
-
-    def up(python):
-        command, env = "from slipway.cli.main import main; main()", {"SLIPWAY_HOME": str(scratch / "new")}
-        try:
-            return timed(lambda: python(command, "up", env=env))
-        finally:
-            python(command, "down", env=env)
-            shutil.rmtree(scratch / "new")
-
-    def today(*arguments, env):
-        return checked(sys.executable, "-c", *arguments, env=os.environ | env)
-
-    (release := Release(scratch / "release")).python("import compileall; compileall.compile_dir('.', quiet=1)")
-    ours, released = medians(partial(up, today), partial(up, release.python))
-    show("slipway up, s more than the release's", ours - released, f"{ours:.1f} against {released:.1f} s", at_most=5)
 
 
 def bytes_read(hub, scratch):

@@ -4,14 +4,12 @@ import json
 import os
 import shutil
 import subprocess
-import sysconfig
-import venv
 from pathlib import Path
 
 import pytest
 
 from tests.support.cases import CASES, ROOT
-from tests.support.commands import checked, copy_project
+from tests.support.commands import checked, copy_project, python_without_slipway
 from tests.support.sites import LEAST
 
 PROBE = """
@@ -39,12 +37,7 @@ print(json.dumps({
 
 @pytest.fixture
 def python(tmp_path):
-    venv.create(tmp_path / "env", symlinks=True)
-    [site] = (tmp_path / "env").glob("lib/python*/site-packages")
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if "slipway" not in package.name:
-            (site / package.name).symlink_to(package)
-    return tmp_path / "env/bin/python"
+    return python_without_slipway(tmp_path / "env")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from slipway import __version__
 from slipway.bundled import DEPLOY
-from slipway.installation.folder import SLIPWAY_VALUES, write_folder
+from slipway.installation.folder import CHART_VALUES, write_folder
 from slipway.installation.site import SECRET_SETTINGS, site_of
 from slipway.settings import Settings
 from slipway_sandbox.installer import program
@@ -37,7 +37,7 @@ def callers_of_predictors(objects):
 @pytest.mark.parametrize("record", [LEAST, EVERYTHING], ids=["least", "everything"])
 def test_helm_lint_passes(record, tmp_path):
     write_folder(site_of(record), tmp_path)
-    assert "0 chart(s) failed" in checked(program("helm"), "lint", "--strict", CHART, "-f", tmp_path / SLIPWAY_VALUES)
+    assert "0 chart(s) failed" in checked(program("helm"), "lint", "--strict", CHART, "-f", tmp_path / CHART_VALUES)
 
 
 def test_the_charts_values_are_held_to_the_settings():

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 from tests.support.cases import ROOT
@@ -39,3 +41,14 @@ def copy_project(folder):
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
     return folder
+
+
+def python_without_slipway(folder, *paths):
+    """Of an environment that has all of this one's other packages, and those in `paths`."""
+    venv.create(folder, symlinks=True)
+    [site] = folder.glob("lib/python*/site-packages")
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if "slipway" not in package.name:
+            (site / package.name).symlink_to(package)
+    (site / "paths.pth").write_text("\n".join(map(str, paths)))
+    return folder / "bin/python"

@@ -3,7 +3,7 @@
 import boto3
 import yaml
 
-from slipway.installation.folder import SLIPWAY_VALUES, write_folder
+from slipway.installation.folder import CHART_VALUES, write_folder
 from slipway.installation.rights import policy_of, rights_of
 from slipway.installation.site import site_of
 from slipway_sandbox.installer import program
@@ -33,7 +33,7 @@ EVERYTHING = LEAST | {
 def rendered(record, folder, *options):
     """The chart's objects, by kind and name."""
     write_folder(site := site_of(record), folder)
-    release = "slipway", folder / "chart", "-n", site.settings.namespace, "-f", folder / SLIPWAY_VALUES
+    release = "slipway", folder / "chart", "-n", site.settings.namespace, "-f", folder / CHART_VALUES
     printed = checked(program("helm"), "template", *release, *options)
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.load_all(printed, yaml.CSafeLoader) if each}
 

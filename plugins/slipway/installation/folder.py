@@ -18,7 +18,7 @@ from slipway.installation.site import ROLES, Role, Site
 from slipway.installation.values import airflow_values, slipway_values
 
 AIRFLOW_CHART_VERSION = "1.22.0"
-SLIPWAY_VALUES, AIRFLOW_VALUES = "slipway-values.yaml", "airflow-values.yaml"
+CHART_VALUES, AIRFLOW_VALUES = "slipway-values.yaml", "airflow-values.yaml"
 _IMAGES, _EKS_ROLES = "images.json", "eks-roles.json"
 _HEADER = "# Written by `slipway init`. Change the site file, and run that again.\n"
 _AIRFLOWS_ACCOUNTS = ("airflow-worker", "airflow-triggerer", "airflow-api-server")
@@ -46,10 +46,10 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 def write_folder(site: Site, folder: Path) -> list[Path]:
     """Returns what it wrote. It replaces an earlier `init`'s files, and leaves any others."""
     policies = {role: policy_for(site, role) for role in ROLES}
-    files = {SLIPWAY_VALUES: slipway_values(site), AIRFLOW_VALUES: airflow_values(site), _IMAGES: _bake_file(site)}
+    files = {CHART_VALUES: slipway_values(site), AIRFLOW_VALUES: airflow_values(site), _IMAGES: _bake_file(site)}
     files |= {f"policies/{role}.json": policy for role, policy in policies.items()}
     files |= {_EKS_ROLES: _eks_roles(site, policies)} if _makes_roles(site) else {}
-    chart, mark = folder / "chart", folder / SLIPWAY_VALUES
+    chart, mark = folder / "chart", folder / CHART_VALUES
     try:
         is_ours = mark.exists() and mark.read_bytes().startswith(_HEADER.strip().encode())
         if not is_ours and (taken := [name for name in (*files, _EKS_ROLES, chart.name) if (folder / name).exists()]):
@@ -135,7 +135,7 @@ def _accounts(site: Site, role: Role) -> list[tuple[str, str]]:
 def helm_arguments(site: Site, folder: Path) -> list[str]:
     """They install and upgrade, and adopt the namespace and whatever `kubectl apply` made."""
     release = ["upgrade", "--install", "slipway", str(folder / "chart"), "-n", site.settings.namespace]
-    return [*release, "-f", str(folder / SLIPWAY_VALUES), "--take-ownership", "--force-conflicts", "--timeout", "20m"]
+    return [*release, "-f", str(folder / CHART_VALUES), "--take-ownership", "--force-conflicts", "--timeout", "20m"]
 
 
 def remaining_steps(site: Site, site_file: Path, folder: Path) -> list[Step]:
