@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks.measuring import medians, show, whole_process
 from tests.support.cases import ROOT
-from tests.support.commands import python_without_slipway
+from tests.support.commands import other_python
 from tests.support.release import SOURCE_FOLDERS, Release
 
 
@@ -21,7 +21,7 @@ def measure(scratch):
 
     # Each has an environment, since pods get no PYTHONPATH.
     pythons = [
-        python_without_slipway(scratch / f"env-{root.name}", *(root / name for name in SOURCE_FOLDERS))
+        other_python(scratch / f"env-{root.name}", *(root / name for name in SOURCE_FOLDERS))
         for root in (ROOT, Release(scratch / "release", "02600d8").folder)
     ]
     for name, is_first, most_s in (("A first", True, 5), ("A later", False, 10)):

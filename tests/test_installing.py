@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cases import CASES, ROOT
-from tests.support.commands import checked, copy_project, python_without_slipway
+from tests.support.commands import checked, copy_project, other_python
 from tests.support.sites import LEAST
 
 PROBE = """
@@ -37,7 +37,7 @@ print(json.dumps({
 
 @pytest.fixture
 def python(tmp_path):
-    return python_without_slipway(tmp_path / "env")
+    return other_python(tmp_path / "env")
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from slipway.installation.values import airflow_values
 from slipway.settings import Settings
 from slipway.storage.s3 import S3Store
 from slipway_sandbox.certificates import kubeconfig
+from slipway_sandbox.home import SandboxError
 from slipway_sandbox.installer import PREFIX
 from slipway_sandbox.provisioning import helm, install_chart
 from tests.support.callers import calling
@@ -86,6 +87,10 @@ def test_the_chart_uninstalls_adopts_the_releases_manifests_upgrades_and_rolls_b
             install_chart(stack.home, site, "--wait", "--set=gateway.resources.limits.memory=3Gi")
             assert gateway_once_rolled_out(stack)["resources"]["limits"] == {"memory": "3Gi"}
             helm(stack.home, "rollback", "slipway", "--wait")
+            with pytest.raises(SandboxError, match="A setting is wrong"):  # The migration's own words.
+                install_chart(
+                    stack.home, site, "--set=settings.SLIPWAY_IDLE_S=soon,gateway.resources.limits.memory=4Gi"
+                )
             assert gateway_once_rolled_out(stack)["resources"]["limits"] == {"memory": "2Gi"}
             eventually(lambda: len(stack.cluster.find(Resource.POD, {"slipway/role": "gateway"})) == 2)
         assert (calls.lost, min(map(len, calls.answered)) > 20, kept()) == ([], True, before)

@@ -43,12 +43,13 @@ def copy_project(folder):
     return folder
 
 
-def python_without_slipway(folder, *paths):
-    """Of an environment that has all of this one's other packages, and those in `paths`."""
+def other_python(folder, *paths):
+    """Of an environment with all of this one's packages but Slipway, which it has only if `paths` hold one."""
     venv.create(folder, symlinks=True)
     [site] = folder.glob("lib/python*/site-packages")
     for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if "slipway" not in package.name:
+        has_its_entry_points = paths and package.suffix == ".dist-info"
+        if "slipway" not in package.name or has_its_entry_points:
             (site / package.name).symlink_to(package)
     (site / "paths.pth").write_text("\n".join(map(str, paths)))
     return folder / "bin/python"
