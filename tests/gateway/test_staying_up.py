@@ -46,6 +46,16 @@ def test_a_caller_without_a_key_is_refused_before_its_body(door):
     assert door.post(chat("chat", "x" * (MIB - 100))).status_code == 401
 
 
+def test_a_large_body_is_not_taken_for_headers_when_its_handler_begins_late(door, monkeypatch):
+    async def late(server, request, handle=connections.Server._handle):
+        await asyncio.sleep(0.1)
+        return await handle(server, request)
+
+    monkeypatch.setattr(connections.Server, "_handle", late)
+    door.stub("one")
+    assert door.post(chat("chat", "word " * 100_000), door.key(), pod=door.gateway()).is_success
+
+
 @pytest.mark.parametrize("has_key", [True, False], ids=["with a key", "beside an open endpoint"])
 def test_slow_bodies_take_bounded_memory_and_keep_out_no_ordinary_request(door, monkeypatch, has_key):
     monkeypatch.setattr(connections, "_MOST_BODY_BYTES", 8 * MIB)

@@ -40,16 +40,14 @@ class _Connection(web.RequestHandler):
     """What has arrived of the next request's headers. None while a body may be arriving."""
 
     def data_received(self, data: bytes) -> None:
-        if self.header_bytes is not None:
-            if self.header_bytes <= _MOST_HEADER_BYTES < self.header_bytes + len(data):
-                # These bytes may be a body. If so, its handler will have begun by then.
-                asyncio.get_running_loop().call_later(0.02, self._limit_headers)
-            self.header_bytes += len(data)
+        parsed_before = self._request_count
         super().data_received(data)
-
-    def _limit_headers(self) -> None:
-        if (self.header_bytes or 0) > _MOST_HEADER_BYTES:
-            self.force_close()
+        if self._request_count > parsed_before:  # Its handler may begin much later, in a busy pod.
+            self.header_bytes = None
+        elif self.header_bytes is not None and not self._messages:
+            self.header_bytes += len(data)
+            if self.header_bytes > _MOST_HEADER_BYTES:
+                self.force_close()
 
 
 class Server(web.Server):
