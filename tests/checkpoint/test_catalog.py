@@ -56,7 +56,8 @@ def test_a_current_family_is_built_and_served_with_its_originals_logits(model_ty
 def test_a_sample_of_the_entries_comes_out_the_same_again(model_type, monkeypatch):
     monkeypatch.setitem(ARCHITECTURES, model_type, family := ARCHITECTURES[model_type])  # The trial replaces it.
     verdict = judge(model_type, family.class_name)
-    on_torch = {key: value for key, value in WRITTEN["families"][model_type].items() if "vllm" not in key}
+    written = WRITTEN["families"][model_type]  # vLLM and images have trials of their own.
+    on_torch = {key: value for key, value in written.items() if "vllm" not in key and "images" not in key}
     assert verdict.entry == on_torch, verdict.note
 
 

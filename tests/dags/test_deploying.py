@@ -75,7 +75,7 @@ def doomed(stack, hub, tiny_llama, copy_of):
     return SimpleNamespace(
         at_preflight={code: stack.client.submit(conf) for code, conf in at_preflight.items()},
         placeholder=stack.client.submit(case("bad-placeholder")),
-        folder=stack.client.submit({"model_repo": str(tiny_llama)}),
+        folder=stack.client.submit({"model_repo": str(tiny_llama)}, push=False),
         leaked=stack.trigger(DEPLOY_DAG, model_repo="acme/private", model_name=TOKEN),
     )
 

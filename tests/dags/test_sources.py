@@ -99,7 +99,10 @@ def test_another_airflow_trains_and_ships_a_lora_whose_endpoint_then_keeps_a_dis
         return stack.s3.list_objects_v2(Bucket="slipway-models", Prefix="slipway/texts/")["KeyCount"]
 
     url = stack.client.keep_text("pirate", TextRule(keep="disliked")).url
-    eventually(lambda: "keeps_text" in httpx.get(f"{url}/v1/models", headers=stack.with_key).text)
+    # Each connection goes to either pod, and both must have read the rule.
+    eventually(
+        lambda: all("keeps_text" in httpx.get(f"{url}/v1/models", headers=stack.with_key).text for _ in range(30))
+    )
     answer = post("chat/completions", chat("default", max_tokens=4))
     post("feedback", {"id": answer["id"], "rating": "down"})
     eventually(lambda: kept() and stack.client.requests(endpoint="pirate"))

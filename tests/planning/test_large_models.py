@@ -32,7 +32,8 @@ def test_a_current_large_model_is_sized_as_it_is_served_in_practice(name, tmp_pa
     plan, (cache, gpus) = found.accepted().model_copy(update={"service_size": None}), EXPECTED[name]
     build = plan.build("model")
     assert build.parameters / 1e9 == pytest.approx(LARGE[name].billions, rel=0.02)
-    assert (build.cache_bytes_per_token, build.repairs) == (cache, ())
+    repairs = ("tower_names",) if name == "Gemma 3 27B" else ()  # Its tensors are named by transformers 5.
+    assert (build.cache_bytes_per_token, build.repairs) == (cache, repairs)
     assert bool(build.state_bytes) == (name in ("Qwen3-Next-80B-A3B", "Qwen3.5-27B"))
     if gpus:
         assert size_service(plan, Settings()).gpus == gpus

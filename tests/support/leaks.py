@@ -100,4 +100,4 @@ class Leaks:
         yield
         leaks = self.leaks()
         self.clear_away(set(self.standing()) - before)
-        assert leaks == []
+        assert leaks == [], leaks
