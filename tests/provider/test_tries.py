@@ -1,7 +1,7 @@
 """Each run, and each try of one, keeps its own verdict."""
 
 from slipway.cluster.api import ClusterError
-from slipway.core.dags import SCALE_DAG
+from slipway.core.dags import SCALE_DAG, TEARDOWN_DAG
 from slipway.ledger import reports
 
 
@@ -46,3 +46,17 @@ def test_clearing_a_deployed_run_makes_no_new_try(world):
     run.clear()
     run.advance()
     assert verdicts(reports.run_report(world.ledger, run.run_id)) == [(run.run_id, 1, "deployed", None)]
+
+
+def test_a_refusal_stands_though_the_verdict_starts_before_airflow_has_marked_its_task_failed(world, monkeypatch):
+    (run := world.trigger(TEARDOWN_DAG, submission_id="chat", run_id="both")).advance(2)
+    assert (run.states["take_ownership"], run.states["record_teardown"]) == ("failed", "success")
+
+    def context(task, make=run._context):
+        late = run.states | {"take_ownership": "running", "verdict": "running"}
+        (made := make(task))["ti"].get_task_states = lambda **_: {run.run_id: late}
+        return made
+
+    monkeypatch.setattr(run, "_context", context)
+    run.advance()
+    assert (run.state, reports.run_report(world.ledger, run.run_id).failure.code) == ("failed", "invalid_submission")

@@ -89,7 +89,9 @@ def _request_is_done(run: Run) -> bool:
         run_log.record_failure(run.ledger, run.ticket, overtaken.at("verdict"))
         return False
     states, [last] = _states(run), run.context["task"].upstream_task_ids
-    failed = next((task for task, state in states.items() if state == "failed"), None)
+    # A task that refuses a request skips those after it, so this one can start before Airflow has marked it failed.
+    unsuccessful = (task for task, state in states.items() if state in ("failed", "running"))
+    failed = next((task for task in unsuccessful if task != run.ti.task_id), None)
     if not failed and states.get(last) == "success" and not submission_queries.needs_cleanup(run.ledger, run.ticket):
         return True
     run_log.record_failure(run.ledger, run.ticket, _without_a_cause(failed or last).at(failed or last), overwrite=False)
